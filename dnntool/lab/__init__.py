@@ -1,0 +1,1 @@
+"""Running logged problems again: replay and tune."""

@@ -1,0 +1,42 @@
+"""What an implementation's name says about it."""
+
+import re
+
+_ISA = re.compile(r"sse41|avx[0-9a-z_]*|asimd|sve[0-9_]*|rvv")
+_FAMILIES = (
+    ("vendor", r"acl|^(cuda|cudnn|hip|zen):"),
+    ("brgemm", r"^br[a-z]*g"),
+    ("gemm", r"gemm|blas"),
+    ("jit", r"jit"),
+    ("gpu", r"^(ocl|sycl|dpcpp|opencl):"),
+    ("simple", r"simple|ncsp|nspc"),
+)
+_REFERENCE = re.compile(r"(^|:)ref(_\w+)?(:|$)")
+_REF_IS_NORMAL = ("rnn", "concat", "sum")  # built from GEMM calls or reorders
+
+
+def kernel_of(impl: str) -> str:
+    """The implementation that does the work: B in `A+B`."""
+    if impl.startswith("ref_fused_convolution:"):
+        return impl.removeprefix("ref_fused_convolution:").removeprefix("any:")
+    return impl.rpartition("+")[2]
+
+
+def is_reference(kind: str, impl: str) -> bool:
+    """Plain loops, written to be right and not to be fast."""
+    return kind not in _REF_IS_NORMAL and bool(_REFERENCE.search(kernel_of(impl)))
+
+
+def family_of(kind: str, impl: str) -> str:
+    if is_reference(kind, impl):
+        return "reference"
+    if kind == "gemm_api" or (kind == "rnn" and impl.startswith("ref")):
+        return "gemm"
+    kernel = kernel_of(impl)
+    return next((family for family, marks in _FAMILIES if re.search(marks, kernel)), "other")
+
+
+def isa_of(impl: str) -> str | None:
+    """The instruction set in the kernel's name, which may be less than the CPU offers."""
+    found = _ISA.search(kernel_of(impl))
+    return found[0] if found else None

@@ -1,0 +1,154 @@
+"""A problem: everything in a verbose line but the engine, the implementation and the time."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from dnntool.errors import NotationError
+from dnntool.model import cost
+from dnntool.model.arguments import Argument, arguments_of
+from dnntool.model.attributes import Attributes
+from dnntool.model.memory import MemoryDesc, parse_desc
+from dnntool.model.shape import Shape
+
+_NUMERIC_FLAGS = {1: "G", 2: "CH", 4: "R"}  # up to 1.1
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    prop: str
+    descs: tuple[tuple[str, MemoryDesc], ...]  # under their logged names, which may repeat
+    shape: Shape
+    attrs: Attributes = field(default_factory=Attributes)
+    aux: tuple[tuple[str, str], ...] = ()
+    unknown_descs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # The shape is the one source of dimensions; descriptors take theirs from it.
+        descs = list(self.descs)
+        with suppress(NotationError):
+            for arg in self.arguments.values():
+                if arg.slot is not None:
+                    descs[arg.slot] = (descs[arg.slot][0], arg.desc)
+        object.__setattr__(self, "descs", tuple(descs))
+
+    @classmethod
+    def from_fields(
+        cls, kind: str, prop: str, mds: str, attrs: str, aux: str, shape: str
+    ) -> Problem:
+        """From the fields of a line of any generation. Never fails; see `not_understood`."""
+        descs, unknown = [], []
+        for text in mds.split():
+            try:
+                descs.append(parse_desc(text))
+            except NotationError:
+                unknown.append(text)
+        pairs = tuple((key, value) for key, _, value in (w.partition(":") for w in aux.split()))
+        return cls(
+            kind.removesuffix("_v2"),
+            prop,
+            tuple(descs),
+            Shape(shape),
+            Attributes.parse(attrs),
+            pairs,
+            tuple(unknown),
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> Problem:
+        """The inverse of `str`: `kind,prop,descriptors,attributes,auxiliary,shape`."""
+        fields = text.strip().split(",")
+        if len(fields) != 6:
+            raise NotationError(
+                f"a problem has 6 fields (kind,prop,descriptors,attributes,auxiliary,shape), "
+                f"but {text[:200]!r} has {len(fields)}"
+            )
+        return cls.from_fields(*fields)
+
+    @cached_property
+    def fields(self) -> tuple[str, str, str, str, str, str]:
+        """The arguments of `from_fields`, in today's notation."""
+        mds = " ".join([*(desc.notation(name) for name, desc in self.descs), *self.unknown_descs])
+        aux = " ".join(f"{key}:{value}" for key, value in self.aux)
+        return self.kind, self.prop, mds, str(self.attrs), aux, self.shape.text
+
+    def __str__(self) -> str:
+        return ",".join(self.fields)
+
+    def info(self, engine: str, impl: str) -> str:
+        """The middle of a verbose line."""
+        return ",".join([engine, self.kind, impl, *self.fields[1:]])
+
+    def but(self, **changes: Any) -> Problem:
+        return replace(self, **changes)
+
+    @cached_property
+    def arguments(self) -> dict[str, Argument]:
+        """By name. Raises NotationError if the kind or the shape is not understood."""
+        return arguments_of(self)
+
+    def __getitem__(self, argument: str) -> MemoryDesc:
+        if argument not in self.arguments:
+            names = ", ".join(self.arguments)
+            raise NotationError(f"this {self.kind} has no argument {argument!r}, only {names}")
+        return self.arguments[argument].desc
+
+    def with_descs(self, **by_argument: MemoryDesc | str) -> Problem:
+        """Give arguments another descriptor or tag. Those printed as one change together."""
+        descs = list(self.descs)
+        for name, new in by_argument.items():
+            old, slot = self[name], self.arguments[name].slot
+            if slot is None:
+                raise NotationError(f"the layout of {name!r} is fixed in a {self.kind}")
+            desc = old.with_tag(new) if isinstance(new, str) else new.but(mask=old.mask)
+            descs[slot] = (descs[slot][0], desc)
+        return self.but(descs=tuple(descs))
+
+    def as_requested(self) -> Problem:
+        """With `any` back in the descriptors for which the library chose the layout."""
+        descs = tuple((name, d.with_tag("any") if d.was_any else d) for name, d in self.descs)
+        return self.but(descs=descs)
+
+    @property
+    def is_forward(self) -> bool:
+        return not self.prop.startswith("backward")
+
+    @property
+    def alg(self) -> str:
+        return dict(self.aux).get("alg", "")
+
+    @property
+    def flags(self) -> str:
+        """Normalization flags in today's letters."""
+        flags = dict(self.aux).get("flags", "")
+        if flags.isdecimal():
+            return "".join(new for bit, new in _NUMERIC_FLAGS.items() if int(flags[-9:]) & bit)
+        return flags.replace("S", "CH")
+
+    def number(self, key: str, default: float) -> float:
+        """A numeric auxiliary value, such as `alpha` or `axis`."""
+        text = dict(self.aux).get(key)
+        with suppress(ValueError):
+            value = default if text is None else float(text)
+            if math.isfinite(value) or key in ("alpha", "beta"):
+                return value
+        raise NotationError(f"{key}:{text} is not a number")
+
+    @property
+    def not_understood(self) -> tuple[str, ...]:
+        return self.unknown_descs + self.attrs.not_understood
+
+    @cached_property
+    def flops(self) -> int | None:
+        """As benchdnn counts them. None for kinds that it does not count."""
+        return cost.flops(self)
+
+    @cached_property
+    def nbytes(self) -> int | None:
+        """Each argument read or written once. None if a size or a type is not logged."""
+        return cost.nbytes(self)

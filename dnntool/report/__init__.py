@@ -1,0 +1,1 @@
+"""Presentation that the CLI, the terminal UI and notebooks share."""

@@ -1,0 +1,98 @@
+"""What `check` returns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from dnntool.model import Finding
+
+CHECKS = ("guard", "stack", "poison", "reference")
+
+Status = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One problem on one implementation, one graph, or one function."""
+
+    problem: str
+    impl: str = ""
+    findings: tuple[Finding, ...] = ()
+    ran: tuple[str, ...] = ()  # the checks that ran to their end
+    not_run: Mapping[str, str] = field(default_factory=dict)  # the other checks, each with why
+    reason: str = ""  # why nothing ran at all
+    notes: tuple[str, ...] = ()  # such as a pass by the norm check
+    stack: Mapping[str, int] = field(default_factory=dict)  # peak bytes in create and execute
+    output: str = ""  # the end of what the kernel printed
+
+    @property
+    def status(self) -> Status:
+        return "failed" if self.findings else "passed" if self.ran else "skipped"
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"problem": self.problem, "impl": self.impl}
+        if self.status == "skipped":
+            return data | {"reason": self.reason or "; ".join(dict.fromkeys(self.not_run.values()))}
+        return data | {
+            "checks": list(self.ran),
+            "skipped_checks": dict(self.not_run),
+            "rules": [finding.rule for finding in self.findings],
+            "notes": list(self.notes),
+            "stack_bytes": dict(self.stack),
+            "output": self.output,
+        }
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    engine: str
+    cases: tuple[Case, ...]
+    notes: tuple[str, ...] = ()  # such as a library version that differs from the log's
+    cancelled: bool = False  # the cases not reached are among the skipped
+
+    def _with(self, status: Status) -> tuple[Case, ...]:
+        return tuple(case for case in self.cases if case.status == status)
+
+    @property
+    def passed(self) -> tuple[Case, ...]:
+        return self._with("passed")
+
+    @property
+    def failed(self) -> tuple[Case, ...]:
+        return self._with("failed")
+
+    @property
+    def skipped(self) -> tuple[Case, ...]:
+        return self._with("skipped")
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for case in self.cases for finding in case.findings)
+
+    @property
+    def ok(self) -> bool:
+        """Something was checked, and nothing was found."""
+        return bool(self.passed) and not self.failed
+
+    @property
+    def skipped_checks(self) -> Counter[tuple[str, str]]:
+        """How many of the cases that passed went without a check, by check and reason."""
+        return Counter(item for case in self.passed for item in case.not_run.items())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "engine": self.engine,
+            "passed": [case.to_json() for case in self.passed],
+            "skipped": [case.to_json() for case in self.skipped],
+            "failed": [case.to_json() for case in self.failed],
+            "findings": [asdict(finding) for finding in self.findings],
+            "skipped_checks": [
+                {"check": check, "reason": reason, "problems": count}
+                for (check, reason), count in self.skipped_checks.items()
+            ],
+            "notes": list(self.notes),
+            "cancelled": self.cancelled,
+        }

@@ -1,0 +1,209 @@
+"""Finds libdnnl, loads it once, and calls it with errors turned into exceptions."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import platform
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from importlib import metadata
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from dnntool.errors import DnntoolError
+from dnntool_onednn.capi import ffi
+from dnntool_onednn.namespace import Namespace
+
+FILE_NAME = "libdnnl.so.3"
+HOW_TO_GET = 'pip install "dnntool[onednn]", or conda install -c conda-forge onednn, or give --lib'
+LOG_VARIABLE = "DNNTOOL_LIBDNNL_LOG"
+
+_CPU, _IN_ORDER, _PAUSE_SOFT = 1, 1, 1
+_ENUMERATIONS: dict[str, Iterable[int]] = {
+    "dt": range(64),
+    "prop_kind": range(64, 194),
+    "fpmath_mode": range(16),
+    "accumulation_mode": range(16),
+    "alg_kind": [
+        *chain(range(0x120), range(0x1FF, 0xC00, 0x100)),
+        *chain(range(0x1FFF0, 0x20010), range(0x2FFF0, 0x30010)),
+    ],
+}
+_loading = threading.Lock()
+
+
+class LibraryError(DnntoolError):
+    """libdnnl refused a call, or this version has no such feature."""
+
+
+def locate(path: str | os.PathLike[str] | None = None) -> Path:
+    """`path` (the file, its folder or a prefix), else the conda environment's, else pip's."""
+    if path is not None:
+        given = Path(path).expanduser()
+        candidates = [given, given / FILE_NAME, given / "lib" / FILE_NAME]
+        missing = f"{given} is not libdnnl and holds no {FILE_NAME}"
+    else:
+        prefixes = filter(None, [os.environ.get("CONDA_PREFIX"), sys.prefix])
+        candidates = [Path(prefix, "lib", FILE_NAME) for prefix in prefixes]
+        for wheel in metadata.distributions(name="onednn-cpu-gomp"):  # also under --user
+            candidates += [Path(f.locate()) for f in wheel.files or () if f.name == FILE_NAME]
+        missing = f"libdnnl was not found: {HOW_TO_GET}"
+    for candidate in candidates:
+        if os.path.isfile(candidate):
+            return candidate.resolve()
+    raise LibraryError(missing)
+
+
+def load(path: str | os.PathLike[str] | None = None) -> Library:
+    """The one `Library` of that file in this process."""
+    if platform.libc_ver()[0] != "glibc":
+        raise LibraryError("the onednn engine needs Linux with glibc")
+    with _loading:
+        return _load(locate(path))
+
+
+@cache
+def _load(path: Path) -> Library:
+    # A namespace is never given back and a process has only a few: spend none on a wrong file.
+    try:
+        with path.open("rb") as file:
+            head = file.read(4 << 20)  # the dynamic symbols come first
+    except OSError as error:
+        raise LibraryError(f"cannot read {path}: {error.strerror}") from None
+    if not head.startswith(b"\x7fELF") or b"dnnl_matmul_primitive_desc_create" not in head:
+        raise LibraryError(f"{path} is not libdnnl 3.x: it does not export oneDNN's C API")
+    try:
+        return Library(path)
+    except DnntoolError as error:
+        raise LibraryError(f"cannot load {path}: {error}") from None
+
+
+class Library:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._log = os.environ.get(LOG_VARIABLE)
+        # The runtime prints the lines that ONEDNN_VERBOSE asks for; the library's own are
+        # read for the reasons of its decisions.
+        environment = {k: v for k, v in os.environ.items() if "DNN_VERBOSE" not in k}
+        environment["ONEDNN_VERBOSE"] = "dispatch,check" + (",profile" if self._log else "")
+        self._namespace = Namespace(environment)
+        self.c = self._namespace.load(path)
+        self._threads = threading.local()
+        self._listening = threading.RLock()
+
+        version = self.c.dnnl_version()
+        self.version = (version.major, version.minor, version.patch)
+        self.runtime = self.text("dnnl_runtime2str", version.cpu_runtime)
+        if self.runtime not in ("OpenMP", "sequential", "TBB"):
+            raise LibraryError(f"its CPU runtime is {self.runtime}; use an OpenMP or TBB build")
+        self.max_threads = self.c.omp_get_max_threads() if self.runtime == "OpenMP" else 1
+        self._namespace.adopt_thread()
+        # The runtime caches primitives. A hit in the library's cache would skip dispatch, and
+        # with it the reasons.
+        self.call("dnnl_set_primitive_cache_capacity", 0)
+        self.engine = self.new("dnnl_engine_create", _CPU, 0)
+        if self._log:
+            atexit.register(self._take_output)
+
+    def __str__(self) -> str:
+        return f"oneDNN {'.'.join(map(str, self.version))}"
+
+    @cached_property
+    def isa(self) -> str:
+        """As in implementation names: `avx2`, `avx512_core_bf16`."""
+        name = self.text("dnnl_cpu_isa2str", self.c.dnnl_get_effective_cpu_isa())
+        return name.removeprefix("cpu_isa_")
+
+    def has(self, function: str) -> bool:
+        return hasattr(self.c, function)
+
+    def call(self, function: str, *arguments: Any) -> None:
+        if not self.has(function):
+            raise LibraryError(f"{self} has no {function}")
+        self.check(getattr(self.c, function)(*arguments), function)
+
+    def check(self, status: int, function: str) -> None:
+        if status:
+            raise LibraryError(f"{function} answered {self.text('dnnl_status2str', status)}")
+
+    def new(self, function: str, *arguments: Any, destroy: str | None = None) -> Any:
+        """The handle that `function` gives through its first parameter, freed by `destroy`."""
+        handle = ffi.new("void **")
+        self.call(function, handle, *arguments)
+        return ffi.gc(handle[0], getattr(self.c, destroy)) if destroy else handle[0]
+
+    def text(self, function: str, value: int) -> str:
+        return str(ffi.string(getattr(self.c, function)(value)).decode())
+
+    def value(self, enumeration: str, name: str) -> int:
+        """`value("dt", "f32")`, from the library's own table of names."""
+        values = _values(self, enumeration)
+        if name not in values:
+            what = {"dt": "data type", "alg_kind": "algorithm"}.get(enumeration, enumeration)
+            raise LibraryError(f"{self} has no {what.replace('_', ' ')} {name!r}")
+        return values[name]
+
+    def enter(self, threads: int | None = None) -> Any:
+        """Readies the calling thread to create and execute on `threads`, and gives its stream."""
+        try:
+            state = self._threads.state
+        except AttributeError:
+            self._namespace.adopt_thread()
+            state = self._threads.state = _ThreadState(self)
+        threads = threads or self.max_threads
+        if state.threads != threads and self.runtime == "OpenMP":
+            self.c.omp_set_num_threads(threads)
+            state.threads = threads
+        return state.stream
+
+    @contextmanager
+    def listening(self) -> Iterator[list[str]]:
+        """When the block ends, the list holds the verbose lines that the library printed in it."""
+        lines: list[str] = []
+        with self._listening:
+            self._take_output()
+            try:
+                yield lines
+            finally:
+                lines += self._take_output().splitlines()
+
+    def _take_output(self) -> str:
+        text = self._namespace.take_output()
+        if self._log and text:
+            try:
+                with open(self._log, "a", encoding="utf-8") as log:
+                    log.write(text)
+            except OSError as error:
+                path, self._log = self._log, None
+                raise DnntoolError(f"{LOG_VARIABLE}={path}: {error.strerror}") from None
+        return text
+
+
+@cache
+def _values(library: Library, enumeration: str) -> dict[str, int]:
+    function = f"dnnl_{enumeration}2str"
+    numbers = _ENUMERATIONS[enumeration] if library.has(function) else ()
+    names = {library.text(function, number): number for number in numbers}
+    return {name: number for name, number in names.items() if not name.startswith("unknown")}
+
+
+class _ThreadState:
+    def __init__(self, library: Library) -> None:
+        self.threads = 0
+        self.stream = library.new(
+            "dnnl_stream_create", library.engine, _IN_ORDER, destroy="dnnl_stream_destroy"
+        )
+        self._library = library
+        self._thread = threading.get_native_id()
+
+    def __del__(self) -> None:
+        # The host's libc ends this thread, and knows nothing of the OpenMP team that it led.
+        if sys.is_finalizing() or self._thread != threading.get_native_id():
+            return
+        if self._library.has("omp_pause_resource_all"):
+            self._library.c.omp_pause_resource_all(_PAUSE_SOFT)

@@ -1,0 +1,97 @@
+"""Loads a shared library into a link namespace of its own, with its own libc.
+
+An ordinary dlopen hands libdnnl whichever libstdc++ and libgomp the process loaded first, and
+conda's build needs newer ones than the system's. A private libc also has its own `stdout` and
+`environ`, so verbose mode can be on, and be read, while the process's output stays untouched.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cffi import FFI
+
+from dnntool.errors import DnntoolError
+
+ffi = FFI()
+ffi.cdef("""
+    void *dlmopen(long namespace, const char *path, int flags);
+    int dlinfo(void *handle, int request, long *namespace);
+    char *dlerror(void);
+    int pthread_key_create(unsigned *key, void *destructor);
+    int pthread_key_delete(unsigned key);
+    int pthread_setspecific(unsigned key, void *value);
+    void *uselocale(void *locale);
+    void *fdopen(int descriptor, const char *mode);
+    int fflush(void *file);
+    extern void *stdout;
+    extern char **environ;
+""")
+
+_NEW_NAMESPACE = -1  # LM_ID_NEWLM
+_QUERY_NAMESPACE = 1  # RTLD_DI_LMID
+_GLOBAL_LOCALE = -1  # LC_GLOBAL_LOCALE
+_THREAD_KEYS = 6  # libgomp takes one, LLVM's OpenMP and TBB a few
+
+
+class Namespace:
+    """Never unloaded: OpenMP threads keep running its code."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._host = ffi.dlopen(None)
+        handle = self._open(_NEW_NAMESPACE, "libc.so.6")
+        self._id = ffi.new("long *")
+        self._host.dlinfo(handle, _QUERY_NAMESPACE, self._id)
+        self._libc = ffi.dlopen(handle)
+        self._keys = self._share_thread_keys()
+
+        self._variables = [
+            ffi.new("char[]", os.fsencode(f"{name}={value}")) for name, value in environment.items()
+        ]
+        self._libc.environ = self._environ = ffi.new("char *[]", [*self._variables, ffi.NULL])
+        self._printed = os.memfd_create("libdnnl-stdout")
+        self._libc.stdout = self._libc.fdopen(self._printed, b"a")
+
+    def load(self, path: Path) -> Any:
+        return ffi.dlopen(self._open(self._id[0], path))
+
+    def adopt_thread(self) -> None:
+        """Does for the calling thread what the private libc does for those that it starts."""
+        self._libc.uselocale(ffi.cast("void *", _GLOBAL_LOCALE))  # sets up tolower's tables
+        for key in self._keys:  # the libc that will free a key's storage has to allocate it
+            self._host.pthread_setspecific(key, self._id)
+            self._host.pthread_setspecific(key, ffi.NULL)
+
+    def take_output(self) -> str:
+        """What was printed inside the namespace since the last call."""
+        self._libc.fflush(self._libc.stdout)
+        size = os.fstat(self._printed).st_size
+        text = os.pread(self._printed, size, 0)
+        os.ftruncate(self._printed, 0)
+        return text.decode(errors="replace")
+
+    def _open(self, namespace: int, path: Path | str) -> Any:
+        dlerror = self._host.dlerror  # looking it up later would clear the error
+        handle = self._host.dlmopen(namespace, os.fsencode(path), os.RTLD_NOW)
+        if not handle:
+            raise DnntoolError(ffi.string(dlerror()).decode(errors="replace"))
+        return handle
+
+    def _share_thread_keys(self) -> list[int]:
+        """Leaves the private libc only keys that the host has set aside.
+
+        Both would number their pthread keys from 0 and store the values in the same slots of a
+        thread, so libgomp would overwrite Python's thread state (glibc bug 24776).
+        """
+        key, reserved = ffi.new("unsigned *"), []
+        for _ in range(_THREAD_KEYS):
+            if self._host.pthread_key_create(key, ffi.NULL) == 0:
+                reserved.append(key[0])
+        while self._libc.pthread_key_create(key, ffi.NULL) == 0:
+            pass
+        for number in reserved:
+            self._libc.pthread_key_delete(number)
+        return reserved

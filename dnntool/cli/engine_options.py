@@ -1,0 +1,41 @@
+"""The options of commands that run kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+lib_option = click.option(
+    "--lib",
+    type=click.Path(exists=True),
+    help="The libdnnl build for the onednn engine: the file, or its installation folder.",
+)
+
+
+def engine_options(default: str = "numpy") -> Callable[[Command], Command]:
+    """Adds --engine, --lib and --isa. The command receives one `engine`, ready to use."""
+
+    def decorate(function: Command) -> Command:
+        @click.option(
+            "--engine",
+            "-e",
+            metavar="NAME[:INDEX]",
+            help=f"Where to run; `dnntool engines` lists them.  [default: {default}]",
+        )
+        @lib_option
+        @click.option("--isa", help="Dispatch as on a CPU with this instruction set, such as avx2.")
+        @functools.wraps(function)
+        def with_engine(
+            *args: Any, engine: str | None, lib: str | None, isa: str | None, **kwargs: Any
+        ) -> Any:
+            from dnntool.runtime import get_engine  # --help should not wait for numpy
+
+            name = engine or ("onednn" if lib else default)
+            return function(*args, engine=get_engine(name, lib=lib, isa=isa), **kwargs)
+
+        return with_engine
+
+    return decorate

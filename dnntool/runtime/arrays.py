@@ -1,0 +1,133 @@
+"""Between bytes in a layout and logical numpy arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import ArrayLike, NDArray
+
+from dnntool.model import MemoryDesc, dtypes
+from dnntool.runtime.errors import InvalidArguments, Unimplemented
+
+Array = NDArray[Any]
+
+# 4-bit values take a byte each in logical arrays, and are packed only in memory.
+NUMPY_TYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(scalar)
+    for name, scalar in {
+        "f64": np.float64, "f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16,
+        "f8_e5m2": ml_dtypes.float8_e5m2, "f8_e4m3": ml_dtypes.float8_e4m3fn,
+        "e8m0": ml_dtypes.float8_e8m0fnu, "f4_e2m1": ml_dtypes.float4_e2m1fn,
+        "s64": np.int64, "s32": np.int32, "s16": np.int16, "s8": np.int8, "u8": np.uint8,
+        "s4": np.int8, "u4": np.uint8, "boolean": np.bool_,
+    }.items()
+}  # fmt: skip
+_NAMES = {scalar: name for name, scalar in NUMPY_TYPES.items() if dtypes.bits(name) >= 8}
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    if dtype not in NUMPY_TYPES:
+        raise Unimplemented(f"data type {dtype!r} is not supported; use {', '.join(NUMPY_TYPES)}")
+    return NUMPY_TYPES[dtype]
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    span = 1 << dtypes.bits(dtype)
+    return (0, span - 1) if dtype[0] == "u" else (-span // 2, span // 2 - 1)
+
+
+def convert(values: ArrayLike, dtype: str) -> Array:
+    """Round to nearest even. Integers saturate, and NaN becomes 0; floats overflow as in IEEE."""
+    array, target = np.asarray(values), numpy_type(dtype)
+    if array.dtype == target and dtype not in ("s4", "u4"):
+        return array
+    if array.dtype.kind not in "iu" and array.dtype.itemsize < 4:
+        array = array.astype(np.float32)  # the small floats do not all cast to each other
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not dtypes.is_integer(dtype):
+            return array.astype(target)
+        low, high = integer_range(dtype)
+        if array.dtype.kind in "iu":
+            held = np.iinfo(array.dtype)
+            return np.asarray(np.clip(array, max(low, held.min), min(high, held.max)), target)
+        if target.itemsize >= 4:  # f32 cannot hold the upper limit, nor f64 that of s64
+            array, high = array.astype(np.float64), min(high, 2**63 - 1024)
+        rounded = np.asarray(np.clip(np.rint(array), low, high))
+        rounded[np.isnan(rounded)] = 0
+        return rounded.astype(target)
+
+
+def describe(array: Array) -> MemoryDesc:
+    """The descriptor under which the array's own bytes can be used."""
+    if array.dtype not in _NAMES:
+        raise InvalidArguments(f"oneDNN has no data type for numpy's {array.dtype}")
+    if array.flags.c_contiguous:
+        return MemoryDesc.plain(array.shape or (1,), _NAMES[array.dtype])
+    if any(step < 0 or step % array.itemsize for step in array.strides):
+        raise InvalidArguments(f"strides {array.strides} are negative or split an element")
+    strides = tuple(step // array.itemsize for step in array.strides)
+    return MemoryDesc.strided(array.shape, _NAMES[array.dtype], strides)
+
+
+def bytes_under(array: Array) -> Array:
+    """All bytes from the array's first element to its last, without a copy."""
+    if array.flags.c_contiguous:
+        return array.reshape(-1).view(np.uint8)
+    first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
+    return as_strided(first, (describe(array).nbytes,), (1,))
+
+
+def is_viewable(desc: MemoryDesc) -> bool:
+    return not desc.blocking.blocks and dtypes.bits(desc.dtype) >= 8
+
+
+def _by_blocks(cells: Array, desc: MemoryDesc, scalar: np.dtype[Any]) -> Array:
+    """A view whose axes are each dimension's outer index, then that dimension's blocks."""
+    blocks = desc.blocking.blocks
+    shape, strides = [], []
+    for dim, stride in enumerate(desc.outer_strides):
+        shape.append(desc.padded_dims[dim] // desc.block_sizes[dim])
+        strides.append(stride)
+        for at, (owner, size) in enumerate(blocks):
+            if owner == dim:
+                shape.append(size)
+                strides.append(math.prod(inner for _, inner in blocks[at + 1 :]))
+    return np.ndarray(shape, scalar, cells.data, strides=[s * scalar.itemsize for s in strides])
+
+
+def _unpack(raw: Array) -> Array:
+    return np.stack([raw & 15, raw >> 4], axis=-1).reshape(-1)
+
+
+def decode(raw: Array, desc: MemoryDesc, *, padded: bool = False) -> Array:
+    """The logical array: a view of `raw` if `is_viewable`, and otherwise maybe a copy."""
+    if dtypes.bits(desc.dtype) == 4:
+        raw = _unpack(raw[: desc.nbytes])
+        if desc.dtype == "s4":
+            raw = (raw ^ 8) - np.uint8(8)  # extends the sign
+    whole = _by_blocks(raw, desc, numpy_type(desc.dtype))
+    if not desc.blocking.blocks:
+        return whole
+    whole = whole.reshape(desc.padded_dims)
+    return whole if padded else whole[tuple(map(slice, desc.dims))]
+
+
+def encode(values: ArrayLike, raw: Array, desc: MemoryDesc) -> None:
+    """Store `values`, converted and broadcast. Padding becomes zero; gaps of strides are kept."""
+    array = convert(values, desc.dtype)
+    packed = dtypes.bits(desc.dtype) == 4
+    cells = _unpack(raw[: desc.nbytes]) if packed else raw
+    target = _by_blocks(cells, desc, array.dtype)
+    if desc.padded_dims != desc.dims:
+        whole = np.zeros(desc.padded_dims, array.dtype)
+        whole[tuple(map(slice, desc.dims))] = array
+        array = whole
+    if desc.blocking.blocks:
+        array = np.broadcast_to(array, desc.padded_dims).reshape(target.shape)
+    target[...] = array
+    if packed:
+        raw[: desc.nbytes] = cells[::2] & 15 | cells[1::2] << 4

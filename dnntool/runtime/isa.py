@@ -1,0 +1,31 @@
+"""Instruction sets, under oneDNN's names."""
+
+from functools import cache
+
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+# Each level includes those before it.
+_X86 = {
+    "sse41": "SSE41",
+    "avx": "AVX",
+    "avx2": "AVX2",
+    "avx512_core": "AVX512BW",
+    "avx512_core_vnni": "AVX512VNNI",
+    "avx512_core_bf16": "AVX512BF16",
+    "avx512_core_fp16": "AVX512FP16",
+}
+_ARM = {"asimd": "ASIMD", "sve": "SVE"}
+
+
+@cache
+def host_isa() -> str:
+    offered = [name for name, flag in (_X86 | _ARM).items() if __cpu_features__.get(flag)]
+    return offered[-1] if offered else "any"
+
+
+def includes(isa: str, wanted: str) -> bool:
+    for family in list(_X86), list(_ARM):
+        levels = [at for at, name in enumerate(family) if isa.startswith(name)]
+        if wanted in family and levels:
+            return levels[-1] >= family.index(wanted)
+    return wanted in (isa, "any")

@@ -71,7 +71,7 @@ ffi.cdef(
 
     /* How every 3.x lays out the start of a memory descriptor; see descriptors.py. */
     typedef struct {
-        int ndims; int64_t dims[12]; int data_type;
+        int head[2]; int64_t dims[12]; int data_type;
         int64_t padded_dims[12], padded_offsets[12], offset0; int format_kind;
         int64_t strides[12]; int inner_nblks; int64_t inner_blks[12], inner_idxs[12];
         uint64_t tail[128];

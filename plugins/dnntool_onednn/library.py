@@ -34,11 +34,28 @@ _ENUMERATIONS: dict[str, Iterable[int]] = {
         *chain(range(0x1FFF0, 0x20010), range(0x2FFF0, 0x30010)),
     ],
 }
+_ISAS = (
+    *("sse41", "avx", "avx2", "avx2_vnni", "avx2_vnni_2"),
+    *(f"avx512_core{more}" for more in ("", "_vnni", "_bf16", "_fp16", "_amx", "_amx_fp16")),
+    *("avx10_2", "avx10_2_amx_2"),
+)
+_ISA_ALIASES = {
+    "avx10_1_512": "avx512_core_fp16",
+    "avx10_1_512_amx": "avx512_core_amx",
+    "avx10_1_512_amx_fp16": "avx512_core_amx_fp16",
+    "avx10_2_512": "avx10_2",
+    "avx10_2_512_amx_2": "avx10_2_amx_2",
+}
 _loading = threading.Lock()
+_loaded: dict[tuple[Path, str | None], Library] = {}
 
 
 class LibraryError(DnntoolError):
     """libdnnl refused a call, or this version has no such feature."""
+
+
+class StatusError(LibraryError):
+    """A call into the library failed. What it printed meanwhile says more."""
 
 
 def locate(path: str | os.PathLike[str] | None = None) -> Path:
@@ -59,16 +76,24 @@ def locate(path: str | os.PathLike[str] | None = None) -> Path:
     raise LibraryError(missing)
 
 
-def load(path: str | os.PathLike[str] | None = None) -> Library:
-    """The one `Library` of that file in this process."""
+def load(path: str | os.PathLike[str] | None = None, isa: str | None = None) -> Library:
+    """The one `Library` of that file in this process, limited to `isa` if given."""
     if platform.libc_ver()[0] != "glibc":
         raise LibraryError("the onednn engine needs Linux with glibc")
+    isa = _ISA_ALIASES.get(isa or "", isa)
+    if isa is not None and isa not in (*_ISAS, "default"):
+        raise LibraryError(f"libdnnl has no instruction set {isa!r}; choose {', '.join(_ISAS)}")
+    file = locate(path)
     with _loading:
-        return _load(locate(path))
+        same = (each for (f, _), each in _loaded.items() if f == file and each.isa == isa)
+        library = _loaded.get((file, isa)) or next(same, None) or _load(file, isa)
+        _loaded[file, isa] = library
+    if isa not in (None, library.isa):
+        raise LibraryError(f"{library} cannot use {isa} on this CPU, only up to {library.isa}")
+    return library
 
 
-@cache
-def _load(path: Path) -> Library:
+def _load(path: Path, isa: str | None) -> Library:
     # A namespace is never given back and a process has only a few: spend none on a wrong file.
     try:
         with path.open("rb") as file:
@@ -78,19 +103,21 @@ def _load(path: Path) -> Library:
     if not head.startswith(b"\x7fELF") or b"dnnl_matmul_primitive_desc_create" not in head:
         raise LibraryError(f"{path} is not libdnnl 3.x: it does not export oneDNN's C API")
     try:
-        return Library(path)
+        return Library(path, isa)
     except DnntoolError as error:
         raise LibraryError(f"cannot load {path}: {error}") from None
 
 
 class Library:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, isa: str | None) -> None:
         self.path = path
         self._log = os.environ.get(LOG_VARIABLE)
         # The runtime prints the lines that ONEDNN_VERBOSE asks for; the library's own are
         # read for the reasons of its decisions.
         environment = {k: v for k, v in os.environ.items() if "DNN_VERBOSE" not in k}
         environment["ONEDNN_VERBOSE"] = "dispatch,check" + (",profile" if self._log else "")
+        if isa:
+            environment["ONEDNN_MAX_CPU_ISA"] = isa.upper()
         self._namespace = Namespace(environment)
         self.c = self._namespace.load(path)
         self._threads = threading.local()
@@ -101,14 +128,16 @@ class Library:
         self.runtime = self.text("dnnl_runtime2str", version.cpu_runtime)
         if self.runtime not in ("OpenMP", "sequential", "TBB"):
             raise LibraryError(f"its CPU runtime is {self.runtime}; use an OpenMP or TBB build")
-        self.max_threads = self.c.omp_get_max_threads() if self.runtime == "OpenMP" else 1
+        self.max_threads = 1 if self.runtime == "sequential" else len(os.sched_getaffinity(0))
+        if self.runtime == "OpenMP":
+            self.max_threads = self.c.omp_get_max_threads()
         self._namespace.adopt_thread()
         # The runtime caches primitives. A hit in the library's cache would skip dispatch, and
         # with it the reasons.
         self.call("dnnl_set_primitive_cache_capacity", 0)
         self.engine = self.new("dnnl_engine_create", _CPU, 0)
         if self._log:
-            atexit.register(self._take_output)
+            atexit.register(self.take_output)
 
     def __str__(self) -> str:
         return f"oneDNN {'.'.join(map(str, self.version))}"
@@ -117,7 +146,8 @@ class Library:
     def isa(self) -> str:
         """As in implementation names: `avx2`, `avx512_core_bf16`."""
         name = self.text("dnnl_cpu_isa2str", self.c.dnnl_get_effective_cpu_isa())
-        return name.removeprefix("cpu_isa_")
+        name = name.removeprefix("cpu_isa_")
+        return _ISA_ALIASES.get(name, name)
 
     def has(self, function: str) -> bool:
         return hasattr(self.c, function)
@@ -125,11 +155,11 @@ class Library:
     def call(self, function: str, *arguments: Any) -> None:
         if not self.has(function):
             raise LibraryError(f"{self} has no {function}")
-        self.check(getattr(self.c, function)(*arguments), function)
+        if status := getattr(self.c, function)(*arguments):
+            raise StatusError(f"{self} answered {self.status(status)} to {function}")
 
-    def check(self, status: int, function: str) -> None:
-        if status:
-            raise LibraryError(f"{function} answered {self.text('dnnl_status2str', status)}")
+    def status(self, status: int) -> str:
+        return self.text("dnnl_status2str", status)
 
     def new(self, function: str, *arguments: Any, destroy: str | None = None) -> Any:
         """The handle that `function` gives through its first parameter, freed by `destroy`."""
@@ -166,13 +196,13 @@ class Library:
         """When the block ends, the list holds the verbose lines that the library printed in it."""
         lines: list[str] = []
         with self._listening:
-            self._take_output()
+            self.take_output()
             try:
                 yield lines
             finally:
-                lines += self._take_output().splitlines()
+                lines += self.take_output().splitlines()
 
-    def _take_output(self) -> str:
+    def take_output(self) -> str:
         text = self._namespace.take_output()
         if self._log and text:
             try:

@@ -1,0 +1,98 @@
+"""Walks the library's implementation list, with the reasons that it prints on the way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from dnntool.errors import DnntoolError
+from dnntool.model import RUNTIME_DIM, Problem, Shape, build
+from dnntool.runtime import Implementation, Rejection
+from dnntool.trace.records import parse_key
+from dnntool_onednn import operations
+from dnntool_onednn.capi import ffi
+from dnntool_onednn.library import Library, LibraryError, StatusError
+from dnntool_onednn.primitive import Offer
+
+if TYPE_CHECKING:
+    from dnntool_onednn.engine import OnednnEngine
+
+_REFUSALS = (DnntoolError, OverflowError)  # cffi's answer to a number too large for its C type
+
+
+def walk(
+    engine: OnednnEngine, problem: Problem, hint: Implementation | None
+) -> Iterator[Implementation | Rejection]:
+    library = engine.library
+    if problem.kind not in operations.KINDS:
+        return
+    library.enter(engine.threads)
+    forward = _forward_descriptor(library, problem, hint)
+    position, rejections = _first(library, problem, forward)
+    while position is not None:
+        yield from rejections
+        try:
+            yield Offer(engine, problem, hint, position, forward)
+        except LibraryError as error:
+            yield Rejection(Offer.name_of(library, position), str(error), problem)
+        library.enter(engine.threads)  # the caller may have used another engine meanwhile
+        with library.listening() as lines:
+            if library.c.dnnl_primitive_desc_next_impl(position):
+                position = None
+        rejections = _rejections(lines, problem)
+    yield from rejections
+
+
+def _first(library: Library, problem: Problem, forward: Any) -> tuple[Any, list[Rejection]]:
+    """The library's first choice, if it has one, and the rejections before it."""
+    for form in _forms(problem):
+        try:
+            with library.listening() as lines:
+                position = operations.describe(library, form, forward)
+            return position, _rejections(lines, problem)
+        except _REFUSALS as error:
+            rejections = _rejections(lines, problem)
+            if not (rejections and isinstance(error, StatusError)):
+                rejections.append(Rejection("", str(error), problem))
+    return None, rejections
+
+
+def _forms(problem: Problem) -> Iterator[Problem]:
+    """An exec line shows real sizes, but dispatch saw those of its masks left open."""
+    aux = dict(problem.aux)
+    masks = aux.get("runtime_dims_masks", aux.get("runtime-dim-mask", "")).split(":")
+    tensors = problem.shape.tensors[:2]
+    if len(masks) == len(tensors) and all(re.fullmatch("[0-9]{1,4}", m) for m in masks):
+        opened = (
+            [RUNTIME_DIM if int(mask) >> dim & 1 else size for dim, size in enumerate(dims)]
+            for mask, dims in zip(masks, tensors, strict=True)
+        )
+        yield problem.but(shape=Shape.of_tensors(*opened))
+    yield problem
+
+
+def _forward_descriptor(library: Library, problem: Problem, hint: Implementation | None) -> Any:
+    if isinstance(hint, Offer) and hint.library is library:
+        return hint.descriptor
+    if not problem.is_forward and problem.kind not in operations.WEIGHTED:
+        # If there is no such forward pass and the backward one needs it, the library says so.
+        with suppress(*_REFUSALS), library.listening():
+            return operations.describe(library, build.forward_of(problem))
+    return ffi.NULL
+
+
+def _rejections(lines: list[str], problem: Problem) -> list[Rejection]:
+    """Each once: the variants of a kernel for several instruction sets print the same line."""
+    found = []
+    for line in dict.fromkeys(lines):
+        record = parse_key(line.removeprefix("onednn_verbose,").removeprefix("v1,"))
+        if record.table == "rejections":
+            fields = record.kind, record.prop, record.mds, record.attrs, record.aux, record.problem
+            about = Problem.from_fields(*fields) if record.kind else problem
+            found.append(Rejection(record.impl, record.text, about, record.location))
+        elif record.level == "check":
+            reason, _, location = record.text.partition(",")[2].rpartition(",")
+            found.append(Rejection("", reason, problem, location))
+    return found

@@ -1,0 +1,108 @@
+"""libdnnl's CPU engine as an engine of the runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dnntool.model import MemoryDesc, Problem, build
+from dnntool.runtime import (
+    Allocation,
+    Engine,
+    EngineUnavailable,
+    Implementation,
+    InvalidArguments,
+    Memory,
+    Rejection,
+)
+from dnntool.runtime.arrays import Array
+from dnntool_onednn import descriptors, dispatch
+from dnntool_onednn.library import Library, LibraryError, load
+
+_MAX_THREADS = 4096
+
+
+class OnednnEngine(Engine):
+    name = "onednn"
+    option_names = ("lib", "threads")
+    alignment = 64
+
+    def __init__(self, index: int = 0, **options: Any) -> None:
+        isa, threads = options.pop("isa", None), options.get("threads")
+        self.library = _load(options.get("lib"), isa)
+        # The file and not the search, so that a worker process gets the same build.
+        super().__init__(index, **{**options, "lib": str(self.library.path)}, isa=self.library.isa)
+        self.version = ".".join(map(str, self.library.version))
+        self.runtime_kind = self.library.runtime
+        if threads is not None and not (isinstance(threads, int) and 0 < threads <= _MAX_THREADS):
+            raise InvalidArguments(f"threads must be from 1 to {_MAX_THREADS}, not {threads!r}")
+        if self.threads != self.library.max_threads and self.runtime_kind != "OpenMP":
+            raise InvalidArguments(f"the thread count of a {self.runtime_kind} build is fixed")
+
+    @classmethod
+    def count(cls, **options: Any) -> int:
+        _load(options.get("lib"), options.get("isa"))
+        return 1
+
+    @property
+    def isa(self) -> str:
+        return self.library.isa
+
+    @isa.setter
+    def isa(self, isa: str) -> None:
+        # The library fixes its instruction set on first use, so another takes another copy.
+        if isa != self.library.isa:
+            self.library = _load(self.library.path, isa)
+
+    @property
+    def device(self) -> str:
+        return f"host CPU ({self.isa}), {self.library.path}"
+
+    @property
+    def threads(self) -> int:
+        return int(self.options.get("threads") or self.library.max_threads)
+
+    def candidates(
+        self, problem: Problem, hint: Implementation | None
+    ) -> Iterator[Implementation | Rejection]:
+        yield from super().candidates(problem, hint)
+        yield from dispatch.walk(self, problem, hint)
+
+    def size_of(self, desc: MemoryDesc) -> int:
+        size = super().size_of(desc)
+        # Int8 weights are followed by compensation, and rows that the library pads count in full.
+        if desc.flags or (desc.strides and desc.was_any):
+            return descriptors.size_of(self.library, desc)
+        return size
+
+    def allocate_memory(self, request: Allocation) -> Memory:
+        return _with_compensation(super().allocate_memory(request))
+
+    def wrap(self, array: Array, desc: MemoryDesc | None = None, *, name: str = "") -> Memory:
+        return _with_compensation(super().wrap(array, desc, name=name))
+
+
+class CompensatedMemory(Memory):
+    """Int8 weights with sums after them, which the library's reorder computes."""
+
+    def write(self, values: ArrayLike) -> Memory:
+        plain = MemoryDesc.plain(self.desc.dims, self.desc.dtype)
+        staged = self.engine.wrap(np.empty(plain.nbytes, np.uint8), plain).write(values)
+        self.engine.create(build.reorder(plain, self.desc)).execute(src=staged, dst=self)
+        return self
+
+
+def _with_compensation(memory: Memory) -> Memory:
+    if not memory.desc.flags:
+        return memory
+    return CompensatedMemory(memory.engine, memory.desc, memory.buffer, memory.nbytes, memory.name)
+
+
+def _load(path: Any, isa: str | None) -> Library:
+    try:
+        return load(path, isa)
+    except LibraryError as error:
+        raise EngineUnavailable(str(error)) from None

@@ -15,7 +15,9 @@ from dnntool.runtime.memory import Allocation, Memory
 from dnntool.runtime.observers import Observer
 from dnntool.runtime.plugins import engine_names, get_engine
 from dnntool.runtime.primitive import Primitive
+from dnntool.runtime.recording import Recorder
 from dnntool.runtime.stream import Stream
+from dnntool.runtime.verbosity import verbose
 
 __all__ = [
     "BACKWARD",
@@ -31,10 +33,12 @@ __all__ = [
     "Observer",
     "OutOfMemory",
     "Primitive",
+    "Recorder",
     "Rejection",
     "Stream",
     "Unimplemented",
     "engine_names",
     "get_engine",
     "primitive_cache",
+    "verbose",
 ]

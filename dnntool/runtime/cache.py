@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from dnntool.runtime.errors import InvalidArguments
+from dnntool.runtime.settings import number_setting
 
 if TYPE_CHECKING:
     from dnntool.runtime.implementation import Implementation
@@ -19,19 +19,13 @@ T = TypeVar("T")
 DEFAULT_CAPACITY = 1024
 
 
-def setting(name: str) -> str | None:
-    """One of oneDNN's environment variables, under its current or its former prefix."""
-    return os.environ.get(f"ONEDNN_{name}") or os.environ.get(f"DNNL_{name}")
-
-
 class Cache(Generic[T]):
     """Threads that ask for one key at once wait for a single build. Failures are not kept."""
 
     def __init__(self) -> None:
-        text = (setting("PRIMITIVE_CACHE_CAPACITY") or "").strip()
-        self._capacity = int(text) if text.isdecimal() else DEFAULT_CAPACITY
-        self._entries: OrderedDict[Hashable, T] = OrderedDict()
-        self._building: dict[Hashable, Future[None]] = {}
+        self._capacity: int | None = None  # as in oneDNN, the variable is read on first use
+        self._entries: OrderedDict[object, T] = OrderedDict()
+        self._building: dict[object, Future[None]] = {}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -40,6 +34,8 @@ class Cache(Generic[T]):
     @property
     def capacity(self) -> int:
         """0 turns the cache off."""
+        if self._capacity is None:
+            self._capacity = number_setting("PRIMITIVE_CACHE_CAPACITY", DEFAULT_CAPACITY)
         return self._capacity
 
     @capacity.setter
@@ -54,13 +50,13 @@ class Cache(Generic[T]):
         with self._lock:
             self._entries.clear()
 
-    def peek(self, key: Hashable) -> T | None:
+    def peek(self, key: object) -> T | None:
         with self._lock:
             return self._entries.get(key)
 
-    def get(self, key: Hashable, build: Callable[[], T]) -> tuple[T, bool]:
+    def get(self, key: object, build: Callable[[], T]) -> tuple[T, bool]:
         """The value, and whether it was there already."""
-        if not self._capacity:
+        if not self.capacity:
             return build(), False
         while True:
             with self._lock:
@@ -83,7 +79,7 @@ class Cache(Generic[T]):
             mine.set_result(None)
 
     def _evict(self) -> None:
-        while len(self._entries) > self._capacity:
+        while len(self._entries) > self.capacity:
             self._entries.popitem(last=False)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from numpy.typing import ArrayLike
 
 from dnntool.runtime.arrays import Array
-from dnntool.runtime.errors import InvalidArguments
+from dnntool.runtime.errors import InvalidArguments, raised_at
 from dnntool.runtime.memory import Memory
 from dnntool.runtime.observers import hooks
 from dnntool.runtime.scratchpad import Regions
@@ -43,7 +43,7 @@ class Call:
             )
         except InvalidArguments as error:
             for hook in hooks.invalid:
-                hook(primitive.engine, primitive.problem, str(error), "runtime/validation.py:0")
+                hook(primitive.engine, primitive.problem, str(error), raised_at(error))
             raise InvalidArguments(f"{primitive.problem.kind} {primitive.name}: {error}") from None
         if regions is None and primitive.regions:
             regions = primitive.regions
@@ -57,12 +57,17 @@ class Call:
 
     def __call__(self) -> None:
         stream = self.stream
-        if hooks.around_execute or stream.before_execute or stream.after_execute:
-            self._execute_between_hooks()
-        elif hooks.executed:
-            self._execute_timed()
-        else:
-            self._execute(self)
+        try:
+            if hooks.around_execute or stream.before_execute or stream.after_execute:
+                self._execute_between_hooks()
+            elif hooks.executed:
+                self._execute_timed()
+            else:
+                self._execute(self)
+        except Exception as error:
+            for hook in hooks.failed:
+                hook(self, error)
+            raise
 
     def _execute_timed(self) -> None:
         stream = self.stream
@@ -141,9 +146,19 @@ class Call:
             return [work(self, item) for item in items]
         pinned = copy.copy(self)  # workers must see this thread's scratchpad, not their own
         pinned._regions = self._all_regions()
-        futures = [self.stream.pool.submit(work, pinned, item) for item in items]
+        futures = [self.stream.pool.submit(pinned._work, work, item) for item in items]
         wait(futures)
         return [future.result() for future in futures]
+
+    def _work(self, work: Callable[[Call, T], R], item: T) -> R:
+        before, after = hooks.before_worker, hooks.after_worker
+        try:
+            for hook in before:
+                hook(self)
+            return work(self, item)
+        finally:
+            for hook in after:
+                hook(self)
 
     def _all_regions(self) -> Regions:
         if self._regions is not None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 from dnntool.model import Problem, build
 from dnntool.runtime.cache import primitive_cache
-from dnntool.runtime.errors import Rejection, Unimplemented
+from dnntool.runtime.errors import InvalidArguments, Rejection, Unimplemented, source_location
 from dnntool.runtime.implementation import Implementation, Refusal, Skip
 from dnntool.runtime.observers import hooks
 
@@ -41,6 +41,7 @@ def try_each(
 def walk(
     engine: Engine, problem: Problem, hint: Implementation | None, forced: Wanted = None
 ) -> Iterator[Outcome]:
+    request = _request(engine, problem, hint)
     if hint is None and build.needs_workspace(problem) and not problem.is_forward:
         hint = search(engine, build.forward_of(problem), None, None, None)
     if isinstance(forced, type):
@@ -51,8 +52,8 @@ def walk(
     for outcome in outcomes:
         if isinstance(outcome, Rejection):
             _announce(engine, outcome)
-        elif not isinstance(forced, type):
-            outcome.choice = accepted
+        else:
+            outcome.cache_key = request, forced if isinstance(forced, type) else accepted
             accepted += 1
         yield outcome
 
@@ -71,7 +72,8 @@ def search(
             reason = skip(outcome) if skip else None
         if not reason:
             return outcome
-        rejections.append(Rejection(outcome.name, reason, problem, "runtime/dispatch.py:0"))
+        location = source_location(getattr(skip, "__code__", search.__code__))
+        rejections.append(Rejection(outcome.name, reason, problem, location))
         _announce(engine, rejections[-1])
     raise Unimplemented(_failure(engine, problem, wanted, rejections), rejections)
 
@@ -101,10 +103,10 @@ def _failure(engine: Engine, problem: Problem, wanted: Wanted, rejections: list[
     return f"{head} for this {problem.kind} ({'; '.join(reasons)})"
 
 
-def _key(engine: Engine, problem: Problem, hint: Implementation | None, choice: Hashable) -> tuple:
+def _request(engine: Engine, problem: Problem, hint: Implementation | None) -> object:
     # The text tells `any` from a layout that was once chosen for it, which equality does not.
     forward = hint and (str(hint.problem), hint.name)
-    return engine.identity, str(problem), forward, choice
+    return engine.identity, str(problem), forward
 
 
 def create(
@@ -116,16 +118,17 @@ def create(
 ) -> tuple[Implementation, str]:
     """The built implementation and its cache state. A cached problem is not searched again."""
     if isinstance(what, Implementation):
-        return _build(engine, what, _key(engine, what.request, what.hint, what.choice), blob)
+        if not engine.same_device(what.engine):
+            raise InvalidArguments(f"{what.name} was dispatched on {what.engine!r}, not {engine!r}")
+        return _build(engine, what, blob)
     impl = None
     if not isinstance(wanted, str):
-        impl = primitive_cache.peek(_key(engine, what, hint, wanted or 0))
-    impl = impl or search(engine, what, hint, wanted, None)
-    return _build(engine, impl, _key(engine, what, hint, impl.choice), blob)
+        impl = primitive_cache.peek((_request(engine, what, hint), wanted or 0))
+    return _build(engine, impl or search(engine, what, hint, wanted, None), blob)
 
 
 def _build(
-    engine: Engine, impl: Implementation, key: Hashable, blob: bytes | None, nested: bool = False
+    engine: Engine, impl: Implementation, blob: bytes | None, nested: bool = False
 ) -> tuple[Implementation, str]:
     state = "cache_hit"
 
@@ -133,8 +136,7 @@ def _build(
         nonlocal state
         state = "cache_miss"
         for name, inner in impl.nested.items():
-            inner_key = _key(engine, inner.request, inner.hint, inner.choice)
-            impl.nested[name], inner_state = _build(engine, inner, inner_key, None, nested=True)
+            impl.nested[name], inner_state = _build(engine, inner, None, nested=True)
             if inner_state in ("kernel_cache_hit", "nested_primitive_cache_hit"):
                 state = "nested_primitive_cache_hit"
         impl.build()
@@ -146,7 +148,7 @@ def _build(
 
     start = perf_counter()
     with nullcontext() if blob is None else engine.loading_blob(impl, blob):
-        built, _ = primitive_cache.get(key, build_once)
+        built, _ = primitive_cache.get(impl.cache_key, build_once)
     end = perf_counter()
     for hook in hooks.created:
         hook(built, state, nested, start, end)

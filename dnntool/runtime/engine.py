@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
@@ -11,9 +10,10 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+import threadpoolctl
 
 from dnntool.model import MemoryDesc, Problem
-from dnntool.runtime import arrays, dispatch, isa
+from dnntool.runtime import arrays, dispatch, isa, itt, verbosity
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.errors import InvalidArguments, OutOfMemory, Unimplemented
 from dnntool.runtime.implementation import Implementation, Skip
@@ -58,6 +58,8 @@ class Engine:
     allocator: Callable[[Allocation], Array] | None = None  # replaces `allocate` on the host
 
     def __init__(self, index: int = 0, **options: Any) -> None:
+        itt.start()
+        verbosity.start()
         self.index = index
         self.isa: str = options.pop("isa", None) or isa.host_isa()
         self.options = options
@@ -84,7 +86,16 @@ class Engine:
 
     @property
     def threads(self) -> int:
-        return os.cpu_count() or 1
+        return max((pool["num_threads"] for pool in threadpoolctl.threadpool_info()), default=1)
+
+    def using_threads(self, count: int) -> AbstractContextManager[object]:
+        """Primitives created and executed inside the context use this many threads."""
+        return threadpoolctl.threadpool_limits(count)
+
+    @property
+    def banner(self) -> str:
+        """What computes the results: the first line of a verbose header."""
+        return f"dnntool {self.name} engine {self.version}".strip()
 
     @property
     def label(self) -> str:
@@ -118,11 +129,7 @@ class Engine:
 
     def implementation_list(self, problem: Problem) -> list[type[Implementation]]:
         """The classes that are tried for a problem, in order."""
-        return [
-            cls
-            for cls in (*self.registered, *self.implementations)
-            if problem.kind in ((cls.kind,) if isinstance(cls.kind, str) else cls.kind)
-        ]
+        return [c for c in (*self.registered, *self.implementations) if c.handles(problem.kind)]
 
     def candidates(
         self, problem: Problem, hint: Implementation | None
@@ -222,7 +229,10 @@ class Engine:
             buffer = self.allocator(request)
         else:
             buffer = self.allocate(request.nbytes, request.alignment)
-        return Memory(self, request.desc, buffer, request.nbytes, request.name)
+        memory = Memory(self, request.desc, buffer, request.nbytes, request.name)
+        for hook in hooks.allocated:
+            hook(memory, request)
+        return memory
 
     # A device overrides these four.
 

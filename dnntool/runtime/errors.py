@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PurePath
+from types import CodeType
 
 from dnntool.errors import DnntoolError
 from dnntool.model import Problem
+
+
+def source_location(code: CodeType, line: int | None = None) -> str:
+    """`file:line`, with as much of the path as tells kernels apart."""
+    return f"{'/'.join(PurePath(code.co_filename).parts[-2:])}:{line or code.co_firstlineno}"
+
+
+def raised_at(error: BaseException) -> str:
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    return source_location(frame.f_code, line)
 
 
 @dataclass(frozen=True)

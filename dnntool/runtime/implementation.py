@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dnntool.model import Argument, Attributes, MemoryDesc, Problem, layout
-from dnntool.runtime.errors import InvalidArguments, Unimplemented
+from dnntool.runtime.errors import InvalidArguments, Unimplemented, source_location
 from dnntool.runtime.scratchpad import Registry
 
 if TYPE_CHECKING:
@@ -28,9 +27,9 @@ Skip = Callable[["Implementation"], str | None]
 class Refusal(Exception):
     """Ends `setup`. Dispatch turns it into a Rejection."""
 
-    def __init__(self, reason: str, file: str, line: int) -> None:
+    def __init__(self, reason: str, location: str) -> None:
         super().__init__(reason)
-        self.location = f"{'/'.join(PurePath(file).parts[-2:])}:{line}"
+        self.location = location
 
 
 class Implementation:
@@ -59,7 +58,7 @@ class Implementation:
         self.hint = hint  # the forward pass of a backward problem
         self.scratchpad = Registry()
         self.nested: dict[str, Implementation] = {}
-        self.choice: Hashable = type(self)  # in cache keys; a walk puts the position here
+        self.cache_key: object = object()  # dispatch replaces it
 
     def __repr__(self) -> str:
         return f"<{self.name} for {self.problem}>"
@@ -138,13 +137,16 @@ class Implementation:
             found["scratchpad"] = Argument("scratchpad", self.scratchpad.desc, "out")
         return found
 
+    @classmethod
+    def handles(cls, kind: str) -> bool:
+        return kind == cls.kind if isinstance(cls.kind, str) else kind in cls.kind
+
     def accept(self) -> None:
         """Raise Refusal, or leave every layout definite."""
-        if not self.name:
-            raise InvalidArguments(f"implementation {type(self).__name__} needs a `name`")
+        if not self.name or "," in self.name or not self.name.isprintable():
+            raise InvalidArguments(f"{type(self).__name__} needs a printable `name` with no comma")
         if reason := next(self._outside_limits(), None):
-            code = type(self).execute.__code__
-            raise Refusal(reason, code.co_filename, code.co_firstlineno)
+            raise Refusal(reason, source_location(type(self).execute.__code__))
         self.setup()
         for name, argument in self.problem.arguments.items():
             if argument.desc.is_any:
@@ -157,6 +159,8 @@ class Implementation:
 
     def _outside_limits(self) -> Iterator[str]:
         problem = self.problem
+        if not self.handles(problem.kind):
+            yield f"skipping: it does not implement {problem.kind}"
         if problem.prop not in self.props:
             yield "bad propagation kind"
         for name, argument in problem.arguments.items():
@@ -174,7 +178,7 @@ class Implementation:
 
     def _refuse(self, reason: str) -> NoReturn:
         caller = sys._getframe(2)
-        raise Refusal(reason, caller.f_code.co_filename, caller.f_lineno)
+        raise Refusal(reason, source_location(caller.f_code, caller.f_lineno))
 
 
 def _attributes_in_use(attrs: Attributes) -> list[str]:

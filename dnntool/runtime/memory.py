@@ -13,6 +13,7 @@ from dnntool.model import MemoryDesc
 from dnntool.runtime import arrays
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.errors import InvalidArguments
+from dnntool.runtime.observers import hooks
 
 if TYPE_CHECKING:
     from dnntool.runtime.engine import Engine
@@ -82,9 +83,13 @@ class Memory:
         if self.is_viewable:
             self.array[...] = arrays.convert(array, self.desc.dtype)
         else:
-            raw = self.raw
+            keeps_nothing = not self.desc.strides and self.nbytes == self.desc.nbytes
+            fresh = keeps_nothing and not self.engine.is_host  # saves a download
+            raw = np.zeros(self.nbytes, np.uint8) if fresh else self.raw
             arrays.encode(array, raw, self.desc)
             self.engine.upload(self, raw)
+        for hook in hooks.written:
+            hook(self)
         return self
 
     def view(self, desc: MemoryDesc) -> Memory:
@@ -95,7 +100,7 @@ class Memory:
 
     def _require_host(self, what: str) -> None:
         if not self.engine.is_host:
-            raise InvalidArguments(f"{self!r} is on a device, so it has not got {what} on the host")
+            raise InvalidArguments(f"{self!r} is on a device; only host memory has {what}")
 
 
 def _broadcasts(shape: tuple[int, ...], dims: tuple[int, ...]) -> bool:

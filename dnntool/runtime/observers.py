@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dnntool.runtime.engine import Engine
     from dnntool.runtime.errors import Rejection
     from dnntool.runtime.implementation import Implementation
+    from dnntool.runtime.memory import Allocation, Memory
 
 
 class Observer:
@@ -43,6 +44,19 @@ class Observer:
     def executed(self, call: Call, start: float, end: float) -> None:
         """Overriding this makes execute wait on the stream before and after."""
 
+    def failed(self, call: Call, error: Exception) -> None:
+        """The kernel raised."""
+
+    def before_worker(self, call: Call) -> None:
+        """On a thread of the stream's pool, before each item of `Call.parallel`."""
+
+    def after_worker(self, call: Call) -> None: ...
+
+    def allocated(self, memory: Memory, request: Allocation) -> None: ...
+
+    def written(self, memory: Memory) -> None:
+        """`Memory.write` filled it."""
+
     def wants(self, hook: str) -> bool:
         """Asked when the observer is added."""
         return getattr(type(self), hook) is not getattr(Observer, hook)
@@ -69,6 +83,11 @@ class Hooks:
     before_execute: _Hooks
     after_execute: _Hooks
     executed: _Hooks
+    failed: _Hooks
+    before_worker: _Hooks
+    after_worker: _Hooks
+    allocated: _Hooks
+    written: _Hooks
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import Any
 
+from dnntool.errors import DnntoolError
 from dnntool.runtime.engine import Engine
 from dnntool.runtime.errors import EngineUnavailable, InvalidArguments
 
@@ -39,3 +41,29 @@ def get_engine(engine: str | Engine = "numpy", **options: Any) -> Engine:
     if index not in ("", *map(str, range(count))):
         raise InvalidArguments(f"there is no engine {engine!r}; {name} has {count}, counted from 0")
     return factory(int(index or 0), **options)
+
+
+def survey(**options: Any) -> Iterator[dict[str, Any]]:
+    """Each device of each plugin, or why it has none. Options go to the engines that take them."""
+    for name in engine_names():
+        try:
+            factory = engine_factory(name)
+            taken = {
+                k: v for k, v in options.items() if k in factory.option_names and v is not None
+            }
+            engines = [factory(index, **taken) for index in range(factory.count(**taken))]
+        except DnntoolError as error:
+            yield {"name": name, "available": False, "reason": str(error)}
+            continue
+        for engine in engines:
+            yield {
+                "name": name,
+                "available": True,
+                "index": engine.index,
+                "kind": engine.kind,
+                "runtime": engine.runtime_kind,
+                "version": engine.version,
+                "device": engine.device,
+                "isa": engine.isa if engine.is_host else None,
+                "threads": engine.threads,
+            }

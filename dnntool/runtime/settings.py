@@ -1,0 +1,13 @@
+"""oneDNN's environment variables."""
+
+import os
+
+
+def setting(name: str) -> str:
+    """Under the current prefix or the former one. Empty if unset."""
+    return (os.environ.get(f"ONEDNN_{name}") or os.environ.get(f"DNNL_{name}") or "").strip()
+
+
+def number_setting(name: str, default: int) -> int:
+    text = setting(name)
+    return int(text) if text.isdecimal() else default

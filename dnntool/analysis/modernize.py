@@ -1,0 +1,140 @@
+"""From what a log of any generation says to a problem as oneDNN 3.x means it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dnntool.errors import DnntoolError
+from dnntool.model import Attributes, MemoryDesc, Problem, Quantization, Shape, dtypes, post_ops
+
+_KINDS = {"gemm": "matmul", "gemm_api": "matmul", "logsoftmax": "softmax"}
+_DEFAULT_ALGS = {
+    "softmax": "softmax_accurate",
+    "logsoftmax": "softmax_log",
+    "convolution": "convolution_direct",
+    "deconvolution": "deconvolution_direct",
+}
+_RENAMED_ALGS = {
+    "eltwise_gelu": "eltwise_gelu_tanh",
+    "eltwise_soft_relu_v2": "eltwise_soft_relu",
+    "pooling_avg": "pooling_avg_exclude_padding",
+}
+_WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
+_NOT_PRIMITIVES = ("brgemm", "transform", "zero_pad")
+
+
+class NotRunnable(DnntoolError):
+    """The log does not say enough to run this problem. The message says what is missing."""
+
+
+def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
+    """The problem to run, and what had to be assumed. Raises NotRunnable or NotationError."""
+    if problem.kind in ("rnn", "sdpa", "gated_mlp", *_NOT_PRIMITIVES):
+        raise NotRunnable(f"{problem.kind} is not supported")
+    if problem.not_understood:
+        raise NotRunnable(f"{problem.not_understood[0][:80]} is not understood")
+    if any(arg.desc.has_runtime_dims for arg in problem.arguments.values()):
+        raise NotRunnable("its sizes were given at execution, and the log does not have them")
+    notes: list[str] = []
+    descs = tuple(
+        (name, _desc(problem, slot, notes))
+        for slot, (name, _) in enumerate(problem.descs)
+        if name != "ws"  # the form of a workspace is up to the implementation
+    )
+    shape = problem.shape
+    if problem.kind == "lrn" and "ls" not in shape.sizes:
+        shape = Shape(f"{shape}ls5beta0.75")
+        notes.append("the window is not logged: 5 is assumed")
+    modern = problem.but(
+        kind=_KINDS.get(problem.kind, problem.kind),
+        prop=problem.prop.replace("forward_scoring", "forward_inference"),
+        descs=descs,
+        shape=shape,
+        attrs=_attributes(problem),
+        aux=_aux(problem),
+    )
+    return modern, tuple(dict.fromkeys(notes))
+
+
+def _desc(problem: Problem, slot: int, notes: list[str]) -> MemoryDesc:
+    name, desc = problem.descs[slot]
+    if desc.dtype == dtypes.UNLOGGED:
+        desc = desc.but(dtype="f32")
+        notes.append("data types are not logged: f32 is assumed")
+    if desc.is_absent or all(arg.slot != slot for arg in problem.arguments.values()):
+        return desc
+    dtypes.bits(desc.dtype)
+    if desc.format_kind in ("sparse", "grouped"):
+        raise NotRunnable(f"{name} is {desc.format_kind}, and the log does not have its pattern")
+    if problem.kind == "reorder" and not desc.has_layout:
+        raise NotRunnable(f"{name} has a private layout ({desc.format_kind or desc.tag})")
+    if problem.kind == "reorder" or desc.is_any or (desc.has_layout and not desc.flags):
+        return desc
+    # Only a library's own choice is opaque or carries compensation.
+    if not desc.was_any and not desc.flags:
+        notes.append(f"the layout of {name} is not logged: it is left to the engine")
+    opened = desc.with_tag("any")
+    fixed_source = problem.kind not in _WEIGHTED and name in ("src", "data") and problem.is_forward
+    return MemoryDesc.plain(desc.dims, desc.dtype) if fixed_source else opened
+
+
+def _activation(alg: str, alpha: float, beta: float) -> tuple[str, float, float]:
+    alg = _RENAMED_ALGS.get(alg, alg)
+    if alg == "eltwise_bounded_relu":
+        return "eltwise_clip", 0.0, alpha
+    if alg == "eltwise_logsigmoid":
+        return "eltwise_soft_relu", -1.0, 0.0
+    if alg == "eltwise_soft_relu" and not alpha:  # these two had no parameters before 3.0
+        return alg, 1.0, 0.0
+    if alg == "eltwise_hardswish" and not (alpha or beta):
+        return alg, 0.166667, 0.5
+    return alg, alpha, beta
+
+
+def _aux(problem: Problem) -> tuple[tuple[str, str], ...]:
+    aux = dict(problem.aux)
+    if alg := problem.alg or _DEFAULT_ALGS.get(problem.kind):
+        aux["alg"] = _RENAMED_ALGS.get(alg, alg)
+    if problem.kind == "eltwise":
+        logged = problem.alg, problem.number("alpha", 0.0), problem.number("beta", 0.0)
+        if (modern := _activation(*logged)) != logged:
+            aux |= {"alg": modern[0], "alpha": f"{modern[1]:g}", "beta": f"{modern[2]:g}"}
+    if "flags" in aux:
+        aux["flags"] = problem.flags
+    return tuple(aux.items())
+
+
+def _without_values(entries: tuple[Quantization, ...]) -> list[Quantization]:
+    """2.x prints the value where 3.x has an argument, and names both sources `src`."""
+    modern: list[Quantization] = []
+    for entry in entries:
+        arg = entry.arg if entry.arg != "src" else f"src{sum('src' in e.arg for e in modern)}"
+        options = tuple(option for option in entry.options if option.isidentifier())
+        modern.append(replace(entry, arg=arg, options=options))
+    return modern
+
+
+def _attributes(problem: Problem) -> Attributes:
+    attrs = problem.attrs
+    scales, ops = _without_values(attrs.scales), list[post_ops.PostOp]()
+    if attrs.output_scale and problem.kind not in _WEIGHTED:
+        scales.append(Quantization("src0", attrs.output_scale.mask))
+    elif attrs.output_scale:
+        mask = attrs.output_scale.mask
+        if mask and problem.kind != "matmul":  # per output channel, which groups split in two
+            mask = 3 if len(problem["weights"].dims) > len(problem["src"].dims) else 1
+        scales.append(Quantization("wei", mask))
+    for op in attrs.post_ops:
+        if not isinstance(op, post_ops.Eltwise):
+            ops.append(op)
+            continue
+        ops.append(post_ops.Eltwise(*_activation(op.alg, op.alpha, op.beta)))
+        if op.scale != 1:
+            ops.append(post_ops.Eltwise("eltwise_linear", op.scale))
+    return attrs.but(
+        scales=scales,
+        zero_points=_without_values(attrs.zero_points),
+        post_ops=ops,
+        output_scale=None,
+        options=tuple(item for item in attrs.options if item[0] not in ("lda", "ldb", "ldc")),
+    )

@@ -1,0 +1,219 @@
+"""Seeded inputs on which any correct kernel agrees closely with the reference.
+
+Values are small multiples of powers of two, so the sums of a convolution are exact in any order.
+They stay inside each function's domain, and results stay mostly inside the destination's range.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+
+from dnntool.model import Attributes, MemoryDesc, Problem, dtypes, post_ops
+from dnntool.model.build import forward_of, lrn_parameters, needs_workspace
+from dnntool.runtime.arrays import convert
+from dnntool.runtime.reference import reference
+
+_WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
+_POSITIVE_DOMAIN = ("eltwise_log", "eltwise_sqrt", "eltwise_sqrt_use_dst_for_bwd", "eltwise_pow")
+_COMPARISONS = tuple(f"binary_{name}" for name in ("eq", "ne", "ge", "gt", "le", "lt"))
+_FINE_BITS = 12  # more than bf16, f16 and tf32 hold, so that computing in one of them shows
+_NARROW_TERMS = 128  # non-zero terms whose sum still fits 8 bits
+_NEAR_KINK = 1e-3
+
+
+class _Draw:
+    """Values for one argument. They depend on its name, type and dimensions, not its layout."""
+
+    def __init__(self, problem: Problem, name: str, desc: MemoryDesc, seed: int) -> None:
+        self.problem, self.name, self.dims, self.dtype = problem, name, desc.dims, desc.dtype
+        self.rng = np.random.default_rng([seed % 2**64, zlib.crc32(name.encode())])
+        self.is_integer = dtypes.is_integer(desc.dtype)
+        algs = [op.alg for op in problem.attrs.post_ops if isinstance(op, post_ops.Eltwise)]
+        needs_positive = any(alg in _POSITIVE_DOMAIN for alg in [problem.alg, *algs])
+        self.positive = needs_positive and not name.startswith("diff_")
+
+    def whole(self, low: int, high: int) -> np.ndarray:
+        return np.asarray(self.rng.integers(low, high + 1, self.dims, np.int16), np.float32)
+
+    def among(self, *values: float) -> np.ndarray:
+        picks = self.rng.integers(0, len(values), self.dims, np.uint8)
+        return np.asarray(np.array(values, np.float32)[picks])
+
+    def chance(self, share: float) -> np.ndarray:
+        return self.rng.random(self.dims, np.float32) < share
+
+    def spread(self, limit: float = 1, whole: int = 8, bits: int = _FINE_BITS) -> np.ndarray:
+        """Reals within `limit` and never zero, or integers within `whole`."""
+        if self.is_integer:
+            lowest = 1 if self.positive else 0 if self.dtype[0] == "u" else -whole
+            return self.whole(lowest, whole)
+        if self.problem.attrs.fpmath != "strict":  # the kernel may round to bf16: lose nothing
+            bits = min(bits, 7)
+        steps = 1 << bits - 1
+        values = self.whole(0 if self.positive else -steps, steps - 1)
+        values += 0.5
+        values *= limit / steps
+        return values
+
+    def away_from_zero(self) -> np.ndarray:
+        size = self.whole(1, 4) if self.is_integer else self.whole(32, 96) / 64
+        return size if self.positive or self.dtype[0] == "u" else size * self.among(-1, 1)
+
+
+def _power_of_two(value: float) -> float:
+    return 2.0 ** round(math.log2(value))
+
+
+def _terms(problem: Problem) -> int:
+    """How many products go into one output of a kind with weights."""
+    if problem.kind == "matmul":
+        return problem["src"].dims[-1]
+    if problem.prop == "backward_weights":
+        return problem["diff_dst"].elements // max(problem["diff_dst"].dims[1], 1)
+    channels = problem["dst" if problem.is_forward else "diff_src"].dims[1]
+    return problem["weights"].elements // max(channels, 1)
+
+
+def _weighted(draw: _Draw) -> np.ndarray:
+    problem, terms = draw.problem, max(_terms(draw.problem), 1)
+    if draw.name == "bias":
+        return draw.spread(bits=6)
+    if draw.name != ("diff_dst" if problem.prop == "backward_weights" else "weights"):
+        values = draw.spread(whole=3)
+        if draw.dtype == "u8":  # a few with the top bit set, which s8 would read otherwise
+            values.flat[:: max(1021, values.size // 64)] = 200
+        return values
+    if draw.is_integer or dtypes.bits(draw.dtype) <= 8:
+        # Even, because without VNNI oneDNN halves the weights that meet s8 data.
+        values = draw.among(2, 4) if draw.positive or draw.dtype[0] == "u" else draw.among(-2, 2)
+        return values * draw.chance(min(_NARROW_TERMS / terms, 0.75))
+    limit = 2 / (terms if draw.positive else math.sqrt(terms))
+    return draw.spread(_power_of_two(max(limit, 2.0**-9)), bits=3)
+
+
+def _normalization(draw: _Draw) -> np.ndarray:
+    if draw.name == "variance":
+        return draw.whole(16, 128) / 64
+    if draw.name == "scale":
+        return draw.away_from_zero()
+    if draw.name != "src":
+        return draw.spread(bits=6)
+    # Neighbours lie on either side of the mean, so no variance comes close to zero.
+    values = draw.whole(2, 12) if draw.is_integer else draw.whole(512, 1536) / 1024
+    for axis in range(values.ndim):
+        np.moveaxis(values, axis, 0)[1::2] *= -1
+    return values + (12 if draw.dtype[0] == "u" else 1 if draw.is_integer else 0.25)
+
+
+def _binary(draw: _Draw) -> np.ndarray:
+    if draw.name == "src2":
+        return draw.whole(0, 1)
+    if draw.problem.alg in _COMPARISONS:  # few values, so that some are equal
+        return draw.whole(1, 3)
+    return _operand(draw, draw.problem.alg) if draw.name == "src1" else draw.spread(2)
+
+
+def _operand(draw: _Draw, alg: str) -> np.ndarray:
+    return draw.away_from_zero() if alg == "binary_div" else draw.spread(2, whole=3, bits=6)
+
+
+def _reduction(draw: _Draw) -> np.ndarray:
+    problem = draw.problem
+    terms = max(problem["src"].elements // max(problem["dst"].elements, 1), 1)
+    if problem.alg == "reduction_mul":
+        ones = draw.among(1) if draw.positive or draw.dtype[0] == "u" else draw.among(-1, 1)
+        return np.where(draw.chance(min(3 / terms, 0.5)), ones * 2, ones)
+    if problem.alg in ("reduction_max", "reduction_min"):
+        return draw.spread(4, whole=100)
+    values = draw.spread()
+    if problem.alg != "reduction_mean" and dtypes.bits(problem["dst"].dtype) <= 16:
+        values *= draw.chance((8 if dtypes.bits(problem["dst"].dtype) <= 8 else 4096) / terms)
+    return values
+
+
+def _movement(draw: _Draw) -> np.ndarray:
+    """Wide enough to be rounded, and now and then saturated, by an integer destination."""
+    target = draw.problem["dst" if draw.problem.is_forward else "diff_src"].dtype
+    wide = dtypes.bits(target) >= (8 if dtypes.is_integer(target) else 16)
+    whole = {"s4": 7, "u4": 15, "s8": 127, "u8": 255}.get(draw.dtype, 300)
+    return draw.spread(256 if wide else 8, whole if wide else min(whole, 12))
+
+
+_BY_KIND: dict[str, Callable[[_Draw], np.ndarray]] = {
+    **dict.fromkeys(_WEIGHTED, _weighted),
+    **dict.fromkeys([f"{n}_normalization" for n in ("batch", "group", "layer")], _normalization),
+    **dict.fromkeys(["reorder", "concat", "shuffle"], _movement),
+    "binary": _binary,
+    "reduction": _reduction,
+    # Large enough for the neighbours to matter, whatever alpha is.
+    "lrn": lambda draw: draw.spread(
+        _power_of_two(min(max(lrn_parameters(draw.problem)[1], 1e-4), 1) ** -0.5)
+    ),
+    "pooling": lambda draw: draw.spread(4, whole=100),
+    "resampling": lambda draw: draw.spread(4, whole=100),
+}
+
+
+def _values(draw: _Draw) -> np.ndarray:
+    problem, name = draw.problem, draw.name
+    if name == "scales_dst":  # results of at most about 1 would leave an integer type unused
+        small = problem.kind == "softmax" or problem.kind.endswith("normalization")
+        fine = small and dtypes.is_integer(problem["dst"].dtype)
+        return draw.among(1 / 32, 1 / 16) if fine else draw.among(0.5, 2)
+    if name.startswith("scales_"):
+        return draw.among(0.25, 0.5)
+    if name.startswith("zero_points_"):
+        return draw.among(1) if draw.positive else draw.whole(1, 2)
+    if name.startswith("post_op"):
+        op = problem.attrs.post_ops[int(name.removeprefix("post_op"))]
+        return _operand(draw, op.alg if isinstance(op, post_ops.Binary) else "")
+    if name == "dst":  # under a sum post-op
+        return draw.spread(2, bits=6)
+    if problem.kind in _BY_KIND:
+        return _BY_KIND[problem.kind](draw)
+    return draw.spread(4, whole=8 if problem.kind in ("softmax", "prelu") else 60)
+
+
+def make_inputs(problem: Problem, seed: int = 0) -> dict[str, np.ndarray]:
+    """An array in logical order, and of the argument's type, for all that `problem` reads.
+
+    A backward pass that needs a workspace also gets the inputs of its forward pass.
+    """
+    descs = {name: arg.desc for name, arg in problem.arguments.items() if arg.is_read}
+    if not problem.is_forward and needs_workspace(problem):
+        forward = forward_of(problem).arguments
+        descs = {name: arg.desc for name, arg in forward.items() if arg.is_read} | descs
+    inputs = {
+        name: convert(_values(_Draw(problem, name, desc, seed)), desc.dtype)
+        for name, desc in descs.items()
+    }
+    if not problem.is_forward:
+        _follow_forward(problem, inputs, seed)
+    return inputs
+
+
+def _follow_forward(problem: Problem, inputs: dict[str, np.ndarray], seed: int) -> None:
+    """Replace what a forward pass would have given, and mute the points that sit on a kink."""
+    if "dst" in inputs or "variance" in inputs:
+        forward = forward_of(problem)
+        if needs_workspace(problem):  # without the ReLU, to see how close a point is to it
+            flags = problem.flags.replace("R", "").replace("A", "")
+            aux = tuple((key, flags if key == "flags" else value) for key, value in forward.aux)
+            forward = forward.but(aux=aux, attrs=Attributes())
+        results = reference(forward, make_inputs(forward, seed) | inputs)
+        for name in results.keys() & inputs.keys():
+            inputs[name] = convert(results[name], problem[name].dtype)
+        if needs_workspace(problem):
+            _mute(inputs, results["dst"] + np.float32(inputs.get("src1", 0)))
+    if problem.alg in ("eltwise_hardsigmoid", "eltwise_hardswish"):
+        ramp = problem.number("alpha", 0) * np.float32(inputs["src"]) + problem.number("beta", 0)
+        _mute(inputs, ramp * (ramp - 1))
+
+
+def _mute(inputs: dict[str, np.ndarray], distance: np.ndarray) -> None:
+    """Rounding decides on which side of a kink a close point falls; let it not matter."""
+    inputs["diff_dst"][np.abs(distance) < _NEAR_KINK] = 0

@@ -1,0 +1,87 @@
+"""What to ask an engine for, so that it runs a logged problem as the logged program would."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dnntool.model import RUNTIME_DIM, MemoryDesc, Problem, Shape
+from dnntool.model.impl import is_reference
+from dnntool.runtime.engine import Engine
+from dnntool.runtime.errors import Unimplemented
+from dnntool.runtime.implementation import Implementation
+
+_WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
+
+
+def dispatch_logged(
+    engine: Engine,
+    problem: Problem,
+    logged_impl: str = "",
+    *,
+    impl: str | type[Implementation] | None = None,
+) -> tuple[Implementation, str]:
+    """The implementation, and a note if the request had to differ from the logged one.
+
+    Layouts that were `any` are `any` again, and so are runtime dimensions. Blocked layouts belong
+    to one version and CPU, so they are given up if they leave only a reference kernel.
+    """
+    wants_fast = impl is None and not is_reference(problem.kind, logged_impl)
+    slow: list[tuple[Implementation, str]] = []
+    errors: list[Unimplemented] = []
+    for request, note, beats_reference in _requests(problem):
+        if slow and not beats_reference:
+            continue
+        try:
+            found = engine.dispatch(request, impl=impl)
+        except Unimplemented as error:
+            errors.append(error)
+            continue
+        if not (found.is_reference and wants_fast):
+            return found, note
+        slow.append((found, note))
+    if slow:
+        return slow[0]
+    raise errors[-1]
+
+
+def _requests(problem: Problem) -> Iterator[tuple[Problem, str, bool]]:
+    asked = problem.as_requested()
+    deferred = _with_runtime_dims(asked)
+    yield deferred, "", False
+    if deferred is not asked:
+        asked = asked.but(aux=tuple(item for item in asked.aux if "runtime" not in item[0]))
+        yield asked, "runtime dimensions were fixed at creation", False
+    if problem.kind == "reorder":
+        return
+    fixed = {
+        name: argument.desc
+        for name, argument in asked.arguments.items()
+        if argument.slot is not None and argument.desc.has_layout
+    }
+    blocked = [name for name, desc in fixed.items() if desc.blocking.blocks]
+    weights = [name for name in blocked if name.endswith("weights")]
+    for names in dict.fromkeys(map(tuple, [weights, blocked, fixed])):
+        if names:
+            opened = {name: _opened(problem, fixed[name]) for name in names}
+            note = f"the logged layout of {', '.join(names)} was not kept"
+            yield asked.with_descs(**opened), note, set(names) <= set(blocked)
+
+
+def _opened(problem: Problem, desc: MemoryDesc) -> MemoryDesc:
+    """Only the kinds with weights may leave the layout of a source to the engine."""
+    if problem.kind in _WEIGHTED:
+        return desc.with_tag("any")
+    return MemoryDesc.plain(desc.dims, desc.dtype)
+
+
+def _with_runtime_dims(problem: Problem) -> Problem:
+    """An exec line has the real sizes, and masks that say which were unknown at creation."""
+    aux = dict(problem.aux)
+    masks = (aux.get("runtime_dims_masks") or aux.get("runtime-dim-mask") or "").split(":")
+    if not all(mask.isdecimal() for mask in masks) or len(masks) > len(problem.shape.tensors):
+        return problem
+    tensors = (
+        [RUNTIME_DIM if int(mask[-9:]) >> dim & 1 else size for dim, size in enumerate(dims)]
+        for mask, dims in zip(masks, problem.shape.tensors, strict=False)
+    )
+    return problem.but(shape=Shape.of_tensors(*tensors))

@@ -1,0 +1,68 @@
+"""The engine and its implementation lists."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from dnntool.model import Problem, build
+from dnntool.runtime import Engine, Implementation, InvalidArguments, Unimplemented
+from dnntool.runtime.conv_as_ip import ConvolutionAsInnerProduct
+from dnntool_numpy.convolution import Depthwise, Im2col
+from dnntool_numpy.kernel import Reference
+from dnntool_numpy.linear import BlockedInnerProduct, GemmInnerProduct, GemmMatmul
+from dnntool_numpy.reference import FORMULAS, Arrays, evaluate
+from dnntool_numpy.simple import DirectCopy, SimpleReorder, Ufunc
+from dnntool_numpy.support import refusal
+
+
+class NumpyEngine(Engine):
+    name, version = "numpy", np.__version__
+    implementations = (
+        ConvolutionAsInnerProduct,
+        Depthwise,
+        Im2col,
+        GemmInnerProduct,
+        BlockedInnerProduct,
+        GemmMatmul,
+        DirectCopy,
+        SimpleReorder,
+        Ufunc,
+        Reference,
+    )
+
+    @property
+    def threads(self) -> int:
+        """Those of BLAS; the rest of numpy uses one."""
+        pools = (pool for pool in threadpool_info() if pool["user_api"] == "blas")
+        return next((pool["num_threads"] for pool in pools), 1)
+
+    def implementation_list(self, problem: Problem) -> list[type[Implementation]]:
+        listed = super().implementation_list(problem)
+        if problem.kind == "reorder" and problem["src"].dtype != problem["dst"].dtype:
+            listed.remove(DirectCopy)
+        return listed
+
+    @staticmethod
+    def reference(problem: Problem, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        """Behind `dnntool.runtime.reference`."""
+        reason = refusal(problem) if problem.kind in FORMULAS else "the kind is not supported"
+        if reason:
+            raise Unimplemented(f"there is no reference for this {problem.kind}: {reason}")
+        arrays = {}
+        for name, argument in problem.arguments.items():
+            if argument.is_read:
+                if name not in inputs or np.size(inputs[name]) != argument.desc.elements:
+                    raise InvalidArguments(f"the reference needs input {name!r} ({argument.desc})")
+                arrays[name] = np.reshape(inputs[name], argument.desc.dims)
+        if not problem.is_forward and build.needs_workspace(problem) and problem.kind != "lrn":
+            forward = build.forward_of(problem)
+            given = {name: inputs[name] for name in inputs if name in forward.arguments}
+            if missing := [n for n, a in forward.arguments.items() if a.is_read and n not in given]:
+                raise InvalidArguments(f"the reference needs the forward input {missing[0]!r}")
+            arrays["workspace"] = evaluate(forward, given)["workspace"]
+        outputs = evaluate(problem, arrays)
+        outputs.pop("workspace", None)
+        return outputs

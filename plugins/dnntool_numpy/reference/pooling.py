@@ -1,0 +1,93 @@
+"""Pooling and resampling: each channel is resized on its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from dnntool.model import Axis, Problem, dtypes
+from dnntool.runtime.arrays import numpy_type
+from dnntool_numpy.reference.eltwise import Arrays
+from dnntool_numpy.reference.windows import axes_of, taps
+
+POOLINGS = ("pooling_max", "pooling_avg_include_padding", "pooling_avg_exclude_padding")
+RESAMPLINGS = ("resampling_nearest", "resampling_linear")
+
+
+def _resized(like: np.ndarray, sizes: Sequence[int], fill: float = 0) -> np.ndarray:
+    return np.full_like(like, fill, shape=(*like.shape[:2], *sizes))
+
+
+def _divisor(problem: Problem, axes: Sequence[Axis]) -> np.ndarray | int:
+    if problem.alg == "pooling_avg_include_padding":
+        return math.prod(axis.kernel for axis in axes)
+    counts = np.zeros([axis.output for axis in axes], np.float32)
+    for tap in taps(axes):
+        counts[tap.outputs] += 1
+    return counts
+
+
+def _max_pool(problem: Problem, src: np.ndarray, axes: Sequence[Axis]) -> Arrays:
+    """The workspace numbers the tap that won; of equal values the first does."""
+    dtype = problem["dst"].dtype
+    limits = ml_dtypes.iinfo if dtypes.is_integer(dtype) else ml_dtypes.finfo
+    dst = _resized(src, [axis.output for axis in axes], float(limits(numpy_type(dtype)).min))
+    winners = np.zeros_like(dst, np.int32) if problem.prop == "forward_training" else None
+    for number, tap in enumerate(taps(axes)):
+        best, candidate = dst[..., *tap.outputs], src[..., *tap.inputs]
+        if winners is not None:
+            won = winners[..., *tap.outputs]
+            np.maximum(won, (candidate > best) * np.int32(number), out=won)
+        np.fmax(best, candidate, out=best)
+    return {"dst": dst} if winners is None else {"dst": dst, "workspace": winners}
+
+
+def pooling(problem: Problem, arrays: Arrays) -> Arrays:
+    axes, is_max = axes_of(problem), problem.alg == "pooling_max"
+    if problem.is_forward and is_max:
+        return _max_pool(problem, arrays["src"], axes)
+    if problem.is_forward:
+        dst = _resized(arrays["src"], [axis.output for axis in axes])
+        for tap in taps(axes):
+            dst[..., *tap.outputs] += arrays["src"][..., *tap.inputs]
+        return {"dst": dst / _divisor(problem, axes)}
+    gradient = arrays["diff_dst"] if is_max else arrays["diff_dst"] / _divisor(problem, axes)
+    diff_src = _resized(gradient, [axis.input for axis in axes])
+    for number, tap in enumerate(taps(axes)):
+        share = gradient[..., *tap.outputs]
+        if is_max:
+            share = np.where(arrays["workspace"][..., *tap.outputs] == number, share, 0)
+        diff_src[..., *tap.inputs] += share
+    return {"diff_src": diff_src}
+
+
+def _neighbours(alg: str, inputs: int, outputs: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each output, the inputs that it is mixed from and their weights."""
+    # oneDNN finds the positions in f32, and that decides the ties of `nearest`.
+    position = (np.arange(outputs, dtype=np.float32) + 0.5) * inputs / outputs - 0.5
+    if alg == "resampling_nearest":
+        mixed = [(np.floor(position.astype(np.float64) + 0.5), np.ones_like(position))]
+    else:
+        left = np.floor(position)
+        mixed = [(left, 1 - (position - left)), (np.ceil(position), position - left)]
+    return [(index.astype(np.intp).clip(0, inputs - 1), weight) for index, weight in mixed]
+
+
+def resampling(problem: Problem, arrays: Arrays) -> Arrays:
+    source, target = ("src", "dst") if problem.is_forward else ("diff_dst", "diff_src")
+    values = arrays[source]
+    for axis, size in enumerate(problem[target].dims[2:], 2):
+        lines = np.moveaxis(values, axis, -1)
+        result = np.zeros_like(lines, shape=(*lines.shape[:-1], size))
+        if problem.is_forward:
+            for index, weight in _neighbours(problem.alg, lines.shape[-1], size):
+                result += lines[..., index] * weight
+        else:
+            for index, weight in _neighbours(problem.alg, size, lines.shape[-1]):
+                reached, starts = np.unique(index, return_index=True)
+                result[..., reached] += np.add.reduceat(lines * weight, starts, axis=-1)
+        values = np.moveaxis(result, -1, axis)
+    return {target: values}

@@ -1,0 +1,38 @@
+"""The geometry of sliding windows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dnntool.model import Axis, Problem
+
+
+class Tap(NamedTuple):
+    """One position in the kernel, and the outputs for which it meets data and not padding."""
+
+    position: tuple[int, ...]
+    outputs: tuple[slice, ...]
+    inputs: tuple[slice, ...]
+
+
+def axes_of(problem: Problem) -> tuple[Axis, ...]:
+    """Without the height of 1 that old versions print for 1-D data."""
+    rank = len(problem["dst" if problem.is_forward else "diff_dst"].dims)
+    return problem.shape.axes[len(problem.shape.axes) - (rank - 2) :]
+
+
+def _axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
+    for position in range(axis.kernel):
+        offset = position * (axis.dilation + 1) - axis.padding
+        first = max(0, -(offset // axis.stride))
+        last = min(axis.output - 1, (axis.input - 1 - offset) // axis.stride)
+        if first <= last:
+            read = slice(first * axis.stride + offset, last * axis.stride + offset + 1, axis.stride)
+            yield position, slice(first, last + 1), read
+
+
+def taps(axes: Sequence[Axis]) -> Iterator[Tap]:
+    for combination in itertools.product(*map(_axis_taps, axes)):
+        yield Tap(*zip(*combination, strict=True))

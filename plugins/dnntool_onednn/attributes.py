@@ -11,6 +11,9 @@ from dnntool_onednn.descriptors import to_native
 from dnntool_onednn.library import Library, LibraryError
 
 _USER_SCRATCHPAD = 1
+_SET_ACCUMULATION = "dnnl_primitive_attr_set_accumulation_mode"
+# Versions from before these attributes always do what satisfies them.
+_PERMISSIONS = (("acc-mode", "relaxed"), ("acc-mode", "any"), ("deterministic", "1"))
 _DEFAULT_TYPE = {"scales": "f32", "zero_points": "s32"}
 
 
@@ -35,6 +38,8 @@ def to_native_attributes(library: Library, problem: Problem) -> Any:
     else:
         apply("fpmath_mode", "fpmath mode", fpmath)
     for name, value in attrs.options:
+        if (name, value) in _PERMISSIONS and not library.has(_SET_ACCUMULATION):
+            continue
         if name == "acc-mode":
             mode = library.value("accumulation_mode", value)
             apply("accumulation_mode", "accumulation mode", mode)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,16 +32,13 @@ class OnednnEngine(Engine):
     alignment = 64
 
     def __init__(self, index: int = 0, **options: Any) -> None:
-        isa, threads = options.pop("isa", None), options.get("threads")
+        isa = options.pop("isa", None)
         self.library = _load(options.get("lib"), isa)
         # The file and not the search, so that a worker process gets the same build.
         super().__init__(index, **{**options, "lib": str(self.library.path)}, isa=self.library.isa)
         self.version = ".".join(map(str, self.library.version))
         self.runtime_kind = self.library.runtime
-        if threads is not None and not (isinstance(threads, int) and 0 < threads <= _MAX_THREADS):
-            raise InvalidArguments(f"threads must be from 1 to {_MAX_THREADS}, not {threads!r}")
-        if self.threads != self.library.max_threads and self.runtime_kind != "OpenMP":
-            raise InvalidArguments(f"the thread count of a {self.runtime_kind} build is fixed")
+        self._threads = self._checked(options.get("threads", self.library.max_threads))
 
     @classmethod
     def count(cls, **options: Any) -> int:
@@ -63,7 +61,31 @@ class OnednnEngine(Engine):
 
     @property
     def threads(self) -> int:
-        return int(self.options.get("threads") or self.library.max_threads)
+        return self._threads
+
+    @contextmanager
+    def using_threads(self, count: int) -> Iterator[None]:
+        """A primitive keeps the count that it was created with, as its scratchpad depends on it."""
+        before, self._threads = self._threads, self._checked(count)
+        try:
+            yield
+        finally:
+            self._threads = before
+
+    def _checked(self, threads: Any) -> int:
+        if not (isinstance(threads, int) and 0 < threads <= _MAX_THREADS):
+            raise InvalidArguments(f"threads must be from 1 to {_MAX_THREADS}, not {threads!r}")
+        if threads != self.library.max_threads and self.runtime_kind != "OpenMP":
+            raise InvalidArguments(f"the thread count of a {self.runtime_kind} build is fixed")
+        return threads
+
+    @property
+    def identity(self) -> Hashable:
+        return super().identity, self._threads
+
+    @property
+    def banner(self) -> str:
+        return f"oneDNN v{self.version}"
 
     def candidates(
         self, problem: Problem, hint: Implementation | None

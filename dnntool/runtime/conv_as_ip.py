@@ -1,4 +1,4 @@
-"""A convolution whose kernel covers its whole source is an inner product. Any engine can list it."""
+"""A convolution whose kernel covers its whole source is an inner product, on any engine."""
 
 from __future__ import annotations
 

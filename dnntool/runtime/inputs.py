@@ -140,7 +140,8 @@ def _movement(draw: _Draw) -> np.ndarray:
     target = draw.problem["dst" if draw.problem.is_forward else "diff_src"].dtype
     wide = dtypes.bits(target) >= (8 if dtypes.is_integer(target) else 16)
     whole = {"s4": 7, "u4": 15, "s8": 127, "u8": 255}.get(draw.dtype, 300)
-    return draw.spread(256 if wide else 8, whole if wide else min(whole, 12))
+    # oneDNN goes to f8 through f16, so more bits than that has would be rounded twice.
+    return draw.spread(256, whole) if wide else draw.spread(8, min(whole, 12), bits=9)
 
 
 _BY_KIND: dict[str, Callable[[_Draw], np.ndarray]] = {

@@ -85,3 +85,12 @@ def _with_runtime_dims(problem: Problem) -> Problem:
         for mask, dims in zip(masks, problem.shape.tensors, strict=False)
     )
     return problem.but(shape=Shape.of_tensors(*tensors))
+
+
+def refusal_reason(error: Exception) -> str:
+    """Why a problem did not run. Candidates that all give one reason are not listed."""
+    rejections = error.rejections if isinstance(error, Unimplemented) else ()
+    reasons = {rejection.reason for rejection in rejections} - {"bad propagation kind"}
+    if len(reasons) == 1 and not min(reasons).startswith("skipping"):
+        return reasons.pop()
+    return str(error) or "out of memory"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
-from threadpoolctl import threadpool_info
 
 from dnntool.model import Problem, build
 from dnntool.runtime import Engine, Implementation, InvalidArguments, Unimplemented
@@ -32,12 +31,6 @@ class NumpyEngine(Engine):
         Ufunc,
         Reference,
     )
-
-    @property
-    def threads(self) -> int:
-        """Those of BLAS; the rest of numpy uses one."""
-        pools = (pool for pool in threadpool_info() if pool["user_api"] == "blas")
-        return next((pool["num_threads"] for pool in pools), 1)
 
     def implementation_list(self, problem: Problem) -> list[type[Implementation]]:
         listed = super().implementation_list(problem)

@@ -9,3 +9,10 @@ class DnntoolError(Exception):
 
 class NotationError(DnntoolError, ValueError):
     """Text or values that do not describe a descriptor, attribute or problem."""
+
+
+def describe_failure(error: OSError | MemoryError) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    cause = error.strerror or str(error)
+    return f"{error.filename}: {cause}" if error.filename else cause

@@ -1,0 +1,3 @@
+from dnntool.cli.main import main
+
+main()

@@ -1,0 +1,135 @@
+"""Time by any fields, ranked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from dnntool.analysis.fields import EVENT_FIELDS, field_names, source_names, with_derived
+from dnntool.analysis.scopes import modules_of
+from dnntool.errors import DnntoolError
+from dnntool.trace import Trace, tables
+
+STATISTICS = ("calls", "ms", "share", "mean_ms", "median_ms", "p95_ms", "max_ms")
+RATES = ("gflops", "gbps", "intensity")
+DEFAULT_FIELDS = ("id", "kind", "impl", "dtype", "problem")
+MAX_RATED_SIGNATURES = 2000  # counting operations parses each problem
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    by: tuple[str, ...]
+    rows: pl.DataFrame  # `by`, STATISTICS and RATES
+    groups: int  # before the limit
+    calls: int
+    ms: float
+
+    def to_json(self) -> dict[str, Any]:
+        totals = {"groups": self.groups, "calls": self.calls, "ms": self.ms}
+        return {"by": list(self.by), **totals, "rows": self.rows.to_dicts()}
+
+
+def top(
+    trace: Trace,
+    by: str | Iterable[str] = DEFAULT_FIELDS,
+    *,
+    op: str = "exec",
+    sort: str = "ms",
+    limit: int | None = None,
+) -> Breakdown:
+    fields = field_names(by)
+    if sort not in (*STATISTICS, *fields):
+        raise DnntoolError(f"cannot sort by {sort!r}; choose from {', '.join(STATISTICS)}")
+    events, groups = grouped(trace, fields, op)
+    rows = statistics(events, groups)
+    shown = rows.sort(sort, descending=sort in STATISTICS, nulls_last=True, maintain_order=True)
+    shown = shown.head(rows.height if limit is None else limit)
+    shown = shown.join(_rates(trace, events, shown), on="group", how="left", maintain_order="left")
+    calls, ms = rows.select(pl.col("calls", "ms").sum()).row(0)
+    return Breakdown(tuple(fields), shown.drop("group"), rows.height, calls, ms)
+
+
+def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyFrame, pl.DataFrame]:
+    """The events of `op` with a `group` number each, and the `fields` of each group."""
+    if op not in tables.Op.categories:
+        raise DnntoolError(
+            f"unknown operation {op!r}; choose from {', '.join(tables.Op.categories)}"
+        )
+    events = trace.events.lazy().filter(pl.col("op") == op)
+    of_signature = [field for field in fields if field not in EVENT_FIELDS]
+    signatures = with_derived(trace.signatures.rename({"sig": "id"}), of_signature)
+    if "id" in fields:
+        groups = signatures.select(*of_signature, group="id")
+        events = events.with_columns(group="sig")
+    else:
+        first = pl.col("id").first().over(of_signature) if of_signature else pl.col("id") * 0
+        signatures = signatures.with_columns(group=first)
+        groups = signatures.filter(pl.col("id") == pl.col("group")).select(*of_signature, "group")
+        events = events.with_columns(group=pl.lit(signatures["group"]).gather(pl.col("sig")))
+    if of_event := [field for field in fields if field in EVENT_FIELDS]:
+        rows = events.collect()
+        if "module" in fields:
+            rows = rows.with_columns(modules_of(trace, rows))
+        keys = ["group", *of_event]
+        finer = rows.select(keys).unique(maintain_order=True).with_row_index("finer")
+        joined = rows.lazy().join(finer.lazy(), on=keys, nulls_equal=True, maintain_order="left")
+        events = joined.with_columns(group="finer").drop("finer")
+        groups = finer.join(groups, on="group").with_columns(group="finer")
+        if "source" in fields:
+            groups = groups.with_columns(source_names(trace)[groups["source"]])
+        if "cache" in fields:
+            groups = groups.with_columns(pl.col("cache").cast(pl.String).fill_null(""))
+    return events, groups.select(*fields, "group")
+
+
+def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    """A row for each group that has events, costliest first. See `grouped`."""
+    ms = pl.col("ms")
+    totals = events.group_by("group").agg(
+        calls=pl.len(),
+        ms=ms.sum(),
+        mean_ms=ms.mean(),
+        median_ms=ms.median(),
+        p95_ms=ms.quantile(0.95, "linear"),
+        max_ms=ms.max(),
+    )
+    rows = groups.join(totals.collect(), on="group").sort("ms", "group", descending=[True, False])
+    rows = rows.with_columns(share=(ms / ms.sum()).fill_nan(0))
+    return rows.select(*groups.columns, *STATISTICS)
+
+
+def totals_by_signature(trace: Trace) -> pl.DataFrame:
+    """sig, op, calls, untimed and ms, costliest first."""
+    ms = pl.col("ms")
+    totals = trace.events.lazy().group_by("sig", "op")
+    totals_ = totals.agg(calls=pl.len(), untimed=ms.null_count(), ms=ms.sum())
+    return totals_.sort("ms", "sig", "op", descending=[True, False, False]).collect()
+
+
+def _rates(trace: Trace, events: pl.LazyFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """GFLOP/s, GB/s and FLOP per byte of the leading rows, each over the calls that have a count."""
+    ms = pl.col("ms")
+    rank = rows.select("group").head(MAX_RATED_SIGNATURES).with_row_index("rank")
+    executed = events.filter(~pl.col("op").is_in(["create", "create_nested", "graph_compile"]))
+    parts = executed.group_by("group", "sig").agg(calls=ms.count(), ms=ms.sum()).collect()
+    parts = parts.join(rank, on="group").sort("rank")
+    if parts.height > MAX_RATED_SIGNATURES:
+        parts = parts.filter(pl.col("rank") < parts["rank"][MAX_RATED_SIGNATURES])
+    problems = [trace.problem(sig) for sig in parts["sig"]]
+    parts = parts.with_columns(
+        flops=pl.Series([p.flops and float(p.flops) for p in problems], dtype=pl.Float64),
+        nbytes=pl.Series([p.nbytes and float(p.nbytes) for p in problems], dtype=pl.Float64),
+    )
+    flops, nbytes = pl.col("flops") * pl.col("calls"), pl.col("nbytes") * pl.col("calls")
+
+    def ratio(top: pl.Expr, bottom: pl.Expr) -> pl.Expr:
+        known = top.is_not_null() & bottom.is_not_null()
+        total = bottom.filter(known).sum()
+        return pl.when(total > 0).then(top.filter(known).sum() / total)
+
+    return parts.group_by("group").agg(
+        gflops=ratio(flops, ms) / 1e6, gbps=ratio(nbytes, ms) / 1e6, intensity=ratio(flops, nbytes)
+    )

@@ -1,0 +1,54 @@
+"""What a rejection means for the user. Wording varies by version, so key words decide."""
+
+import polars as pl
+
+# The first category that matches wins.
+_KEY_WORDS = {
+    "nested": r"failed to create|creation failed|unable to create",
+    "dtype": r"data ?type|on this isa|fpmath|accumulation mode",
+    "routine": r"unsupported isa|isa is not|architecture|backend|propagation kind|algorithm"
+    r"|engine kind|skipping|non-grouped|depthwise|bad flags|bad number of dimensions",
+    "library": r"heuristic|scratchpad|threadpool|unsupported feature for impl",
+    "attributes": r"attribute|post-?ops?|scales|zero[- ]?point|bias|dropout|precomputed",
+    "layout": r"format|layout|memory stride|strides|md flags|memory desc|\bmds\b|sparse|\btag\b",
+    "call": r"nullptr|bad (axis|param)|inconsistent|workspace|device not found",
+    "shape": r"runtime dim|no elements|dimension|broadcast|padding|shape|overflow|stride|channel",
+}
+ACTIONS = {
+    "dtype": "use a data type that this CPU has kernels for",
+    "layout": "let oneDNN choose the layout (any), or use a dense one",
+    "attributes": "simplify the scales, zero points, bias or post-ops",
+    "shape": "change the shape",
+    "call": "fix the call",
+}
+_TYPED_KERNELS = {
+    r"int8|x8|[su]8": r"[su][48]",
+    r"bf16": r"bf16",
+    r"[^b]fp?16": r"[^b]f16",
+    r"f32|avx512_common|sse41_[^x]|avx2_(?:1x1_)?conv": r"^f32(?::f32)*$",
+}
+
+
+def classified(reasons: pl.DataFrame) -> pl.DataFrame:
+    """`Trace.reasons` with loser, named_by_file and category."""
+    text = pl.col("text").str.to_lowercase()
+    category = pl.coalesce(
+        *(pl.when(text.str.contains(words)).then(pl.lit(n)) for n, words in _KEY_WORDS.items()),
+        pl.lit("library"),
+    )
+    file = pl.col("location").str.extract(r"([^/\\]+)\.\w+:\d+$").fill_null("unknown")
+    file = file.str.replace_all(r"_(?:utils|kernel|conf|pd)(_|$)", "$1")
+    described = reasons.select("text", "location").unique()
+    described = described.with_columns(category=category, file=file)
+    reasons = reasons.join(described, on=["text", "location"], how="left", maintain_order="left")
+    unnamed = pl.col("impl").is_in(["", "undef"])
+    loser = pl.when(unnamed).then("file").otherwise("impl")
+    return reasons.with_columns(loser=loser, named_by_file=unnamed).drop("file")
+
+
+def is_actionable(category: pl.Expr, loser: pl.Expr, dtype: pl.Expr) -> pl.Expr:
+    """A kernel written for other data types than the problem's turns it down as a routine."""
+    named = [(loser.str.contains(n), dtype.str.contains(t)) for n, t in _TYPED_KERNELS.items()]
+    is_typed = pl.any_horizontal(is_named for is_named, _ in named)
+    fits = pl.any_horizontal(is_named & is_used for is_named, is_used in named)
+    return category.is_in(list(ACTIONS)) & (~is_typed | fits)

@@ -1,0 +1,109 @@
+"""Narrowing a Trace to the calls of interest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+import polars as pl
+
+from dnntool.analysis.fields import data_types
+from dnntool.analysis.scopes import modules_of
+from dnntool.errors import DnntoolError
+from dnntool.trace import Trace, tables
+
+AnyTrace = TypeVar("AnyTrace", bound=Trace)
+Names = str | tuple[str, ...]
+
+
+def _listed(names: Names) -> list[str]:
+    return [n for n in (names.split(",") if isinstance(names, str) else names) if n]
+
+
+@dataclass(frozen=True)
+class Filter:
+    """All given conditions must hold. A field with several values takes any of them."""
+
+    kind: Names = ()  # whole names or prefixes: conv
+    impl: Names = ()  # parts of the name: ref
+    dtype: Names = ()  # the type of any tensor
+    source: Names = ()  # names, tags or glob patterns
+    module: Names = ()  # a scope and all within it
+    match: str = ""  # a regular expression, searched in the line
+    since_ms: float | None = None  # counted from the first timestamp
+    until_ms: float | None = None
+
+    def __bool__(self) -> bool:
+        return self != Filter()
+
+    def apply(self, trace: AnyTrace) -> AnyTrace:
+        """Numbers of signatures and sources stay as they are."""
+        if not self:
+            return trace
+        placed = self._place(trace)
+        events = trace.events
+        if self.kind or self.impl or self.dtype or self.match:
+            events = events.filter(self.matches(trace.signatures)[events["sig"]])
+        events = events.filter(placed)
+        if self.module:
+            name, wanted = modules_of(trace, events), _listed(self.module)
+            within = [(name == n) | name.str.starts_with(f"{n}.") for n in wanted]
+            events = events.filter(pl.any_horizontal(within))
+        return trace.but(
+            events=events,
+            rejections=trace.rejections.filter(self._sources(trace)),
+            messages=trace.messages.filter(self._sources(trace)),
+            scopes=trace.scopes.filter(self._sources(trace)),
+        )
+
+    def matches(self, signatures: pl.DataFrame) -> pl.Series:
+        """For each row with the columns `tables.INFO_FIELDS`, whether it passes."""
+        tests = [pl.col("kind").is_not_null()]
+        if kinds := _listed(self.kind):
+            tests.append(pl.any_horizontal(pl.col("kind").str.starts_with(k) for k in kinds))
+        if impls := _listed(self.impl):
+            tests.append(pl.col("impl").str.contains_any(impls))
+        if dtypes := _listed(self.dtype):
+            mds = signatures.select("mds").unique()
+            has = pl.any_horizontal(data_types(pl.col("mds")).list.contains(d) for d in dtypes)
+            tests.append(pl.col("mds").is_in(mds.filter(has)["mds"].implode()))
+        if self.match:
+            tests.append(pl.concat_str(tables.INFO_FIELDS, separator=",").str.contains(self.match))
+        try:
+            return signatures.select(pl.all_horizontal(tests)).to_series()
+        except pl.exceptions.ComputeError as error:
+            lines = [line for line in str(error).splitlines() if line.startswith("error: ")]
+            cause = lines[-1].removeprefix("error: ") if lines else str(error)
+            raise DnntoolError(f"{self.match!r} is not a regular expression: {cause}") from error
+
+    def _sources(self, trace: Trace) -> pl.Expr:
+        chosen: list[int] = []
+        for name in [self.source] if isinstance(self.source, str) else self.source:
+            found = [
+                index
+                for index, source in enumerate(trace.sources)
+                if name in (source.name, source.path, source.tag, source.tag.strip("[]()"))
+                or fnmatchcase(source.name, name.replace("[", "[[]"))
+            ]
+            if not found:
+                names = ", ".join(source.name for source in trace.sources[:20])
+                raise DnntoolError(f"no source is called {name!r}; the log has {names}")
+            chosen += found
+        return pl.col("source").is_in(chosen) if chosen else pl.lit(True)
+
+    def _place(self, trace: Trace) -> pl.Expr:
+        test = self._sources(trace)
+        if self.since_ms is None and self.until_ms is None:
+            return test
+        if not trace.has_timestamps:
+            raise DnntoolError(
+                "a time window needs timestamps; record with `dnntool run` "
+                "or ONEDNN_VERBOSE_TIMESTAMP=1"
+            )
+        offset = pl.col("start") - trace.events["start"].min()
+        if self.since_ms is not None:
+            test &= offset >= self.since_ms
+        if self.until_ms is not None:
+            test &= offset < self.until_ms
+        return test

@@ -1,0 +1,49 @@
+import click
+
+from dnntool.analysis.breakdown import DEFAULT_FIELDS, STATISTICS, top
+from dnntool.analysis.fields import FIELDS, field_names
+from dnntool.analysis.filters import Filter
+from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
+from dnntool.report.spreadsheet import inert
+from dnntool.report.top import render
+from dnntool.trace import tables
+
+_TABLE_ROWS = 20
+
+
+@click.command("top")
+@logs_argument
+@click.option(
+    "--by", default=",".join(DEFAULT_FIELDS), metavar="F,F", help=f"Any of {', '.join(FIELDS)}."
+)
+@click.option("--op", type=click.Choice(tables.Op.categories.to_list()), default="exec")
+@click.option("--sort", default="ms", metavar="COLUMN", help=f"One of {', '.join(STATISTICS)}.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 1 << 31),
+    help=f"Rows to print.  [default: {_TABLE_ROWS} in a table, all in JSON and CSV]",
+)
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@json_option
+@filter_options
+def command(
+    logs: tuple[str, ...],
+    by: str,
+    op: str,
+    sort: str,
+    limit: int | None,
+    as_csv: bool,
+    as_json: bool,
+    only: Filter,
+) -> None:
+    """Ranked breakdown by any fields."""
+    if as_csv and as_json:
+        raise click.UsageError("choose --csv or --json")
+    fields = field_names(by)
+    limit = limit or (None if as_csv or as_json else _TABLE_ROWS)
+    result = top(only.apply(load_logs(logs)), fields, op=op, sort=sort, limit=limit)
+    if as_csv:
+        click.echo(inert(result.rows).write_csv(), nl=False)
+    else:
+        emit(result, as_json, lambda rows: render(rows, limit or _TABLE_ROWS))

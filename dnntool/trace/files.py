@@ -1,0 +1,149 @@
+"""Reading logs from files, folders and standard input."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from dnntool.errors import DnntoolError
+from dnntool.trace.reader import LineTooLong, LogReader
+from dnntool.trace.trace import Trace
+
+LogPath = str | os.PathLike[str]
+Progress = Callable[[int, int | None], None]  # bytes read, and their total if known
+
+STDIN = "-"
+HOW_TO_RECORD = (
+    "To record a log, run\n"
+    "  dnntool run -o run.log -- python your_program.py\n"
+    "or set ONEDNN_VERBOSE=all (2 before oneDNN 3.2) and save the program's standard output."
+)
+_READ_BYTES = 1 << 20
+
+
+class NoLogError(DnntoolError):
+    pass
+
+
+class CutShort(DnntoolError):
+    """Compressed data ends early or is corrupt. What came before it is still good."""
+
+
+def read_text(text: str | bytes, name: str = "<text>") -> Trace:
+    """The Trace of verbose lines held in memory. It may be empty."""
+    reader = LogReader(name)
+    reader.feed(text.encode(errors="replace") if isinstance(text, str) else text)
+    return reader.trace()
+
+
+def read_logs(paths: Iterable[LogPath], progress: Progress | None = None) -> Trace:
+    """Files, folders or `-`, compressed or not, as one Trace."""
+    files = find_logs(paths)
+    trace = read_files(files, progress)
+    require_lines(trace, files)
+    return trace
+
+
+def require_lines(trace: Trace, files: Iterable[str]) -> None:
+    if trace.is_empty and trace.scopes.is_empty():
+        names = [display_name(file) for file in files]
+        where = names[0] if len(names) == 1 else f"{len(names)} files"
+        causes = "".join(f"\n{note}" for note in trace.skipped[:5] if "no oneDNN" not in note)
+        raise NoLogError(f"no oneDNN verbose line in {where}.{causes}\n{HOW_TO_RECORD}")
+
+
+def display_name(file: str) -> str:
+    return "<stdin>" if file == STDIN else os.fsencode(file).decode(errors="replace")
+
+
+def find_logs(paths: Iterable[LogPath]) -> dict[str, bool]:
+    """Each file once, with whether the user named it rather than its folder."""
+    files: dict[str, tuple[str, bool]] = {}
+    for path in map(os.fspath, paths):
+        if path != STDIN and os.path.isdir(path):
+            found = [
+                str(file)
+                for file in Path(path).rglob("*")
+                if file.is_file() and not any(p[0] == "." for p in file.relative_to(path).parts)
+            ]
+            if not found:
+                raise NoLogError(f"the folder {path} has no files.\n{HOW_TO_RECORD}")
+            for file in sorted(found, key=_natural_order):
+                files.setdefault(os.path.realpath(file), (file, False))
+        elif path == STDIN or os.path.exists(path):
+            files[os.path.realpath(path)] = (path, True)
+        else:
+            raise DnntoolError(f"cannot read {path}: no such file or folder")
+    if not files:
+        raise DnntoolError("name a log file, a folder of logs, or - for standard input")
+    return dict(files.values())
+
+
+def _natural_order(path: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
+
+
+def read_files(files: dict[str, bool], progress: Progress | None = None) -> Trace:
+    """`files` as `find_logs` gives them. The Trace may be empty."""
+    sizes = [_size(file) for file in files]
+    total = None if None in sizes else sum(filter(None, sizes))
+    reader, skipped, done = LogReader(), {}, 0
+    for (file, is_named), size in zip(files.items(), sizes, strict=True):
+        name = display_name(file)
+        reader.start(name)
+        try:
+            for data, position in _chunks(file):
+                reader.feed(data)
+                if progress:
+                    progress(done + position, total)
+        except CutShort as error:
+            skipped[name] = f"{name}: {error}"
+        except (OSError, LineTooLong) as error:
+            why = f"cannot read {name}: {error.strerror}" if isinstance(error, OSError) else error
+            if is_named:
+                raise DnntoolError(str(why)) from error
+            skipped[name] = str(why)
+        done += size or 0
+    trace = reader.trace()
+    with_lines = {source.path for source in trace.sources}
+    for name in map(display_name, files):
+        if name not in with_lines:
+            skipped.setdefault(name, f"{name}: no oneDNN line")
+    return trace.but(skipped=tuple(skipped.values()))
+
+
+def _size(file: str) -> int | None:
+    try:
+        status = os.fstat(sys.stdin.fileno()) if file == STDIN else os.stat(file)
+    except (OSError, AttributeError):
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _chunks(file: str) -> Iterator[tuple[bytes, int]]:
+    """Decompressed bytes, and how far into the file they end."""
+    with nullcontext(sys.stdin.buffer) if file == STDIN else open(file, "rb") as raw:
+        count = 0
+        for data in decompressed(raw):
+            count += len(data)
+            yield data, raw.tell() if raw.seekable() else count
+
+
+def decompressed(raw: BinaryIO) -> Iterator[bytes]:
+    """The content in pieces, each as soon as it is there."""
+    from xopen import xopen
+
+    stream = cast(io.BufferedReader, xopen(raw, "rb", threads=0))
+    try:
+        yield from iter(lambda: stream.read1(_READ_BYTES), b"")
+    except Exception as error:  # each codec has its own
+        if stream is raw:
+            raise
+        raise CutShort(f"the rest could not be decompressed ({error})") from error

@@ -1,0 +1,240 @@
+"""What the body of a line says, for every generation of oneDNN's verbose format."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from dnntool.model.arguments import KNOWN_KINDS
+
+NUMBER = r"-?[0-9]{1,20}(?:\.[0-9]+)?(?:[eE][-+][0-9]{2})?"
+
+# A key ends in a comma where a time with a point was cut off. These mark the other cases.
+WHOLE_TIME = "\x02"
+NO_TIME = "\x03"
+FAMILY_END = "\x04"  # follows the marker's name, where that affects the layout
+SHAPE = "\x01"  # stands for the problem field, so that one parse serves many shapes
+
+_COMPONENTS = ("primitive", "graph", "common", "ukernel")
+_TIMED_OPS = ("exec", "create", "create_nested", "compile")
+_OPENINGS = [f"{c}{op}" for c in ("", "primitive,", "graph,", "ukernel,") for op in _TIMED_OPS]
+_LEVELS = {"error": "error", "warning": "warning", "info": "info", "debuginfo": "debug"}
+_CACHE_STATES = {
+    "": None,
+    "from_cache_blob": "persistent_cache_hit",
+    "compiled_partition_cache_hit": "cache_hit",
+    "cache_miss": "cache_miss",
+    **{f"{what}cache_hit": f"{what}cache_hit" for what in ("", "kernel_", "persistent_")},
+    "nested_primitive_cache_hit": "nested_primitive_cache_hit",
+}
+
+_NUMBER = re.compile(NUMBER)
+_ENGINE = re.compile(r"(cpu|gpu)(:\d+)?(2(cpu|gpu)(:\d+)?)?")
+_PROBLEM = re.compile(rf"{SHAPE}[\w:.]*|[a-z]*[0-9*][\w*:.+-]*( [0-9x]+)*", re.ASCII)
+_LOCATION = re.compile(r"(\S+\.\w+:\d+)\W*(<.*)?")
+_THOUSANDS = re.compile(r"\d{3}(\D.*)?")
+_COMMA_IN_FLOAT = re.compile(
+    r"((?:\b(?:alpha|beta|eps|p):|beta|(?:eltwise_\w+|sum)(?::-?[\d.]+)*:)-?\d+),(?=\d+[ :+,e])"
+)
+_OTHER_MARKER = re.compile(r"(?:onednn_graph|onednn|mkldnn|dnnl|dnntool)_verbose,")
+_CLOSING = " \t\r`\"'*|"
+
+
+class Record(NamedTuple):
+    table: str  # events, rejections, messages or scopes; `glued` if the line has several records
+    op: str | None = None
+    cache: str | None = None
+    level: str | None = None
+    whole_ms: int | None = None  # what came before a decimal comma
+    ms: float | None = None  # set if the time is not the last field
+    is_open: bool = False  # may go on in the next line
+    component: str = ""
+    label: str = ""
+    engine: str = ""
+    kind: str = ""
+    impl: str = ""
+    prop: str = ""
+    mds: str = ""
+    attrs: str = ""
+    aux: str = ""
+    problem: str = ""
+    extra: str = ""  # fields that no known version prints
+    text: str = ""
+    location: str = ""
+
+
+@lru_cache(maxsize=65536)
+def parse_key(key: str, gpu_is_untimed: bool = False) -> Record:
+    family, _, body = key.rpartition(FAMILY_END)
+    if _OTHER_MARKER.search(body):
+        return Record("glued", is_open=True)
+    fields = body.split(",")
+    component = fields.pop(0) if fields[0] in _COMPONENTS and len(fields) > 1 else "primitive"
+    op, _, state = fields[0].partition(":")
+    text = body.rstrip(WHOLE_TIME + NO_TIME)
+    rest = fields[1:]
+
+    record: Record | None
+    if state == "dispatch":
+        record = _rejection(component, rest)
+    elif state == "check":
+        record = _message("check", rest) if _location(rest) else None
+    elif op in ("scope", "wall") and len(rest) == 3:
+        record = _timed(Record("scopes", kind=op, aux=rest[0], problem=rest[1]), rest[2:])
+    elif op in _TIMED_OPS and component == "graph":
+        record = _graph(op, state, rest)
+    elif op == "exec" and state == "external":
+        name = ",".join(rest[:-1])
+        named = re.sub(r",\d+$", "", name) if rest[-1:] == [WHOLE_TIME] else name
+        external = Record("events", "external", component="external", impl=named)
+        record = _timed(external, rest[named.count(",") + 1 :]) if name else None
+    elif op in _TIMED_OPS and not (op == "exec" and state and rest):
+        untimed = op == "exec" and (family == "mkldnn" or (family == "dnnl" and gpu_is_untimed))
+        record = _primitive(family, rest, untimed)
+        if record:
+            op = "ukernel" if component == "ukernel" and op == "exec" else op
+            op = "create_nested" if component == "ukernel" and op != "ukernel" else op
+            cache = _CACHE_STATES.get(state, "other")
+            record = record._replace(op=op.replace("compile", "create"), cache=cache)
+            record = record._replace(component=component)
+    elif any(opening.startswith(text) for opening in _OPENINGS):
+        record = None
+    else:
+        return _free_form(fields)
+    return record or Record("messages", level="damaged", text=text, is_open=True)
+
+
+def _message(level: str, fields: list[str], is_open: bool = False) -> Record:
+    text = ",".join(fields).rstrip(WHOLE_TIME + NO_TIME + _CLOSING)
+    return Record("messages", level=level, text=text, is_open=is_open)
+
+
+def _free_form(fields: list[str]) -> Record:
+    at = next((i for i, field in enumerate(fields[:2]) if field in _LEVELS), None)
+    if at is None:
+        return _message("other", fields)
+    text = ",".join(fields)
+    is_open = "template:" in text and "exec_time" not in text
+    return _message(_LEVELS[fields[at]], fields[:at] + fields[at + 1 :], is_open)
+
+
+def _location(fields: list[str]) -> str:
+    """Takes `file:line` off the end of `fields`, after a label and a text."""
+    filled = [field for field in fields if field not in ("", NO_TIME)]
+    found = _LOCATION.fullmatch(filled[-1]) if len(filled) > 2 else None
+    return found[1] if found else ""
+
+
+def _rejection(component: str, fields: list[str]) -> Record | None:
+    if not (location := _location(fields)):
+        return None
+    label, *rest = ",".join(fields).rpartition("," + location)[0].split(",")
+    record = Record("rejections", component=component, label=label, location=location)
+    if len(rest) > 8 and _ENGINE.fullmatch(rest[0]):
+        record, rest = _with_info(record, rest[:8]), rest[8:]
+    return record._replace(text=",".join(rest))
+
+
+def _with_info(record: Record, info: list[str]) -> Record:
+    engine, kind, impl, prop, mds, attrs, aux, problem = info
+    return record._replace(
+        engine=engine,
+        kind=kind.removesuffix("_v2"),
+        impl=impl,
+        prop=prop,
+        mds=mds.strip(),
+        attrs=attrs.strip(),
+        aux=aux.strip(),
+        problem=problem,
+    )
+
+
+def _timed(record: Record, after: list[str]) -> Record | None:
+    """`after` is all that follows the last known field. None if no time is among it."""
+    if not after:
+        return None
+    *extra, last = after
+    if last == WHOLE_TIME and extra and re.fullmatch("[0-9]{1,9}", extra[-1]):
+        return record._replace(whole_ms=int(extra[-1]), extra=",".join(extra[:-1]))
+    at = next((i for i, field in enumerate(extra) if _NUMBER.fullmatch(field)), None)
+    if last == "" or (last == WHOLE_TIME and at is None):
+        return record._replace(extra=",".join(extra))
+    if at is None or (after[at + 1 :] == [NO_TIME] and "." not in extra[at]):
+        return None
+    others = ",".join(after[:at] + after[at + 1 :]).replace(WHOLE_TIME, "(number)")
+    return record._replace(ms=float(extra[at]), extra=others.strip("," + NO_TIME))
+
+
+def _primitive(family: str, fields: list[str], may_be_untimed: bool) -> Record | None:
+    event = Record("events")
+    stub = next((i for i, f in enumerate(fields) if re.search("unknown (primitive )?info", f)), -1)
+    if stub >= 0:
+        names = [field for field in fields[:stub] if not _ENGINE.fullmatch(field)]
+        return _timed(event._replace(kind=(names or ["unknown"])[0]), fields[stub + 1 :])
+    if family == "mkldnn":
+        fields = fields if fields and _ENGINE.fullmatch(fields[0]) else ["cpu", *fields]
+        fields = [*fields[:5], "", *fields[5:]]
+    elif fields[1:2] == ["gemm_api"] and len(fields) > 6 and _PROBLEM.fullmatch(fields[6]):
+        fields = [*fields[:6], "", *fields[6:]]
+    elif fields[1:2] == ["sdpa"] and len(fields) > 7 and fields[5].startswith("key:"):
+        end = max(i for i, field in enumerate(fields) if ":" in field) + 1
+        info = [*fields[:3], "undef", " ".join(fields[4:end]), fields[3], "", ""]
+        return _timed(_with_info(event, info), fields[end:])
+    if len(fields) < 8:
+        return None
+    info, after = _without_locale(fields)
+    if not _PROBLEM.fullmatch(info[7]):
+        # A later version may have put new fields before the problem.
+        at = next((i for i, field in enumerate(after[:-1]) if field.startswith(SHAPE)), None)
+        if at is not None:
+            info[7], after[at] = after[at], info[7]
+        elif info[1] in KNOWN_KINDS - {"sdpa", "zero_pad", "gated_mlp"} or not info[1]:
+            return None
+    event = _with_info(event, info)
+    if not after and may_be_untimed and "gpu" in event.engine:
+        return event
+    return _timed(event, after)
+
+
+def _without_locale(fields: list[str]) -> tuple[list[str], list[str]]:
+    """INFO and what follows, without the commas that a locale put into floats and sizes."""
+    has_decimal_comma = fields[-1] == WHOLE_TIME and fields[-2].isdigit()
+    surplus = len(fields) - 9 - has_decimal_comma
+    if surplus > 0:
+        fields = _COMMA_IN_FLOAT.sub(r"\1.", ",".join(fields), count=surplus).split(",")
+    info, after = fields[:8], fields[8:]
+    while len(after) > 1 + has_decimal_comma and _THOUSANDS.fullmatch(after[0]):
+        if "." in after[0] and _NUMBER.fullmatch(after[0]):
+            break
+        info[7] += after.pop(0)
+    return info, after
+
+
+def _graph(op: str, state: str, fields: list[str]) -> Record | None:
+    event = Record("events", component="graph", engine=fields[0] if fields else "")
+    mode = next((i for i, field in enumerate(fields) if field.startswith("fpm:")), 0)
+    if mode >= 6:
+        names = re.compile(r"[^\d\x02\x03].*")
+        end = next((i for i in range(mode, len(fields)) if not names.fullmatch(fields[i])), 0)
+        tail = [field for field in fields[mode + 1 : end] if not field.startswith("scratchpad:")]
+        event = event._replace(
+            op="graph_exec" if op == "exec" else "graph_compile",
+            cache=_CACHE_STATES.get(state, "other"),
+            kind=fields[2],
+            impl=tail[0] if tail else "",
+            mds=fields[mode - 1],
+            attrs=" ".join(field for field in fields[mode:end] if field not in tail),
+            aux=f"id:{fields[1]} {fields[mode - 2]}".strip(),
+            problem=",".join(fields[3 : mode - 2]),
+        )
+        after = fields[end:]
+        if len(after) > 4 and _NUMBER.fullmatch(after[0]):  # 3.0 to 3.2 may go on after the time
+            return event._replace(ms=float(after[0]))
+        return _timed(event, after) if tail else None
+    found = re.fullmatch(
+        r"(\w+)\((.*)\),\d+,(?:attrs:(.*),)?(inputs:.*outputs:\{[^}]*\}),(.*)", ",".join(fields[1:])
+    )
+    if not found:
+        return None
+    kind, name, attrs, tensors, after_text = found.groups("")
+    event = event._replace(op="graph_op", kind=kind, problem=name, attrs=attrs, mds=tensors)
+    return _timed(event, after_text.split(","))

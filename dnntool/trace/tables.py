@@ -1,0 +1,41 @@
+"""The columns of a Trace's tables."""
+
+import polars as pl
+
+# Only `exec` and `create` count towards totals: the others contain them or are part of them.
+Op = pl.Enum(
+    [
+        "exec",
+        "create",
+        "create_nested",
+        "external",
+        "ukernel",
+        "graph_exec",
+        "graph_compile",
+        "graph_op",
+    ]
+)
+CacheState = pl.Enum(
+    [
+        "cache_miss",
+        "cache_hit",
+        "kernel_cache_hit",
+        "nested_primitive_cache_hit",
+        "persistent_cache_hit",
+        "other",
+    ]
+)
+Level = pl.Enum(["error", "warning", "check", "damaged", "info", "debug", "other"])
+
+INFO_FIELDS = ("engine", "kind", "impl", "prop", "mds", "attrs", "aux", "problem")
+SIGNATURE_FIELDS = ("component", *INFO_FIELDS, "extra")
+REASON_FIELDS = ("component", "label", *INFO_FIELDS, "text", "location")
+
+_PLACE = {"start": pl.Float64, "line": pl.UInt32, "source": pl.UInt32}
+
+EVENTS = pl.Schema({"sig": pl.UInt32, "op": Op, "cache": CacheState, "ms": pl.Float64, **_PLACE})
+REJECTIONS = pl.Schema({"reason": pl.UInt32, **_PLACE})
+MESSAGES = pl.Schema({"level": Level, "text": pl.String, **_PLACE})
+SCOPES = pl.Schema(
+    {"kind": pl.String, "name": pl.String, "thread": pl.String, "ms": pl.Float64, **_PLACE}
+)

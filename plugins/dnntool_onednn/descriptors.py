@@ -136,8 +136,8 @@ def _structure(library: Library) -> _Structure:
     is_same = library.c.dnnl_memory_desc_equal(own[0], probe)
     library.c.dnnl_memory_desc_destroy(own[0])
     for extra_at in range(len(probe.tail) // 2) if is_same else ():
-        probe.tail[extra_at : extra_at + 2] = [_S8S8, 1]  # compensation makes it larger
+        probe.tail[extra_at] = _S8S8  # compensation makes it larger
         if library.c.dnnl_memory_desc_get_size(probe) > 2 * 3 * 4:
             return _Structure(rank_at, extra_at)
-        probe.tail[extra_at : extra_at + 2] = [0, 0]
+        probe.tail[extra_at] = 0
     raise LibraryError(f"{library} lays out memory descriptors in a way that dnntool does not know")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from dnntool.errors import DnntoolError
-from dnntool.model import RUNTIME_DIM, Problem, Shape, build
+from dnntool.model import Problem, build
 from dnntool.runtime import Implementation, Rejection
 from dnntool.trace.records import parse_key
 from dnntool_onednn import operations
@@ -47,30 +46,15 @@ def walk(
 
 def _first(library: Library, problem: Problem, forward: Any) -> tuple[Any, list[Rejection]]:
     """The library's first choice, if it has one, and the rejections before it."""
-    for form in _forms(problem):
-        try:
-            with library.listening() as lines:
-                position = operations.describe(library, form, forward)
-            return position, _rejections(lines, problem)
-        except _REFUSALS as error:
-            rejections = _rejections(lines, problem)
-            if not (rejections and isinstance(error, StatusError)):
-                rejections.append(Rejection("", str(error), problem))
-    return None, rejections
-
-
-def _forms(problem: Problem) -> Iterator[Problem]:
-    """An exec line shows real sizes, but dispatch saw those of its masks left open."""
-    aux = dict(problem.aux)
-    masks = aux.get("runtime_dims_masks", aux.get("runtime-dim-mask", "")).split(":")
-    tensors = problem.shape.tensors[:2]
-    if len(masks) == len(tensors) and all(re.fullmatch("[0-9]{1,4}", m) for m in masks):
-        opened = (
-            [RUNTIME_DIM if int(mask) >> dim & 1 else size for dim, size in enumerate(dims)]
-            for mask, dims in zip(masks, tensors, strict=True)
-        )
-        yield problem.but(shape=Shape.of_tensors(*opened))
-    yield problem
+    try:
+        with library.listening() as lines:
+            position = operations.describe(library, problem, forward)
+    except _REFUSALS as error:
+        rejections = _rejections(lines, problem)
+        if rejections and isinstance(error, StatusError):
+            return None, rejections
+        return None, [*rejections, Rejection("", str(error), problem)]
+    return position, _rejections(lines, problem)
 
 
 def _forward_descriptor(library: Library, problem: Problem, hint: Implementation | None) -> Any:

@@ -20,6 +20,7 @@ from dnntool.runtime import (
     Rejection,
 )
 from dnntool.runtime.arrays import Array
+from dnntool.runtime.observers import hooks
 from dnntool_onednn import descriptors, dispatch
 from dnntool_onednn.library import Library, LibraryError, load
 
@@ -114,13 +115,15 @@ class CompensatedMemory(Memory):
         plain = MemoryDesc.plain(self.desc.dims, self.desc.dtype)
         staged = self.engine.wrap(np.empty(plain.nbytes, np.uint8), plain).write(values)
         self.engine.create(build.reorder(plain, self.desc)).execute(src=staged, dst=self)
+        for hook in hooks.written:
+            hook(self)
         return self
 
 
 def _with_compensation(memory: Memory) -> Memory:
-    if not memory.desc.flags:
-        return memory
-    return CompensatedMemory(memory.engine, memory.desc, memory.buffer, memory.nbytes, memory.name)
+    if memory.desc.flags:
+        memory.__class__ = CompensatedMemory  # observers already know this object
+    return memory
 
 
 def _load(path: Any, isa: str | None) -> Library:

@@ -47,7 +47,8 @@ def top(
     rows = statistics(events, groups)
     shown = rows.sort(sort, descending=sort in STATISTICS, nulls_last=True, maintain_order=True)
     shown = shown.head(rows.height if limit is None else limit)
-    shown = shown.join(_rates(trace, events, shown), on="group", how="left", maintain_order="left")
+    rated = rates(trace, call_counts(events), shown["group"])
+    shown = shown.join(rated, on="group", how="left", maintain_order="left")
     calls, ms = rows.select(pl.col("calls", "ms").sum()).row(0)
     return Breakdown(tuple(fields), shown.drop("group"), rows.height, calls, ms)
 
@@ -109,13 +110,24 @@ def totals_by_signature(trace: Trace) -> pl.DataFrame:
     return totals_.sort("ms", "sig", "op", descending=[True, False, False]).collect()
 
 
-def _rates(trace: Trace, events: pl.LazyFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    """GFLOP/s, GB/s and FLOP per byte of the leading rows, each over the calls that have a count."""
-    ms = pl.col("ms")
-    rank = rows.select("group").head(MAX_RATED_SIGNATURES).with_row_index("rank")
+def call_counts(events: pl.LazyFrame) -> pl.DataFrame:
+    """group, sig, calls and ms of the timed executions among the events of `grouped`."""
     executed = events.filter(~pl.col("op").is_in(["create", "create_nested", "graph_compile"]))
-    parts = executed.group_by("group", "sig").agg(calls=ms.count(), ms=ms.sum()).collect()
-    parts = parts.join(rank, on="group").sort("rank")
+    return (
+        executed.group_by("group", "sig")
+        .agg(calls=pl.col("ms").count(), ms=pl.col("ms").sum())
+        .collect()
+    )
+
+
+def rates(trace: Trace, counts: pl.DataFrame, groups: pl.Series) -> pl.DataFrame:
+    """group and RATES for as many of `groups`, from the first, as MAX_RATED_SIGNATURES allows.
+
+    Each rate is taken over the calls whose operations or bytes can be counted.
+    """
+    ms = pl.col("ms")
+    rank = groups.head(MAX_RATED_SIGNATURES).to_frame("group").with_row_index("rank")
+    parts = counts.join(rank, on="group").sort("rank")
     if parts.height > MAX_RATED_SIGNATURES:
         parts = parts.filter(pl.col("rank") < parts["rank"][MAX_RATED_SIGNATURES])
     problems = [trace.problem(sig) for sig in parts["sig"]]

@@ -16,6 +16,7 @@ from dnntool.analysis.filters import Filter
 from dnntool.errors import DnntoolError
 from dnntool.trace import Trace, tables
 
+SLOW_FAMILIES = ("reference", "gemm", "simple")
 HOW_TO_RECORD = (
     "This log has no dispatch lines. Record them with `dnntool run -- CMD`, or with "
     "ONEDNN_VERBOSE=all (oneDNN 3.2 or later)."
@@ -78,6 +79,21 @@ class Dispatch:
             raise DnntoolError(f"no primitive has the id {id}; `dnntool top` lists the ids")
         return self._with(row)
 
+    def within(self, part: Trace, only: Filter | None = None) -> Dispatch:
+        """The decisions behind the events of a filtered Trace, ranked by their time in it."""
+        totals = totals_by_signature(part).filter(pl.col("op").is_in(["exec", "create"]))
+        executed = pl.col("calls", "ms").filter(pl.col("op") == "exec").sum()
+        totals = totals.group_by(id="sig").agg(executed)
+        table = self.table.drop("calls", "ms", strict=False).join(totals, on="id", how="left")
+        no_winner = pl.col("impl").is_null()
+        passes = (only or Filter()).matches(table.fill_null(""))
+        table = table.filter(pl.col("calls").is_not_null() | (no_winner & passes))
+        is_slow = pl.col("family").is_in(SLOW_FAMILIES) | no_winner
+        table = table.with_columns(pl.col("calls", "ms").fill_null(0)).sort(
+            is_slow & (pl.col("actionable") > 0), "ms", "id", descending=[True, True, False]
+        )
+        return self._with(table)
+
     def head(self, count: int) -> Dispatch:
         return self._with(self.table.head(count))
 
@@ -122,59 +138,51 @@ class Dispatch:
 
 def why(trace: Trace, id: int | None = None, only: Filter | None = None) -> Dispatch:
     """Give the whole Trace: `only` is applied after linking, which needs every line."""
-    only = only or Filter()
-    totals = totals_by_signature(only.apply(trace)).filter(pl.col("op").is_in(["exec", "create"]))
-    is_exec = pl.col("op") == "exec"
-    totals = totals.group_by("sig").agg(pl.col("calls", "ms").filter(is_exec).sum())
-    table = trace.signatures.join(totals, on="sig").rename({"sig": "id"})
-    table = table.select("id", *tables.INFO_FIELDS, "calls", "ms")
+    table = trace.signatures.filter(component="primitive").select(*tables.INFO_FIELDS, id="sig")
     rejections = pl.DataFrame(schema=_REJECTED_TYPES).select("id", *_REJECTED)  # type: ignore[arg-type]
     if trace.rejections.height:
         links, reasons = link_rejections(trace), classified(trace.reasons)
-        links = links.with_columns(
-            id=pl.coalesce("sig", pl.col("orphan") + trace.signatures.height)
-        )
-        table = pl.concat([table, _without_winner(links, reasons, only)], how="vertical_relaxed")
+        after_signatures = pl.col("orphan") + trace.signatures.height
+        links = links.with_columns(id=pl.coalesce("sig", after_signatures))
+        table = pl.concat([table, _without_winner(links, reasons)])
     table = with_derived(table, ["dtype", "family"])
     if trace.rejections.height:
-        rejections = _described(links, reasons, table)
-    result = Dispatch(_ranked(table, rejections), rejections, trace.rejections.height)
-    return result if id is None else result.only(id)
-
-
-def _without_winner(links: pl.DataFrame, reasons: pl.DataFrame, only: Filter) -> pl.DataFrame:
-    searches = links.drop_nulls("orphan").select("id", reason="orphan").unique()
-    kind = pl.when(pl.col("kind") == "").then("label").otherwise("kind")
-    rows = searches.join(reasons, on="reason").with_columns(kind=kind, impl=pl.lit(""))
-    rows = rows.filter(only.matches(rows))
-    return rows.select("id", *tables.INFO_FIELDS, calls=pl.lit(0, pl.UInt32), ms=0.0)
-
-
-def _described(links: pl.DataFrame, reasons: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
-    rows = links.join(table.select("id", "dtype"), on="id", maintain_order="left")
-    rows = rows.hstack(reasons.drop("reason")[rows["reason"]])
-    cases = rows.select("category", "loser", "dtype").unique()
-    actionable = is_actionable(pl.col("category"), pl.col("loser"), pl.col("dtype"))
-    cases = cases.with_columns(
-        is_routine=~actionable,
-        action=pl.when(actionable).then(pl.col("category").replace_strict(ACTIONS, default=None)),
-    )
-    rows = rows.join(cases, on=["category", "loser", "dtype"], maintain_order="left")
-    inner = pl.when(pl.col("kind") == "").then("label").otherwise("kind")
-    return rows.with_columns(
-        impl="loser", reason="text", nested=pl.when("nested").then(inner)
-    ).select("id", *_REJECTED)
-
-
-def _ranked(table: pl.DataFrame, rejections: pl.DataFrame) -> pl.DataFrame:
+        isas = "".join({source.header.isa for source in trace.sources})
+        rejections = _described(links, reasons, table, isas)
     counts = rejections.group_by("id").agg(
         rejections=pl.len(), actionable=(~pl.col("is_routine")).sum()
     )
-    table = table.join(counts, on="id", how="left")
-    table = table.with_columns(pl.col("rejections", "actionable").fill_null(0))
-    no_winner = (pl.col("impl") == "") & (pl.col("calls") == 0) & (pl.col("rejections") > 0)
-    is_slow = pl.col("family").is_in(["reference", "gemm", "simple"]) | no_winner
-    table = table.sort(
-        is_slow & (pl.col("actionable") > 0), "ms", "id", descending=[True, True, False]
+    table = table.join(counts, on="id", how="left").with_columns(
+        pl.col("rejections", "actionable").fill_null(0),
+        impl=pl.when(pl.col("id") < trace.signatures.height).then("impl"),
     )
-    return table.with_columns(impl=pl.when(~no_winner).then("impl"))
+    only = only or Filter()
+    result = Dispatch(table, rejections, trace.rejections.height).within(only.apply(trace), only)
+    return result if id is None else result.only(id)
+
+
+def _without_winner(links: pl.DataFrame, reasons: pl.DataFrame) -> pl.DataFrame:
+    searches = links.drop_nulls("orphan").select("id", reason="orphan").unique()
+    kind = pl.when(pl.col("kind") == "").then("label").otherwise("kind")
+    rows = searches.join(reasons, on="reason").with_columns(kind=kind, impl=pl.lit(""))
+    return rows.select(*tables.INFO_FIELDS, "id")
+
+
+def _described(
+    links: pl.DataFrame, reasons: pl.DataFrame, table: pl.DataFrame, isas: str
+) -> pl.DataFrame:
+    rows = links.join(table.select("id", "kind", "dtype", "family"), on="id", maintain_order="left")
+    inner = pl.when(pl.col("kind") == "").then("label").otherwise("kind")
+    described = reasons.select(
+        "category", "loser", "named_by_file", "text", "location", inner=inner
+    )
+    rows = rows.hstack(described[rows["reason"]])
+    case = ["category", "loser", "kind", "dtype", "family"]
+    action = pl.col("category").replace_strict(ACTIONS, default=None)
+    cases = rows.select(case).unique().with_columns(is_routine=~is_actionable(isas))
+    cases = cases.with_columns(action=pl.when(~pl.col("is_routine")).then(action))
+    return (
+        rows.join(cases, on=case, maintain_order="left")
+        .with_columns(impl="loser", reason="text", nested=pl.when("nested").then("inner"))
+        .select("id", *_REJECTED)
+    )

@@ -1,5 +1,7 @@
 """What a rejection means for the user. Wording varies by version, so key words decide."""
 
+import re
+
 import polars as pl
 
 # The first category that matches wins.
@@ -7,8 +9,9 @@ _KEY_WORDS = {
     "nested": r"failed to create|creation failed|unable to create",
     "dtype": r"data ?type|on this isa|fpmath|accumulation mode",
     "routine": r"unsupported isa|isa is not|architecture|backend|propagation kind|algorithm"
-    r"|engine kind|skipping|non-grouped|depthwise|bad flags|bad number of dimensions",
-    "library": r"heuristic|scratchpad|threadpool|unsupported feature for impl",
+    r"|engine kind|skipping|non-grouped|depthwise|multiple input/output|bad flags"
+    r"|bad number of dimensions",
+    "library": r"heuristic|bad param:? *$|scratchpad|threadpool|unsupported feature for impl",
     "attributes": r"attribute|post-?ops?|scales|zero[- ]?point|bias|dropout|precomputed",
     "layout": r"format|layout|memory stride|strides|md flags|memory desc|\bmds\b|sparse|\btag\b",
     "call": r"nullptr|bad (axis|param)|inconsistent|workspace|device not found",
@@ -21,6 +24,7 @@ ACTIONS = {
     "shape": "change the shape",
     "call": "fix the call",
 }
+_ISA_WORDS = {"amx": "AMX", "avx512": "AVX-512|AVX ?10"}
 _TYPED_KERNELS = {
     r"int8|x8|[su]8": r"[su][48]",
     r"bf16": r"bf16",
@@ -37,7 +41,7 @@ def classified(reasons: pl.DataFrame) -> pl.DataFrame:
         pl.lit("library"),
     )
     file = pl.col("location").str.extract(r"([^/\\]+)\.\w+:\d+$").fill_null("unknown")
-    file = file.str.replace_all(r"_(?:utils|kernel|conf|pd)(_|$)", "$1")
+    file = file.str.replace_all(r"(?:_(?:utils|kernel|conf|pd))+(_|$)", "$1")
     described = reasons.select("text", "location").unique()
     described = described.with_columns(category=category, file=file)
     reasons = reasons.join(described, on=["text", "location"], how="left", maintain_order="left")
@@ -46,9 +50,19 @@ def classified(reasons: pl.DataFrame) -> pl.DataFrame:
     return reasons.with_columns(loser=loser, named_by_file=unnamed).drop("file")
 
 
-def is_actionable(category: pl.Expr, loser: pl.Expr, dtype: pl.Expr) -> pl.Expr:
-    """A kernel written for other data types than the problem's turns it down as a routine."""
+def is_actionable(isas: str) -> pl.Expr:
+    """Over the columns category and loser, and the winner's kind, dtype and family.
+
+    `isas` is what the headers say. A kernel for another CPU or another data type turns a problem
+    down as a matter of routine, whatever reason it gives.
+    """
+    category, loser, dtype = pl.col("category"), pl.col("loser"), pl.col("dtype")
     named = [(loser.str.contains(n), dtype.str.contains(t)) for n, t in _TYPED_KERNELS.items()]
     is_typed = pl.any_horizontal(is_named for is_named, _ in named)
     fits = pl.any_horizontal(is_named & is_used for is_named, is_used in named)
-    return category.is_in(list(ACTIONS)) & (~is_typed | fits)
+    missing = [name for name, words in _ISA_WORDS.items() if isas and not re.search(words, isas)]
+    can_run = ~loser.str.contains_any(missing) if missing else pl.lit(True)
+    # Beside a generated kernel, other types are no gain; a reorder has no choice of layout.
+    is_moot = pl.col("family").is_in(["jit", "brgemm"]) & (category == "dtype")
+    is_moot |= (pl.col("kind") == "reorder") & (pl.col("family") != "reference")
+    return category.is_in(list(ACTIONS)) & (~is_typed | fits) & can_run & ~is_moot

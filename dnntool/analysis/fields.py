@@ -23,7 +23,7 @@ _ALIASES = {
     "rank": "source",
     "scope": "module",
 }
-_TYPE = r"[:_](?:f[48]_e\dm\d|e8m0|b?f\d+|tf32|[su]\d+|boolean)[:_]"
+_TYPE = r"(?:^| )\w+?[:_](f[48]_e\dm\d|e8m0|b?f\d+|tf32|[su]\d+|boolean)[:_]"
 _UNTYPED = r"\b(?:ws|stats)[:_]\S*"  # settled only after dispatch
 
 
@@ -40,8 +40,8 @@ def field_names(names: str | Iterable[str]) -> list[str]:
 
 def data_types(mds: pl.Expr) -> pl.Expr:
     """The list of types in a descriptors field of any generation."""
-    typed = mds.str.replace_all(_UNTYPED, "").str.replace_all(r":f\d+(:\S*|_mask\d+)?( |$)", " ")
-    return typed.str.extract_all(_TYPE).list.eval(pl.element().str.strip_chars(":_"))
+    typed = mds.str.replace_all(_UNTYPED, "").str.extract_all(_TYPE)
+    return typed.list.eval(pl.element().str.extract(_TYPE))
 
 
 def _dtype() -> pl.Expr:

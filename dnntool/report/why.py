@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from dnntool.analysis.dispatch import HOW_TO_RECORD, Decision, Dispatch, Rejected
+from dnntool.analysis.dispatch import HOW_TO_RECORD, SLOW_FAMILIES, Decision, Dispatch, Rejected
 from dnntool.report.text import counted, duration, heading, plain
 from dnntool.report.top import frame_table
 
@@ -74,8 +74,8 @@ def _line(rejected: Rejected, with_location: bool = False) -> Text:
 
 
 def _actions(decision: Decision) -> Iterator[Text]:
-    if decision.family in ("reference", "gemm", "simple") or decision.impl is None:
-        actions = Counter(r.action for r in decision.rejected if r.action)
+    if decision.family in SLOW_FAMILIES or decision.impl is None:
+        actions = Counter(r.action for r in reversed(decision.rejected) if r.action)
         for action, _ in actions.most_common(2):
             yield plain(f"try       {action}", "cyan")
 

@@ -100,6 +100,12 @@ class Implementation:
                 chosen = wanted if isinstance(wanted, str) else wanted.but(props="a")
                 self.problem = self.problem.with_descs(**{name: chosen})
 
+    def choose_defaults(self) -> None:
+        """Each `any` takes the layout of a tensor of its shape, or the plain one."""
+        for name, argument in self.problem.arguments.items():
+            if argument.desc.is_any:
+                self.choose(**{name: self._default_tag(argument.desc)})
+
     def require_layout(self, **layouts: str | MemoryDesc) -> None:
         """Like `choose`, and refuse the problem if an argument has another layout."""
         self.choose(**layouts)
@@ -148,9 +154,7 @@ class Implementation:
         if reason := next(self._outside_limits(), None):
             raise Refusal(reason, source_location(type(self).execute.__code__))
         self.setup()
-        for name, argument in self.problem.arguments.items():
-            if argument.desc.is_any:
-                self.choose(**{name: self._default_tag(argument.desc)})
+        self.choose_defaults()
 
     def _default_tag(self, desc: MemoryDesc) -> str:
         others = (argument.desc for argument in self.problem.arguments.values())

@@ -1,0 +1,21 @@
+"""Sanitizers and reference comparison for any kernel on any engine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dnntool.checks.guard import GuardPages
+    from dnntool.checks.poison import Poison
+    from dnntool.checks.results import CHECKS, Case, CheckFailed, CheckResult
+    from dnntool.checks.runner import check
+
+__all__ = ["CHECKS", "Case", "CheckFailed", "CheckResult", "GuardPages", "Poison", "check"]
+
+# Found on demand: pytest imports this package, for the fixture, in every run.
+_MODULES = {"GuardPages": "guard", "Poison": "poison", "check": "runner"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'results')}"), name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,34 +93,51 @@ def compare(
     result, reference = np.asarray(got), np.asarray(expected)
     if result.shape != reference.shape:
         raise ValueError(f"cannot compare shape {result.shape} with {reference.shape}")
-    if reference.dtype.itemsize < 4 or reference.dtype.kind in "iu":
-        # Two results that were each rounded can land on either side of a tie.
-        tolerance = replace(tolerance, steps=max(tolerance.steps, 1.0) * bool(tolerance.relative))
-    flat, wanted = result.reshape(-1), reference.reshape(-1)
-    chunks = [slice(at, at + _CHUNK) for at in range(0, flat.size, _CHUNK)]
+    failing, squares = 0, 0.0
+    ranked: list[tuple[float, int]] = []
     with np.errstate(all="ignore"):
-        norm = math.sqrt(sum(_finite_squares(wanted[chunk]) for chunk in chunks))
-        floor = tolerance.absolute + tolerance.of_typical * norm / math.sqrt(flat.size or 1)
-        floors = np.broadcast_to(floor + np.asarray(slack), result.shape).reshape(-1)
-        failing, squares, worst = 0, 0.0, []
-        for chunk in chunks:
-            where = np.flatnonzero(flat[chunk] != wanted[chunk]) + chunk.start
-            error = _unexplained(flat[where], wanted[where], tolerance)
-            allowed = floors[where] + tolerance.relative * _magnitude(wanted[where])
-            bad = np.flatnonzero(error > allowed)
+        for where, error, is_bad in _differences(result, reference, tolerance, slack):
+            bad = np.flatnonzero(is_bad)
             failing += bad.size
             squares += float(np.square(error).sum())
             top = bad[np.argsort(-error[bad], kind="stable")[:_WORST_POINTS]]
-            worst += zip(-error[top], where[top], strict=True)
-    points = tuple(
-        Point(
-            tuple(map(int, np.unravel_index(at, result.shape))), float(flat[at]), float(wanted[at])
-        )
-        for _, at in sorted(worst)[:_WORST_POINTS]
-    )
-    if not 0 < failing * POINTS_PER_OUTLIER <= flat.size:
-        return Comparison(flat.size, failing, points)
-    return Comparison(flat.size, failing, points, math.sqrt(squares) / norm if norm else math.inf)
+            ranked += zip(-error[top], where[top], strict=True)
+    indices = [np.unravel_index(at, result.shape) for _, at in sorted(ranked)[:_WORST_POINTS]]
+    worst = tuple(Point(tuple(map(int, i)), float(result[i]), float(reference[i])) for i in indices)
+    if not 0 < failing * POINTS_PER_OUTLIER <= result.size:
+        return Comparison(result.size, failing, worst)
+    norm = _norm(reference.reshape(-1))
+    return Comparison(result.size, failing, worst, math.sqrt(squares) / norm if norm else math.inf)
+
+
+def failing_points(got: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> NDArray[Any]:
+    """A mask in the shape of the arrays."""
+    mask = np.zeros(got.size, bool)
+    with np.errstate(all="ignore"):
+        for where, _, is_bad in _differences(got, expected, tolerance, 0.0):
+            mask[where] = is_bad
+    return mask.reshape(got.shape)
+
+
+def _differences(
+    result: NDArray[Any], reference: NDArray[Any], tolerance: Tolerance, slack: ArrayLike
+) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
+    """For the points that are not equal: flat index, error, and whether that is too much."""
+    if tolerance.relative and (reference.dtype.itemsize < 4 or reference.dtype.kind in "iu"):
+        # Two results that were each rounded can land on either side of a tie.
+        tolerance = replace(tolerance, steps=max(tolerance.steps, 1.0))
+    flat, wanted = result.reshape(-1), reference.reshape(-1)
+    floors = None
+    for start in range(0, flat.size, _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        if not (where := np.flatnonzero(flat[chunk] != wanted[chunk]) + start).size:
+            continue
+        if floors is None:
+            typical = _norm(wanted) / math.sqrt(flat.size)
+            floor = tolerance.absolute + tolerance.of_typical * typical + np.asarray(slack)
+            floors = np.broadcast_to(floor, result.shape).reshape(-1)
+        error = _unexplained(flat[where], wanted[where], tolerance)
+        yield where, error, error > floors[where] + tolerance.relative * _magnitude(wanted[where])
 
 
 def _magnitude(values: NDArray[Any]) -> NDArray[np.float64]:
@@ -128,8 +146,10 @@ def _magnitude(values: NDArray[Any]) -> NDArray[np.float64]:
     return magnitude
 
 
-def _finite_squares(values: NDArray[Any]) -> float:
-    return float(np.square(_magnitude(values)).sum())
+def _norm(flat: NDArray[Any]) -> float:
+    """Of the finite values."""
+    chunks = (_magnitude(flat[at : at + _CHUNK]) for at in range(0, flat.size, _CHUNK))
+    return math.sqrt(sum(float(np.square(chunk).sum()) for chunk in chunks))
 
 
 def _unexplained(

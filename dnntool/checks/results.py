@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from dnntool.errors import DnntoolError
 from dnntool.model import Finding
 
 CHECKS = ("guard", "stack", "poison", "reference")
 
 Status = Literal["passed", "failed", "skipped"]
+
+
+class CheckFailed(DnntoolError):
+    """A finding in this process."""
+
+    exit_status = 1
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("\n".join(f"{finding.rule}: {finding.message}" for finding in findings))
+        self.findings = tuple(findings)
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class Case:
     ran: tuple[str, ...] = ()  # the checks that ran to their end
     not_run: Mapping[str, str] = field(default_factory=dict)  # the other checks, each with why
     reason: str = ""  # why nothing ran at all
+    is_invalid: bool = False  # the reason is a fault of the input, such as a malformed file
     notes: tuple[str, ...] = ()  # such as a pass by the norm check
     stack: Mapping[str, int] = field(default_factory=dict)  # peak bytes in create and execute
     output: str = ""  # the end of what the kernel printed

@@ -1,0 +1,107 @@
+"""What every job in the worker shares: steps, the painted stack, and turning errors into cases."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import lru_cache
+from typing import TypeVar
+
+from dnntool.checks import findings, journal
+from dnntool.checks.frames import users_frames
+from dnntool.checks.guard import GuardPages
+from dnntool.checks.pages import Side
+from dnntool.checks.results import Case, CheckFailed
+from dnntool.checks.settings import Settings
+from dnntool.checks.stack import DEFAULT_SIZE, PaintedStack
+from dnntool.errors import NotationError
+from dnntool.runtime import Unimplemented, primitive_cache
+
+T = TypeVar("T")
+
+ON_DEVICE = "device memory cannot be protected; only changes to the inputs were looked for"
+
+_painted_stack = lru_cache(maxsize=None)(PaintedStack)
+
+
+class Job:
+    """Calling it gives a Case. Findings go through the journal, so that they survive a crash."""
+
+    def __init__(self, settings: Settings, title: str) -> None:
+        self.settings, self.title = settings, title
+        self.impl = ""
+        self.phase = ""
+        self.misaligned = False
+        self.ran: list[str] = []
+        self.not_run: dict[str, str] = {}
+        self.notes: list[str] = []
+        self.stack: dict[str, int] = {}
+
+    def examine(self) -> None:
+        raise NotImplementedError
+
+    def __call__(self) -> Case:
+        self.engine = self.settings.engine
+        primitive_cache.clear()  # so that create does its work under the checks
+        case = Case(self.title)
+        try:
+            self.examine()
+        except CheckFailed:
+            pass
+        except (Unimplemented, NotationError, MemoryError) as error:
+            case = replace(case, reason=str(error) or "out of memory")
+            self.ran.clear()
+        except (Exception, SystemExit) as error:
+            self.failed(error)
+        return replace(
+            case,
+            impl=self.impl,
+            ran=tuple(self.ran),
+            not_run=self.not_run,
+            notes=tuple(dict.fromkeys(self.notes)),
+            stack=self.stack,
+        )
+
+    def failed(self, error: BaseException) -> None:
+        stack = reversed(traceback.extract_tb(error.__traceback__))
+        frames = users_frames((frame.filename, frame.lineno, frame.name) for frame in stack)
+        cause = f"raised {type(error).__name__}: {str(error)[:500]}"
+        journal.tell(findings.stopped("exception", self.phase, cause, frames))
+
+    def wants(self, check: str) -> bool:
+        return check in self.settings.checks
+
+    def guard_pages(self, side: Side) -> AbstractContextManager[GuardPages | None]:
+        return GuardPages(side) if self.wants("guard") else nullcontext()
+
+    def step(self, phase: str, *, tested: bool = True, stack_guard: range = range(0)) -> None:
+        self.phase = phase
+        journal.tell(journal.Step(phase, tested, self.misaligned, stack_guard))
+
+    def measured(self, phase: str, work: Callable[[], T]) -> T:
+        """A step of the kernel's own, on the painted stack."""
+        if not self.wants("stack"):
+            self.step(phase)
+            return work()
+        # Never less than usual: a kernel over its limit then finishes, and shows by how much.
+        painted = _painted_stack(max(self.settings.limits.hard, DEFAULT_SIZE))
+        self.step(phase, stack_guard=painted.guard)
+        result, used = painted.run(work)
+        self.stack[phase] = max(self.stack.get(phase, 0), used)
+        return result
+
+    def judge_stack(self) -> None:
+        if not self.wants("stack"):
+            return
+        limits = self.settings.limits
+        over = {phase: used for phase, used in self.stack.items() if used > limits.soft}
+        if "wino" not in self.impl:
+            for phase, used in over.items():
+                journal.tell(findings.stack_limit(phase, used, limits))
+        elif over:
+            self.notes.append(
+                f"Winograd may pass the stack limit; used {max(over.values()):,} bytes"
+            )
+        self.ran.append("stack")

@@ -1,0 +1,68 @@
+"""What the worker tells its parent as it goes, since after a fault it can say nothing."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dnntool.checks.pages import Placement
+from dnntool.model import Finding
+
+
+@dataclass(frozen=True)
+class Step:
+    """A piece of work begins. It restarts the timer that detects a hang."""
+
+    phase: str
+    tested: bool = True  # false for our own work, such as computing the reference
+    misaligned: bool = False  # on purpose, so that only a near overrun is the kernel's fault
+    stack_guard: range = range(0)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The primitive that is about to run."""
+
+    problem: str
+    impl: str
+    buffers: tuple[Placement, ...] = ()  # under the names that they have in this call
+
+
+Entry = Step | Subject | Placement | Finding
+
+
+@dataclass
+class Journal:
+    """The parent's record of one job."""
+
+    step: Step = Step("start", tested=False)
+    subject: Subject = field(default_factory=lambda: Subject("", ""))
+    placements: deque[Placement] = field(default_factory=lambda: deque(maxlen=4096))
+    stack_guard: range = range(0)
+    findings: list[Finding] = field(default_factory=list)
+
+    def add(self, entry: Entry) -> None:
+        match entry:
+            case Step():
+                self.step = entry
+                self.stack_guard = entry.stack_guard or self.stack_guard
+            case Subject():
+                self.subject = entry
+                self.placements.extend(entry.buffers)
+            case Placement():
+                self.placements.append(entry)
+            case Finding():
+                self.findings.append(entry)
+
+    def buffer_at(self, address: int) -> Placement | None:
+        """The newest one: address space is used again."""
+        return next((each for each in reversed(self.placements) if each.covers(address)), None)
+
+
+def _ignore(entry: Entry) -> None:
+    """Outside a worker, nobody is listening."""
+
+
+tell: Callable[[Entry], Any] = _ignore

@@ -1,0 +1,144 @@
+"""All the checks of one problem, in the worker."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from dnntool.checks import findings, journal
+from dnntool.checks.compare import compare
+from dnntool.checks.fills import Examination, FillProbe
+from dnntool.checks.job import ON_DEVICE, Job
+from dnntool.checks.pages import Side
+from dnntool.checks.results import CheckFailed
+from dnntool.checks.settings import Settings
+from dnntool.checks.tolerance import tolerance_for
+from dnntool.model import MemoryDesc, Problem
+from dnntool.runtime import Implementation, Unimplemented, arrays
+from dnntool.runtime.arrays import Array
+from dnntool.runtime.inputs import make_inputs
+from dnntool.runtime.reference import reference
+from dnntool.runtime.requests import dispatch_logged
+from dnntool.runtime.trial import Trial, require_memory
+
+ARGUMENT_ALIGNMENT = 64
+
+
+def offered(settings: Settings, problem: Problem) -> list[str]:
+    """The names of the implementations that take a problem."""
+    journal.tell(journal.Step("create"))
+    with suppress(Exception):  # the problem's own job meets it again, and reports it
+        request = dispatch_logged(settings.engine, problem, "ref")[0].request
+        return list(dict.fromkeys(each.name for each in settings.engine.offers(request)))
+    return []
+
+
+class ProblemJob(Job):
+    def __init__(
+        self, settings: Settings, problem: Problem, logged_impl: str, wanted: str | None
+    ) -> None:
+        super().__init__(settings, str(problem))
+        self.problem, self.logged_impl, self.wanted = problem, logged_impl, wanted
+        self.may_misalign = True
+
+    def examine(self) -> None:
+        require_memory(self.problem, self.settings.memory_limit)
+        impl = self._create()
+        self.step("making the inputs", tested=False)
+        self.inputs = make_inputs(self.problem, self.settings.seed)
+        if self.wants("guard") and self.engine.is_host:
+            if self.may_misalign and _has_slack(impl):
+                self._run_flush(impl)
+            self._run(impl, "before")
+        trial, seen = self._run(impl, "after", examine=self.wants("poison"))
+        if not self.engine.is_host:
+            self.not_run |= self.settings.without(ON_DEVICE, "guard")
+        self.ran += [c for c in ("guard", "poison") if self.wants(c) and c not in self.not_run]
+        for finding in seen.findings:
+            journal.tell(finding)
+        self.judge_stack()
+        if self.wants("reference") and not seen.findings:  # those would explain any mismatch
+            self._compare(trial.problem, seen.outputs)
+
+    def _create(self) -> Implementation:
+        wanted = self.settings.forced or self.wanted
+        search = partial(dispatch_logged, self.engine, self.problem, self.logged_impl, impl=wanted)
+        impl, note = self.measured("create", search)
+        self.impl = impl.name
+        journal.tell(journal.Subject(self.title, impl.name))
+        self.notes += filter(None, [note])
+        require_memory(impl, self.settings.memory_limit)
+        self.measured("create", partial(self.engine.create, impl))
+        return impl
+
+    def _run(
+        self, impl: Implementation, side: Side, *, examine: bool = False
+    ) -> tuple[Trial, Examination]:
+        with self.guard_pages(side):
+            self.step("prepare")
+            trial = Trial(self.engine, impl, self.inputs)
+
+            def execute() -> None:
+                trial.call()
+                trial.call.stream.wait()
+
+            if side != "after":  # only the guards look at these runs
+                self.measured("execute", execute)
+                return trial, Examination({})
+            probe = FillProbe(trial.call, partial(self.measured, "execute", execute))
+            return trial, probe.examine() if examine else Examination(probe.run())
+
+    def _run_flush(self, impl: Implementation) -> None:
+        """Alignment leaves a few bytes before the guard, where a read would go unseen.
+
+        This run gives up the alignment. A kernel may rely on it, so it is free to fail otherwise.
+        """
+        self.misaligned = True
+        try:
+            self._run(impl, "flush")
+        except CheckFailed:
+            raise
+        except Exception:
+            pass
+        self.misaligned = False
+
+    def _compare(self, problem: Problem, outputs: dict[str, Array]) -> None:
+        self.step("computing the reference", tested=False)
+        for name, raw in outputs.items():
+            _check_padding(name, raw, problem[name])
+        if opaque := [n for n, a in problem.arguments.items() if a.is_written and n not in outputs]:
+            self.not_run["reference"] = f"the layout of {opaque[0]} is private to the library"
+            return
+        try:
+            expected = reference(self.problem, self.inputs)
+        except Unimplemented as error:
+            self.not_run["reference"] = f"there is no reference: {error}"
+            return
+        for name, raw in outputs.items():
+            got = arrays.decode(raw, problem[name])
+            comparison = compare(got, expected[name], tolerance_for(problem, name, self.impl))
+            if not comparison:
+                journal.tell(findings.mismatch(name, comparison))
+            elif comparison.passed_by_norm:
+                self.notes.append(f"{name} passed only by norm: {comparison}")
+        self.ran.append("reference")
+
+
+def _has_slack(impl: Implementation) -> bool:
+    if any(region.nbytes % region.alignment for region in impl.scratchpad.regions.values()):
+        return True
+    return any(
+        argument.desc.has_runtime_dims or impl.size_of(name) % ARGUMENT_ALIGNMENT
+        for name, argument in impl.arguments.items()
+    )
+
+
+def _check_padding(name: str, raw: Array, desc: MemoryDesc) -> None:
+    if desc.padded_dims != desc.dims:
+        padded = arrays.decode(raw, desc, padded=True)
+        mask = np.asarray(padded != 0)
+        mask[tuple(map(slice, desc.dims))] = False
+        if mask.any():
+            journal.tell(findings.nonzero_padding(name, padded, mask))

@@ -1,0 +1,63 @@
+"""The command that shows a finding again."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from dnntool.checks import libc, user_code
+from dnntool.checks.results import CHECKS
+from dnntool.checks.settings import Settings
+from dnntool.checks.stack import DEFAULT_SIZE, DEFAULT_SOFT_LIMIT
+from dnntool.checks.targets import ProblemTarget, Target
+from dnntool.runtime import Engine, Implementation, engine_names, isa
+
+
+def command_for(
+    target: Target,
+    impl: str,
+    engine: Engine,
+    forced: type[Implementation] | None,
+    settings: Settings,
+    timeout: float | None,
+) -> str:
+    """Empty if a command line cannot say it: the engine is not installed, or the disk is full."""
+    if engine.name not in engine_names():
+        return ""
+    words = ["dnntool", "check", "--engine", engine.name + f":{engine.index}" * bool(engine.index)]
+    if library := engine.options.get("lib"):
+        words += ["--lib", str(Path(library).resolve())]
+    if engine.isa != isa.host_isa():
+        words += ["--isa", engine.isa]
+    try:
+        for kernel in _kernels(engine, forced, impl):
+            words += ["--kernels", user_code.spec_of(kernel)]
+        if isinstance(target, ProblemTarget):
+            words += ["--impl", impl] if impl else []
+            what = ["--problem", str(target)]
+        elif isinstance(target, Path):
+            what = [str(target.resolve())]
+        else:
+            what = ["--function", user_code.spec_of(target)]
+    except OSError:
+        return ""
+    words += ["--checks", ",".join(settings.checks)] if settings.checks != CHECKS else []
+    words += ["--seed", str(settings.seed)] if settings.seed else []
+    words += ["--timeout", f"{timeout:g}"] if timeout else []
+    return shlex.join([*_environment(settings), *words, *what])
+
+
+def _kernels(
+    engine: Engine, forced: type[Implementation] | None, impl: str
+) -> list[type[Implementation]]:
+    """Only the one that ran, where its name tells which that is."""
+    kernels = list(dict.fromkeys(filter(None, [forced, *engine.registered])))
+    return [kernel for kernel in kernels if kernel.name == impl][:1] or kernels
+
+
+def _environment(settings: Settings) -> list[str]:
+    soft, hard = settings.limits.soft, settings.limits.hard
+    words = [f"ONEDNN_SC_STACK_SIZE={hard}"] if hard != DEFAULT_SIZE else []
+    if soft != min(DEFAULT_SOFT_LIMIT, hard):
+        words.append(f"ONEDNN_SC_SOFT_STACK_LIMIT={soft // libc.PAGE}")
+    return words

@@ -1,0 +1,118 @@
+"""From what a user names to the things that the worker can check."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dnntool.analysis.modernize import modernize
+from dnntool.checks.results import Case
+from dnntool.errors import DnntoolError
+from dnntool.model import Evidence, Problem
+from dnntool.runtime import Engine
+
+if TYPE_CHECKING:
+    from dnntool.trace import Trace
+
+_PROBLEM_FIELDS = 6
+
+
+@dataclass(frozen=True)
+class ProblemTarget:
+    problem: Problem
+    logged_impl: str = "ref"  # a reference will do: the layouts that were asked for are kept
+    logged_ms: float = 0.0
+    evidence: tuple[Evidence, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return str(self.problem)
+
+
+Function = Callable[[Engine], object]
+Target = ProblemTarget | Path | Function | Case  # a path is a graph's; a case is already skipped
+
+
+def title_of(target: Target) -> str:
+    if isinstance(target, Case):
+        return target.problem
+    return getattr(target, "__qualname__", None) or str(target)
+
+
+def split_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[str]]:
+    """Graphs and logs. A folder counts as logs if it has `*.log` files or no `*.json` files."""
+    graphs: list[Path] = []
+    logs: list[str] = []
+    for given in paths:
+        path = Path(given)
+        if path.is_dir() and not any(path.rglob("*.log*")):
+            found = sorted(file for file in path.rglob("*.json") if file.is_file())
+        else:
+            found = [path] * (path.suffix.lower() == ".json" and not path.is_dir())
+        if found and not path.exists():
+            raise DnntoolError(f"{path}: no such file")
+        graphs += found
+        logs += [] if found else [os.fspath(given)]
+    return graphs, logs
+
+
+def expand(what: Any) -> tuple[list[Target], list[Trace]]:
+    """The targets, and the traces that some of them came from."""
+    targets: list[Target] = []
+    traces: list[Trace] = []
+    paths = []
+    for item in what if isinstance(what, list | tuple) else [what]:
+        if isinstance(item, str) and item.count(",") >= 2 and not os.path.exists(item):
+            item = from_text(item)
+        if isinstance(item, Problem):
+            targets.append(_from_problem(item))
+        elif isinstance(item, str | os.PathLike):
+            paths.append(item)
+        elif hasattr(item, "signatures"):  # asking for the class would load Polars
+            traces.append(item)
+        elif callable(item):
+            targets.append(item)
+        else:
+            raise DnntoolError(
+                f"cannot check a {type(item).__name__}; give a Trace, a Problem, a function, "
+                "or the path of a log or a graph"
+            )
+    graphs, logs = split_paths(paths)
+    if logs:
+        from dnntool.trace import read_logs
+
+        traces.append(read_logs(logs))
+    return [*targets, *(t for trace in traces for t in _from_trace(trace)), *graphs], traces
+
+
+def from_text(text: str) -> Problem | Trace:
+    if "_verbose," not in text:
+        return Problem.parse(text)
+    from dnntool.trace import read_text
+
+    return read_text(text + "\n")
+
+
+def _from_problem(problem: Problem) -> Target:
+    try:
+        modern, notes = modernize(problem)
+    except DnntoolError as error:
+        return Case(str(problem), reason=str(error))
+    return ProblemTarget(modern, notes=notes)
+
+
+def _from_trace(trace: Trace) -> Iterator[Target]:
+    from dnntool.analysis.problems import logged_problems
+
+    found = logged_problems(trace)
+    firsts = trace.events.select("sig", "source", "line").unique("sig", keep="first")
+    places = {sig: (source, line) for sig, source, line in firsts.iter_rows()}
+    for logged in found.runnable:
+        source, line = places[logged.sig]
+        evidence = (Evidence(trace.where(source, line), line, source, logged.sig),)
+        yield ProblemTarget(logged.problem, logged.impl, logged.min_ms or 0, evidence, logged.notes)
+    for skipped in found.skipped:
+        yield Case(skipped.problem, reason=skipped.reason)

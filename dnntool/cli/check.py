@@ -1,0 +1,101 @@
+"""`dnntool check`"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dnntool.checks.results import CHECKS
+from dnntool.cli.engine_options import engine_options
+from dnntool.cli.options import console, json_option, load_logs, print_json, progress_bar
+from dnntool.errors import DnntoolError
+
+if TYPE_CHECKING:
+    from dnntool.checks.results import CheckResult
+    from dnntool.runtime import Engine
+
+
+@click.command()
+@click.argument("inputs", metavar="[LOG|GRAPH.json|FOLDER]...", nargs=-1)
+@engine_options(default="numpy")
+@click.option("--problem", "problems", multiple=True, help="A problem, as reports print it.")
+@click.option(
+    "--kernels",
+    multiple=True,
+    metavar="FILE.py|MODULE[:CLASS]",
+    help="Your own implementations. They are tried first.",
+)
+@click.option(
+    "--function",
+    "functions",
+    multiple=True,
+    metavar="FILE.py:NAME",
+    help="A function that takes the engine and runs primitives.",
+)
+@click.option("--impl", metavar="NAME|all", help="Not the first implementation, but this or each.")
+@click.option("--checks", default=",".join(CHECKS), show_default=True, metavar="NAME,...")
+@click.option("--kind", default="", metavar="KIND,...", help="Only these kinds of a log.")
+@click.option("--match", default="", metavar="REGEX", help="Only the log's lines that match.")
+@click.option("--seed", default=0, show_default=True, help="For the inputs.")
+@click.option(
+    "--timeout",
+    type=float,
+    metavar="SECONDS",
+    help="For one create or execute.  [default: 20, more for large problems]",
+)
+@json_option
+def command(
+    inputs: tuple[str, ...],
+    engine: Engine,
+    problems: tuple[str, ...],
+    kernels: tuple[str, ...],
+    functions: tuple[str, ...],
+    kind: str,
+    match: str,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Check kernels for memory faults and wrong results.
+
+    Each distinct problem runs in a worker process with guard pages, on a painted stack and over
+    poisoned memory, and is compared with a reference. Exits with 1 on a finding, and with 2 if
+    nothing could be checked.
+    """
+    from dnntool.checks import user_code
+    from dnntool.checks.runner import check
+    from dnntool.checks.targets import from_text, split_paths
+    from dnntool.checks.worker import Worker
+    from dnntool.report.check import render
+
+    if not (inputs or problems or functions):
+        raise click.UsageError("give a log, a graph, --problem or --function")
+    graphs, logs = split_paths(inputs)
+    with Worker() as worker:
+        worker.start()  # it loads while the logs are read
+        for kernel in reversed([k for spec in kernels for k in user_code.load_kernels(spec)]):
+            engine.register(kernel)
+        targets = [*map(from_text, problems), *map(user_code.load, functions), *graphs]
+        if logs:
+            from dnntool.analysis.filters import Filter
+
+            targets.append(Filter(kind=kind, match=match).apply(load_logs(logs)))
+        with progress_bar("Checking") as update:
+            options["progress"] = lambda done, total, _: update(done, total)
+            result = check(targets, engine, worker=worker, **options)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        console().print(render(result, pasteable=True), crop=False)
+    _exit(result)
+
+
+def _exit(result: CheckResult) -> None:
+    if invalid := [case for case in result.cases if case.is_invalid]:
+        more = f" (and {len(invalid) - 1} more files)" * (len(invalid) > 1)
+        raise DnntoolError(invalid[0].reason + more)
+    if result.failed:
+        sys.exit(1)
+    if not result.passed:
+        raise DnntoolError(f"nothing was checked: {result.skipped[0].to_json()['reason']}")

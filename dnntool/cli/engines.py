@@ -1,36 +1,30 @@
-"""`dnntool engines`."""
-
-import json
-
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from dnntool.cli.engine_options import lib_option
+from dnntool.cli.options import console, json_option, print_json
+from dnntool.report.text import plain, table
+
+_COLUMNS = ("kind", "runtime", "version", "device")
 
 
 @click.command("engines")
 @lib_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 def command(lib: str | None, as_json: bool) -> None:
     """List engines and devices, and say how to get the missing ones."""
     from dnntool.runtime.plugins import survey  # --help should not wait for numpy
 
     engines = list(survey(lib=lib))
     if as_json:
-        click.echo(json.dumps({"engines": engines}))
+        print_json({"engines": engines})
         return
-    table = Table("engine", "kind", "runtime", "version", "device", box=None, pad_edge=False)
-    missing = []
+    rows = [
+        [e["name"] + (f":{e['index']}" if e["index"] else ""), *(e[key] for key in _COLUMNS)]
+        for e in engines
+        if e["available"]
+    ]
+    console().print(table(("engine", *_COLUMNS), rows))
     for engine in engines:
-        if engine["available"]:
-            name = engine["name"] + (f":{engine['index']}" if engine["index"] else "")
-            cells = [name, *(engine[key] for key in ("kind", "runtime", "version", "device"))]
-            table.add_row(*map(Text, cells))
-        else:
-            missing.append(Text(f"{engine['name']} is missing: {engine['reason']}", "yellow"))
-    console = Console(highlight=False)
-    console.print(table)
-    for line in missing:
-        console.print(line, soft_wrap=True)
+        if not engine["available"]:
+            line = plain(f"{engine['name']} is missing: {engine['reason']}", "yellow")
+            console().print(line, soft_wrap=True)

@@ -19,6 +19,7 @@ from dnntool.runtime.validation import validate
 
 if TYPE_CHECKING:
     from dnntool.runtime.primitive import Primitive
+    from dnntool.runtime.recording import Signature
     from dnntool.runtime.stream import Stream
 
 T = TypeVar("T")
@@ -51,8 +52,7 @@ class Call:
             regions = self.impl.scratchpad.carve(self.args["scratchpad"])
         self._regions = regions
         self._execute = self.impl.execute
-        # All that a verbose line needs. Recorders keep this, and not the call with its buffers.
-        self.signature = (primitive.engine, self._engine_label(), self.impl.name, self.problem)
+        self.signature = self._signature()
         self.prepared = self.impl.prepare(self)
 
     def __call__(self) -> None:
@@ -60,10 +60,14 @@ class Call:
         try:
             if hooks.around_execute or stream.before_execute or stream.after_execute:
                 self._execute_between_hooks()
-            elif hooks.executed:
-                self._execute_timed()
-            else:
+            elif not hooks.executed:
                 self._execute(self)
+            elif (keep := hooks.only_recorder) and not stream.is_asynchronous:
+                start = perf_counter()
+                self._execute(self)
+                keep(("exec", self.signature, start, perf_counter()))
+            else:
+                self._execute_timed()
         except Exception as error:
             for hook in hooks.failed:
                 hook(self, error)
@@ -100,13 +104,14 @@ class Call:
                 hook(self, error)
             del error  # it would keep this frame, and so the buffers, alive
 
-    def _engine_label(self) -> str:
-        engine = self.primitive.engine
-        if self.impl.host_arguments:
-            ends = [self.args[name].engine.kind for name in ("src", "dst")]
-            if ends[0] != ends[1]:
-                return "2".join(ends)
-        return engine.label
+    def _signature(self) -> Signature:
+        engine, label, name, problem = self.impl.signature
+        ends = [self[n].engine.kind for n in ("src", "dst")] if self.impl.host_arguments else []
+        if len(set(ends)) > 1:
+            return engine, "2".join(ends), name, self.problem
+        return (
+            self.impl.signature if self.problem is problem else (engine, label, name, self.problem)
+        )
 
     # What a kernel uses.
 

@@ -14,6 +14,7 @@ from dnntool.runtime.scratchpad import Registry
 if TYPE_CHECKING:
     from dnntool.runtime.call import Call
     from dnntool.runtime.engine import Engine
+    from dnntool.runtime.recording import Signature
 
 FORWARD = ("forward_training", "forward_inference", "undef")
 BACKWARD = ("backward", "backward_data", "backward_weights")
@@ -142,6 +143,11 @@ class Implementation:
         if self.problem.attrs.scratchpad == "user" and self.scratchpad.nbytes:
             found["scratchpad"] = Argument("scratchpad", self.scratchpad.desc, "out")
         return found
+
+    @cached_property
+    def signature(self) -> Signature:
+        """All that a verbose line needs. Recorders keep this, and not a call with its buffers."""
+        return self.engine, self.engine.label, self.name, self.problem
 
     @classmethod
     def handles(cls, kind: str) -> bool:

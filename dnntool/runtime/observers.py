@@ -22,6 +22,9 @@ class Observer:
     `created` hear.
     """
 
+    # A shortcut for `executed` that takes ("exec", call.signature, start, end).
+    keep_execute: Callable[[Any], None] | None = None
+
     def rejected(self, engine: Engine, rejection: Rejection) -> None: ...
 
     def invalid(self, engine: Engine, problem: Problem, message: str, location: str) -> None:
@@ -107,6 +110,9 @@ class Hooks:
             ordered = reversed(observers) if hook.startswith("after") else observers
             setattr(self, hook, tuple(getattr(o, hook) for o in ordered if o.wants(hook)))
         self.around_execute = bool(self.before_execute or self.after_execute)
+        # A lone recorder is fed directly, which halves what recording adds to a call.
+        timers = [observer for observer in observers if observer.wants("executed")]
+        self.only_recorder = timers[0].keep_execute if len(timers) == 1 else None
 
 
 hooks = Hooks()

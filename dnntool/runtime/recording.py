@@ -27,7 +27,7 @@ class Note(NamedTuple):
     location: str
 
 
-# Operation, signature, start, and either the end or a Note. Plain tuples are the cheapest to keep.
+# Operation, signature, start, and either the end or a Note.
 Event = tuple[str, Signature, float, Any]
 
 
@@ -44,8 +44,7 @@ class EventSource(Observer):
         self, impl: Implementation, state: str, nested: bool, start: float, end: float
     ) -> None:
         operation = f"create_nested:{state}" if nested else f"create:{state}"
-        engine = impl.engine
-        self.keep((operation, (engine, engine.label, impl.name, impl.problem), start, end))
+        self.keep((operation, impl.signature, start, end))
 
     def rejected(self, engine: Engine, rejection: Rejection) -> None:
         note = Note(rejection.reason, rejection.location)
@@ -111,15 +110,18 @@ class Recorder(EventSource):
     """`with Recorder() as recorder:` keeps what every engine does, on every thread."""
 
     def __init__(self) -> None:
-        self.events: list[Event] = []
-        self.keep = self.events.append  # type: ignore[method-assign,assignment]
+        self._fields: list[Any] = []  # flat, so that the garbage collector has no tuples to visit
+        self.keep = self.keep_execute = self._fields.extend  # type: ignore[method-assign,assignment]
         self._epoch = current_epoch()
 
     def text(self) -> str:
         """The log, as ONEDNN_VERBOSE=all with timestamps prints it."""
-        return "".join(Formatter().lines(self.events, self._epoch))
+        fields = self._fields.copy()
+        events = zip(*(fields[at::4] for at in range(4)), strict=True)
+        return "".join(Formatter().lines(events, self._epoch))
 
     def trace(self) -> Trace:
-        from dnntool.trace import read_text  # only this needs Polars
+        """What reading `text()` gives."""
+        from dnntool.runtime.tabulate import tabulate  # only this needs Polars
 
-        return read_text(self.text())
+        return tabulate(self._fields.copy(), self._epoch)

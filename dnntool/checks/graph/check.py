@@ -1,0 +1,70 @@
+"""One graph file on one engine."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from dnntool.checks.findings import mismatch
+from dnntool.checks.graph.fused import Fused
+from dnntool.checks.graph.inputs import graph_inputs
+from dnntool.checks.graph.model import CannotRun
+from dnntool.checks.graph.parse import located, read_graph
+from dnntool.checks.graph.plan import Plan, make_plan
+from dnntool.checks.graph.runners import Announce, Diverged, OnEngine, Tensors
+from dnntool.checks.results import Case
+from dnntool.model import Finding
+from dnntool.runtime import Engine, Unimplemented
+from dnntool.runtime.trial import memory_limit
+
+
+def check_graph(
+    path: str | Path, engine: Engine, *, seed: int = 0, step: Announce = lambda text: None
+) -> Case:
+    """Runs in this process. `step` hears of each piece of work before it starts.
+
+    Raises GraphError if the file is malformed or has an unknown op.
+    """
+    step("reference: reading the graph")
+    graph = read_graph(path)
+    try:
+        with located(str(path)):
+            plan = make_plan(graph)
+        plan.require_room(memory_limit())
+        return _run(str(path), plan, engine, seed, step)
+    except CannotRun as reason:
+        return Case(str(path), reason=str(reason))
+    except Unimplemented as reason:
+        return Case(str(path), reason=f"there is no reference for it: {reason}")
+
+
+def _run(name: str, plan: Plan, engine: Engine, seed: int, step: Announce) -> Case:
+    step("reference: drawing the inputs")
+    tensors = Tensors(plan.graph, graph_inputs(plan, seed))
+    unfused = OnEngine(plan, step, engine, notes=list(plan.notes))
+    fused = Fused(engine.partitions, unfused, seed) if hasattr(engine, "partitions") else None
+    try:
+        if fused:
+            fused.run(plan.graph, tensors)
+        else:
+            for op in plan.graph.ops:
+                unfused.run(op, tensors)
+    except Diverged as first:
+        return Case(name, first.impl, (_finding(first),), ("reference",), notes=(*unfused.notes,))
+    if unfused.refusals:
+        more = len(unfused.refusals) - 1
+        also = f" (and {more} more)" if more else ""
+        raise CannotRun(f"the engine cannot run {unfused.refusals[0]}{also}")
+    counts = {"partition": fused.compared if fused else 0, "primitive": unfused.compared}
+    impl = ", ".join(f"{n} {what}{'s' * (n > 1)}" for what, n in counts.items() if n)
+    return Case(name, impl, ran=("reference",), notes=tuple(unfused.notes))
+
+
+def _finding(first: Diverged) -> Finding:
+    finding = mismatch(first.buffer, first.comparison, str(first.op))
+    op = {"id": first.op.id, "kind": first.op.kind, "name": first.op.name}
+    return replace(
+        finding,
+        message=f"{first.op} is the first to diverge: {first.buffer!r} has {first.comparison}",
+        details={**finding.details, "op": op, "primitive": first.problem and str(first.problem)},
+    )

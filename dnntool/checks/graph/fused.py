@@ -1,0 +1,138 @@
+"""Checks the partitions of an engine that fuses ops itself.
+
+Such an engine has a method `partitions(graph)`. It gives a `Partition` for each group of ops,
+every one after those that it reads from.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from dnntool.checks.compare import Comparison, compare
+from dnntool.checks.graph.model import CannotRun, Graph, Op
+from dnntool.checks.graph.runners import (
+    Disturbed,
+    Diverged,
+    OnEngine,
+    Reference,
+    Tensors,
+    tolerance_of,
+)
+from dnntool.checks.tolerance import Tolerance, tolerance_for_chain
+from dnntool.model import dtypes
+from dnntool.runtime.arrays import Array, convert
+
+_LEAST_SAMPLES, _MOST_TRIES = 256, 16  # of the disturbed reference, so that its worst is typical
+_MARGIN = 2
+
+
+class Partition(Protocol):
+    @property
+    def op_ids(self) -> frozenset[int]: ...
+
+    def run(self, inputs: Mapping[int, Array]) -> dict[int, Array]:
+        """Logical arrays by tensor id: all that are read outside. Raises CannotRun to refuse."""
+
+
+@dataclass
+class Fused:
+    partitions: Callable[[Graph], Iterable[Partition]]
+    unfused: OnEngine  # takes the ops of a refused partition, and keeps the notes
+    seed: int
+    compared: int = 0
+
+    def run(self, graph: Graph, tensors: Tensors, *, locate: bool = True) -> None:
+        self.unfused.announce("partitioning")
+        for partition in self.partitions(graph):
+            part = graph.only(partition.op_ids)
+            self.unfused.announce(_name(part))
+            try:
+                results = partition.run({id_: tensors[id_] for id_ in part.inputs})
+            except CannotRun as reason:
+                self.unfused.notes.append(f"{_name(part)} ran unfused: {reason}")
+                for op in part.ops:
+                    self.unfused.run(op, tensors)
+                continue
+            try:
+                self._verify(part, tensors, results)
+            except Diverged as whole:
+                raise (self._first_wrong(part, tensors) if locate else None) or whole from None
+            self.compared += 1
+            tensors.update(results.items())
+            for op in part.ops:
+                tensors.release(op)
+
+    def _first_wrong(self, part: Graph, tensors: Tensors) -> Diverged | None:
+        """A partition hides its inner tensors, so cut it after each op in turn and run that."""
+        for op in part.ops:
+            start = part.leading_to(op)
+            trial = replace(self, unfused=replace(self.unfused, notes=[], refusals=[]))
+            try:
+                trial.run(start, Tensors(start, tensors), locate=False)
+            except Diverged as found:
+                return found
+        return None
+
+    def _verify(self, part: Graph, given: Tensors, results: dict[int, Array]) -> None:
+        plan, announce = self.unfused.plan, self.unfused.announce
+        expected = Reference(plan, announce).outputs(part, given, results)
+        disturbed = Disturbed(plan, announce, np.random.default_rng(self.seed % 2**64))
+        tries: list[Tensors] = []
+        for op in part.ops:
+            for id_ in (tensor.id for tensor in op.outputs if tensor.id in results):
+                got, buffer = results[id_], f"tensor {id_}"
+                tolerance = self._tolerance(part, op, id_)
+                comparison = compare(got, expected[id_], tolerance)
+                if comparison:
+                    self.unfused.accept(op, buffer, comparison)
+                    continue
+                while len(tries) < min(math.ceil(_LEAST_SAMPLES / got.size), _MOST_TRIES):
+                    tries.append(disturbed.outputs(part, given, results))
+                samples = [each[id_] for each in tries]
+                if not _is_explained(got, expected[id_], tolerance, comparison, samples):
+                    raise Diverged(op, buffer, comparison, _name(part))
+                self.unfused.notes.append(
+                    f"{buffer!r} of {op} passed by the rounding check: {comparison.failing:,} of "
+                    f"{comparison.total:,} points differ, no more than rounding in between explains"
+                )
+
+    def _tolerance(self, part: Graph, op: Op, id_: int) -> Tolerance:
+        ops, plan = part.leading_to(op).ops, self.unfused.plan
+        inner = {tensor.dtype for each in ops[:-1] for tensor in each.outputs}
+        own = [
+            tolerance_of(step, name)
+            for each in ops
+            for step in plan.steps[each.id]
+            for name in step.outputs
+        ]
+        relative = max(tolerance_for_chain("f32", *inner).relative, *(t.relative for t in own))
+        dtype = next(tensor.dtype for tensor in op.outputs if tensor.id == id_)
+        steps = 0.5 if dtypes.is_integer(dtype) or dtype == "boolean" else 1
+        return Tolerance(dtype, relative, relative, max(t.absolute for t in own), steps)
+
+
+def _is_explained(
+    got: Array, expected: Array, tolerance: Tolerance, comparison: Comparison, samples: list[Array]
+) -> bool:
+    """The result is wrong about as often, and by about as much, as the disturbed reference.
+
+    Exp, Round or a Quantize between two ops can turn a small error into a large one.
+    """
+    with np.errstate(all="ignore"):
+        reach = max(np.nan_to_num(np.abs(s - expected), posinf=0).max() for s in samples)
+    failing = max(
+        compare(convert(s, tolerance.dtype), expected, tolerance).failing for s in samples
+    )
+    as_often = comparison.failing <= _MARGIN * (failing + 1)
+    return as_often and not compare(got, expected, tolerance, slack=_MARGIN * reach).failing
+
+
+def _name(part: Graph) -> str:
+    if len(part.ops) == 1:
+        return f"the partition of {part.ops[0]}"
+    return f"the partition of {len(part.ops)} ops that ends with {part.ops[-1]}"

@@ -1,0 +1,158 @@
+"""Three ways through the steps of a plan: the reference, a disturbed reference, and an engine."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+import ml_dtypes
+import numpy as np
+
+from dnntool.checks.compare import Comparison, compare
+from dnntool.checks.graph.model import Graph, Op
+from dnntool.checks.graph.plan import Plan
+from dnntool.checks.graph.steps import Key, Step, Value
+from dnntool.checks.tolerance import Tolerance, tolerance_for
+from dnntool.model import Problem, dtypes
+from dnntool.runtime import Engine, Unimplemented
+from dnntool.runtime.arrays import Array, convert, numpy_type
+from dnntool.runtime.reference import reference
+from dnntool.runtime.trial import Trial
+
+Announce = Callable[[str], None]
+_CUSTOM_STEP = Tolerance(relative=1e-5)
+
+
+class Tensors(dict[Key, Array]):
+    """The values of a graph's tensors, each for as long as an op has yet to read it."""
+
+    def __init__(self, graph: Graph, given: Mapping[Key, Array], keep: Collection[int] = ()):
+        super().__init__((id_, given[id_]) for id_ in graph.inputs)
+        self._readers = Counter({id_: len(uses) for id_, uses in graph.consumers.items()})
+        self._readers.update(list(keep))
+
+    def release(self, op: Op) -> None:
+        self._readers.subtract(tensor.id for tensor in op.inputs)
+        for tensor in op.inputs + op.outputs:
+            if not self._readers[tensor.id]:
+                self.pop(tensor.id, None)
+
+
+def is_quantized(dtype: str) -> bool:
+    return dtypes.is_integer(dtype) or dtypes.bits(dtype) <= 8
+
+
+def tolerance_of(step: Step, output: str) -> Tolerance:
+    return tolerance_for(step.work, output) if isinstance(step.work, Problem) else _CUSTOM_STEP
+
+
+@dataclass
+class Reference:
+    """Op by op in f32. Quantized tensors are rounded when they are read, the others never."""
+
+    plan: Plan
+    announce: Announce
+
+    def run(self, op: Op, tensors: Tensors) -> None:
+        steps = self.plan.steps[op.id]
+        for step in steps:
+            self.announce(f"reference of {op}")
+            inputs = {name: _operand(value, tensors) for name, value in step.inputs.items()}
+            with np.errstate(all="ignore"):
+                if isinstance(step.work, Problem):
+                    results = self._primitive(op, step.work, inputs)
+                else:
+                    results = {"dst": np.asarray(step.work(**inputs))}
+                for name, value in step.outputs.items():
+                    value.write(tensors, self._stored(step, name, results[name]))
+        for key in {value.key for step in steps for value in step.outputs.values()}:
+            if isinstance(key, str):
+                del tensors[key]
+        tensors.release(op)
+
+    def outputs(self, graph: Graph, given: Mapping[Key, Array], ids: Collection[int]) -> Tensors:
+        tensors = Tensors(graph, given, ids)
+        for op in graph.ops:
+            self.run(op, tensors)
+        return tensors
+
+    def _primitive(self, op: Op, problem: Problem, inputs: dict[str, Array]) -> dict[str, Array]:
+        return reference(problem, inputs)
+
+    def _stored(self, step: Step, name: str, result: Array) -> Array:
+        return result
+
+
+def _operand(value: Value, tensors: Tensors) -> Array:
+    array = value.read(tensors)
+    return convert(array, value.dtype) if is_quantized(value.dtype) else array
+
+
+@dataclass
+class Disturbed(Reference):
+    """Each step errs at random by as much as it may, which shows how far the errors can grow."""
+
+    rng: np.random.Generator
+
+    def _stored(self, step: Step, name: str, result: Array) -> Array:
+        dtype, tolerance = step.outputs[name].dtype, tolerance_of(step, name)
+        if is_quantized(dtype) and all(is_quantized(v.dtype) for v in step.inputs.values()):
+            return result  # whole numbers are exact
+        rounding = 0 if is_quantized(dtype) else float(ml_dtypes.finfo(numpy_type(dtype)).eps) / 2
+        size = np.nan_to_num(np.abs(result, dtype=np.float32), posinf=0)
+        typical = float(np.sqrt(np.mean(np.square(size), dtype=np.float64)))
+        size *= tolerance.relative + rounding
+        size += tolerance.of_typical * typical
+        return result + size * (self.rng.random(result.shape, np.float32) * 2 - 1)
+
+
+@dataclass
+class Diverged(Exception):
+    op: Op
+    buffer: str
+    comparison: Comparison
+    impl: str
+    problem: Problem | None = None  # unless the engine ran a whole partition
+
+
+@dataclass
+class OnEngine(Reference):
+    """Runs each primitive on the engine and compares it with the reference on the same inputs.
+
+    So no error is carried from one op to the next, and the first wrong one raises `Diverged`.
+    """
+
+    engine: Engine
+    compared: int = 0
+    notes: list[str] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+
+    def accept(self, op: Op, buffer: str, comparison: Comparison) -> None:
+        if comparison.failing:
+            self.notes.append(f"{buffer!r} of {op} passed by the norm check: {comparison}")
+
+    def _primitive(self, op: Op, problem: Problem, inputs: dict[str, Array]) -> dict[str, Array]:
+        for name in inputs.keys() & problem.arguments.keys():
+            inputs[name] = convert(inputs[name], problem[name].dtype)
+        self.announce(str(op))
+        try:
+            trial = Trial(self.engine, problem, inputs).run()
+        except Unimplemented as error:
+            reasons = Counter(rejection.reason for rejection in error.rejections)
+            self.refusals.append(f"{op}: {max(reasons, key=reasons.__getitem__, default=error)}")
+            return reference(problem, inputs)
+        impl, results = trial.primitive.name, trial.outputs()
+        del trial  # its copies of the inputs would add to the peak
+        self.announce(f"reference of {op}")
+        for name, expected in reference(problem, inputs).items():
+            comparison = compare(results[name], expected, tolerance_for(problem, name, impl))
+            if not comparison:
+                raise Diverged(op, name, comparison, impl, problem)
+            self.accept(op, name, comparison)
+        self.compared += 1
+        return results
+
+    def _stored(self, step: Step, name: str, result: Array) -> Array:
+        value = step.outputs[name]
+        return convert(result, value.dtype)

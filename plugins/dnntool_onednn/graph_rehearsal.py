@@ -1,0 +1,57 @@
+"""Tries a call in a forked child first.
+
+The Graph API refuses some partitions by throwing a C++ exception through its C functions. A C++
+caller would catch it; for any other caller it aborts the process.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import warnings
+from collections.abc import Callable
+
+_THROWN = re.compile(
+    r"terminate called after throwing.*\s+what\(\):\s*(.+?)(?:\. Run workload|$)", re.M
+)
+_PATIENCE_S = 20
+_FATAL = (
+    signal.SIGABRT,
+    signal.SIGALRM,
+    signal.SIGBUS,
+    signal.SIGFPE,
+    signal.SIGILL,
+    signal.SIGSEGV,
+)
+
+
+def exception_from(call: Callable[[], object]) -> str:
+    """The message of what `call` would throw. Any other end is left for the real call to meet."""
+    reading, writing = os.pipe()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads
+        child = os.fork()
+    if not child:
+        try:
+            _rehearse(call, writing)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    try:
+        with open(reading, errors="replace") as printed:
+            thrown = _THROWN.search(printed.read())
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    return thrown[1] if thrown else ""
+
+
+def _rehearse(call: Callable[[], object], stderr: int) -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    for number in _FATAL:  # the parent's handlers would report a fault as the parent's
+        signal.signal(number, signal.SIG_DFL)
+    signal.alarm(_PATIENCE_S)  # OpenMP's threads are not forked, so a parallel region never ends
+    os.dup2(stderr, 2)
+    call()

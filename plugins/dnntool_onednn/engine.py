@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,10 @@ from dnntool.runtime.arrays import Array
 from dnntool.runtime.observers import hooks
 from dnntool_onednn import descriptors, dispatch
 from dnntool_onednn.library import Library, LibraryError, load
+
+if TYPE_CHECKING:
+    from dnntool.checks.graph.model import Graph
+    from dnntool_onednn.graph import Partition
 
 _MAX_THREADS = 4096
 
@@ -93,6 +97,12 @@ class OnednnEngine(Engine):
     ) -> Iterator[Implementation | Rejection]:
         yield from super().candidates(problem, hint)
         yield from dispatch.walk(self, problem, hint)
+
+    def partitions(self, graph: Graph) -> list[Partition]:
+        """The library's own fusion of a graph, which `check` runs in place of single ops."""
+        from dnntool_onednn.graph import partitions  # only graph checks pay for the import
+
+        return partitions(self, graph)
 
     def size_of(self, desc: MemoryDesc) -> int:
         size = super().size_of(desc)

@@ -6,6 +6,8 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from dnntool.model import MemoryDesc, Problem, post_ops
 from dnntool.model.impl import is_reference
 from dnntool.runtime import Call, Implementation, Memory
@@ -59,7 +61,7 @@ class Offer(Implementation):
 
     def prepare(self, call: Call) -> _Binding:
         self.library.enter(self.threads)
-        binding = _Binding(self.library, len(call.args) + 1)
+        binding = _Binding(self.library, len(call.args) + 4)
         for name, memory in call.args.items():
             if name == "workspace":
                 number = number_of(self.problem, name)
@@ -70,6 +72,12 @@ class Offer(Implementation):
                     desc = MemoryDesc.plain((math.prod(desc.dims),), desc.dtype)
                 md = to_native(self.library, desc)
                 binding.add(number_of(self.problem, name), md, memory.address)
+        if self.problem.kind.endswith("normalization") and not self.problem.is_forward:
+            # The library counts these whenever their flag is set, needed or not.
+            for name in {"shift", "diff_scale", "diff_shift"} - call.args.keys():
+                if size := self._size(number := number_of(self.problem, name)):
+                    binding.spare.append(spare := np.zeros(size, np.uint8))
+                    binding.add(number, self._native(number), spare.ctypes.data)
         if self.scratchpad.regions:
             binding.add(SCRATCHPAD, self._native(SCRATCHPAD), 0)
         return binding
@@ -118,6 +126,7 @@ class _Binding:
         self._library = library
         self.arguments = ffi.new("dnnl_exec_arg_t[]", capacity)
         self.memories: list[Any] = []
+        self.spare: list[np.ndarray] = []
         self.scratchpad: Memory | None = None
 
     def add(self, number: int, md: Any, address: int) -> None:

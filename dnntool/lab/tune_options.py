@@ -1,0 +1,165 @@
+"""The ways to run one problem: every implementation, and the changes open to a user."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from dnntool.model import MemoryDesc, Problem, layout
+from dnntool.runtime import Engine, EngineSpec, Implementation, InvalidArguments, Unimplemented
+from dnntool.runtime.requests import dispatch_logged
+
+_WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
+_SPATIAL = (
+    *("convolution", "deconvolution", "pooling", "resampling", "lrn"),
+    *("batch_normalization", "group_normalization"),
+)
+_DATA = ("src", "dst", "diff_src", "diff_dst")
+_WEIGHTS = ("weights", "diff_weights")
+_PACKED = "weights packed once"
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a worker needs to know about one problem."""
+
+    engine: EngineSpec
+    problem: Problem
+    logged_impl: str
+    held: dict[str, MemoryDesc]
+    trains: bool
+    threads: int
+    other_threads: tuple[int, ...]
+    seed: int
+
+
+@dataclass(frozen=True)
+class Option:
+    impl: Implementation
+    threads: int
+    held: dict[str, MemoryDesc]  # how the program keeps each argument; others need no reorder
+    change: str | None = None
+    tradeoff: str | None = None  # `precision` or `threads`: the user's decision, not a free win
+
+    def descs(self, sized: Problem) -> dict[str, MemoryDesc]:
+        """What the kernel takes. `sized` has the real sizes of runtime dimensions."""
+        return {
+            name: sized[name] if argument.desc.has_runtime_dims else argument.desc
+            for name, argument in self.impl.problem.arguments.items()
+        }
+
+    def reordered(self, sized: Problem) -> list[str]:
+        descs = self.descs(sized)
+        return [name for name, held in self.held.items() if not held.same_layout(descs[name])]
+
+
+def options(engine: Engine, task: Task) -> tuple[list[Option], str]:
+    """The engine's pick first, then the rest without repeats; and a note on the pick."""
+    problem = task.problem.but(attrs=task.problem.attrs.but(scratchpad="library"))
+    with engine.using_threads(task.threads):
+        first, note = dispatch_logged(engine, problem, task.logged_impl)
+        held = Option(first, task.threads, {}).descs(problem) | task.held
+        if "weights" in held and "weights" not in task.held and _is_packed(problem["weights"]):
+            del held["weights"]  # the program packs them once already, and can for any layout
+        picked = Option(first, task.threads, held)
+        found = [(picked, 0), *_implementations(engine, picked, problem)]
+        found += ((option, 0) for option in _changes(engine, picked, problem, task))
+    found += ((option, 0) for option in _thread_counts(engine, picked, task))
+
+    distinct: dict[object, Option] = {}
+    for option, nth in found:
+        reorders = tuple((name, option.held[name]) for name in option.reordered(problem))
+        key = option.impl.name, nth, option.impl.problem, option.threads, frozenset(reorders)
+        distinct.setdefault(key, option)
+    return list(distinct.values()), note
+
+
+def _is_packed(weights: MemoryDesc) -> bool:
+    return weights.was_any or weights.is_any or bool(weights.has_layout and weights.blocking.blocks)
+
+
+def _implementations(
+    engine: Engine, picked: Option, problem: Problem
+) -> Iterator[tuple[Option, int]]:
+    """Each with its number among those of the same name and layouts."""
+    requests = [picked.impl.request]
+    if not any(argument.desc.has_runtime_dims for argument in requests[0].arguments.values()):
+        requests.append(problem)  # with the logged layouts, others may accept
+    references = set()  # slow, and much the same in any layout
+    for request in requests:
+        seen: Counter[object] = Counter()
+        for impl in engine.offers(request):
+            if impl.name in references:
+                continue
+            if impl.is_reference:
+                references.add(impl.name)
+            yield replace(picked, impl=impl), seen[impl.name, impl.problem]
+            seen[impl.name, impl.problem] += 1
+
+
+def _thread_counts(engine: Engine, picked: Option, task: Task) -> Iterator[Option]:
+    for threads in task.other_threads:
+        try:
+            with engine.using_threads(threads):
+                impl = engine.dispatch(picked.impl.request)
+        except (Unimplemented, InvalidArguments):  # some builds have a fixed count
+            continue
+        change = f"{threads} thread{'s' * (threads > 1)}"
+        yield Option(impl, threads, picked.held, change, "threads")
+
+
+def _changes(engine: Engine, picked: Option, problem: Problem, task: Task) -> Iterator[Option]:
+    """For each request that a program could make instead, the engine's first choice."""
+    asked, words = picked.impl.request, []
+    if any(argument.desc.has_runtime_dims for argument in asked.arguments.values()):
+        aux = tuple(item for item in problem.aux if "runtime" not in item[0])
+        asked, words = problem.as_requested().but(aux=aux), ["static shapes"]
+    can_pack = "weights" in picked.held and _has_constant_weights(problem, task)
+    for request, change, held in _requests(asked, picked, task):
+        try:
+            impl = engine.dispatch(request)
+        except Unimplemented:
+            continue
+        tradeoff = "precision" if change == ["bf16"] else None
+        if not change or not (can_pack and tradeoff):  # nobody converts constants on every call
+            yield Option(impl, task.threads, held, " + ".join(words + change) or None, tradeoff)
+        if can_pack:
+            packed = {name: desc for name, desc in held.items() if name != "weights"}
+            label = " + ".join(words + change * (change != ["any weights"]) + [_PACKED])
+            yield Option(impl, task.threads, packed, label, tradeoff)
+
+
+def _has_constant_weights(problem: Problem, task: Task) -> bool:
+    """A batch of matrices is not a layer's weights: attention multiplies two activations."""
+    is_batch = problem.kind == "matmul" and max(problem["weights"].dims[:-2], default=1) > 1
+    return problem.kind in _WEIGHTED and not (task.trains or is_batch)
+
+
+def _requests(
+    asked: Problem, picked: Option, task: Task
+) -> Iterator[tuple[Problem, list[str], dict[str, MemoryDesc]]]:
+    def present(names: tuple[str, ...]) -> list[str]:
+        return [n for n in names if n in asked.arguments and asked.arguments[n].slot is not None]
+
+    data, held = present(_DATA), picked.held
+    yield asked, [], held
+    if asked.kind in _WEIGHTED:
+        asked = asked.with_descs(**dict.fromkeys(present(_WEIGHTS), "any"))
+        yield asked, ["any weights"], held
+        opened = asked.with_descs(**dict.fromkeys(data, "any"))
+        yield opened, ["any layouts"], held
+        inputs = [
+            name for name in (*data, *present(_WEIGHTS)) if asked.arguments[name].role == "in"
+        ]
+        if all(asked[name].dtype == "f32" for name in inputs):
+            narrow = {name: opened[name].but(dtype="bf16") for name in inputs}
+            yield opened.with_descs(**narrow), ["bf16"], held
+    if asked.kind in _SPATIAL and len(asked[data[0]].dims) > 2:
+        tag = layout.channels_last(len(asked[data[0]].dims))
+        last = asked.with_descs(**dict.fromkeys(data, tag))
+        yield last, ["channels-last"], held
+        if any(name in task.held for name in data):
+            # The program converts these on every call anyway; kept so, it need not.
+            kept = held | {name: held[name].with_tag(tag) for name in data}
+            yield last, ["channels-last throughout"], kept

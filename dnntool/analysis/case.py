@@ -1,0 +1,186 @@
+"""What a rule of `doctor` is given: the trace, and tables that are worked out once for all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from dnntool.analysis.breakdown import totals_by_signature
+from dnntool.analysis.cache import CacheUse, cache_use
+from dnntool.analysis.dispatch import Dispatch, why
+from dnntool.analysis.identity import weights_dims
+from dnntool.analysis.phases import Phases, phases
+from dnntool.model import Evidence, Finding
+from dnntool.trace import Trace
+
+STALL_FACTOR = 5
+STALL_MS = 1.0  # page faults and cold caches stay below this
+EVIDENCE_ROWS = 4
+_MOSTLY_STALLED = 20  # a median this far above the fastest tenth is itself a stall
+
+Row = dict[str, Any]
+_ms = pl.col("ms")
+
+
+@dataclass(frozen=True)
+class Claim(Finding):
+    """A finding that says which time it means, so that no other finding counts it again."""
+
+    parts: pl.DataFrame = field(default_factory=pl.DataFrame, compare=False)  # sig, op, ms
+
+
+def claim(
+    rule: str,
+    message: str,
+    remedy: str,
+    rows: pl.DataFrame,
+    evidence: Iterable[Evidence],
+    op: str = "exec",
+    **details: Any,
+) -> Claim:
+    """`rows` has the columns sig and cost_ms: the time at stake in the `op` events of each."""
+    parts = rows.group_by("sig").agg(op=pl.lit(op), ms=pl.sum("cost_ms"))
+    cost = float(parts["ms"].sum())
+    return Claim(rule, message, remedy, cost, 0.0, tuple(evidence), details, parts)
+
+
+def cite(rows: pl.DataFrame, describe: Callable[[Row], str]) -> list[Evidence]:
+    """Evidence for the costliest of `rows`, which have sig, cost_ms, source and line."""
+    costliest = rows.top_k(EVIDENCE_ROWS, by=["cost_ms", "sig"], reverse=[False, True])
+    return [
+        Evidence(describe(row), row["line"], row["source"], row["sig"])
+        for row in costliest.sort("cost_ms", "sig", descending=[True, False]).iter_rows(named=True)
+    ]
+
+
+def named(row: Row) -> str:
+    """`convolution mb1_ic3... on jit:avx2`"""
+    return f"{row['kind']} {row['problem']}" + (f" on {row['impl']}" if row["impl"] else "")
+
+
+class Case:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.notes: list[str] = []  # rules add what they could not judge, and why
+
+    @cached_property
+    def totals(self) -> pl.DataFrame:
+        """sig, op, calls, untimed, ms"""
+        return totals_by_signature(self.trace)
+
+    @cached_property
+    def total_ms(self) -> float:
+        """Execution and creation. A graph's time contains that of its primitives."""
+        ms = dict(self.totals.group_by("op").agg(_ms.sum()).rows())
+        pairs = (("exec", "graph_exec"), ("create", "graph_compile"))
+        return sum(max(ms.get(op, 0.0) for op in pair) for pair in pairs)
+
+    @cached_property
+    def phases(self) -> Phases:
+        return phases(self.trace)
+
+    @cached_property
+    def cache(self) -> CacheUse:
+        return cache_use(self.trace)
+
+    @cached_property
+    def dispatch(self) -> Dispatch:
+        return why(self.trace)
+
+    @property
+    def execs(self) -> pl.LazyFrame:
+        return self.trace.events.lazy().filter(pl.col("op") == "exec")
+
+    @cached_property
+    def timings(self) -> pl.DataFrame:
+        """For each source and sig: calls, ms, median_ms, usual_ms, line (first), steady_calls."""
+        is_one = len(self.trace.sources) == 1
+        groups = self.execs.group_by("sig" if is_one else ["source", "sig"])
+        rows = groups.agg(
+            calls=pl.len(),
+            ms=_ms.sum(),
+            median_ms=_ms.median(),
+            low_ms=_ms.quantile(0.1, "lower"),
+            line=pl.min("line"),
+        )
+        if is_one:
+            rows = rows.with_columns(source=pl.lit(0, pl.UInt32))
+        steady = self.execs.filter(self.phases.is_steady).group_by("source", "sig")
+        rows = rows.join(steady.len("steady_calls"), on=["source", "sig"], how="left")
+        middle, low = pl.col("median_ms"), pl.col("low_ms")
+        usual = pl.when(middle > _MOSTLY_STALLED * low, low > 0).then(low).otherwise(middle)
+        rows = rows.with_columns(pl.col("steady_calls").fill_null(0), usual_ms=usual)
+        return rows.drop("low_ms").sort("source", "line").collect()
+
+    @cached_property
+    def stalls(self) -> pl.DataFrame:
+        """Calls far above their usual time, with usual_ms and cost_ms. First calls are cold."""
+        known = self.timings.lazy().filter(pl.col("calls") >= 4)
+        known = known.select("source", "sig", "usual_ms", first_line="line")
+        slow = self.execs.filter(_ms > STALL_MS).join(known, on=["source", "sig"])
+        usual = pl.col("usual_ms")
+        return (
+            slow.filter(_ms > STALL_FACTOR * usual, _ms > usual + STALL_MS)
+            .filter(pl.col("line") > pl.col("first_line"))
+            .select("sig", "source", "line", "ms", "usual_ms", cost_ms=_ms - usual)
+            .collect()
+        )
+
+    @cached_property
+    def kernels(self) -> pl.DataFrame:
+        """The executed signatures, costliest first.
+
+        Their fields, and calls, steady_calls, ms, usual_ms (a call), own_ms (`ms` without stalls),
+        and the source and line of a first call.
+        """
+        calls = pl.col("calls")
+        totals = self.timings.group_by("sig").agg(
+            pl.col("calls", "steady_calls", "ms").sum(),
+            pl.col("source", "line").first(),
+            usual_ms=(pl.col("usual_ms") * calls).sum() / calls.sum(),
+        )
+        stalled = self.stalls.group_by("sig").agg(stall_ms=pl.sum("cost_ms"))
+        rows = totals.join(stalled, on="sig", how="left").join(self.trace.signatures, on="sig")
+        rows = rows.with_columns(own_ms=_ms - pl.col("stall_ms").fill_null(0)).drop("stall_ms")
+        return rows.sort("ms", "sig", descending=[True, False])
+
+    @cached_property
+    def reorders(self) -> pl.DataFrame:
+        """The `kernels` that convert, with their two forms (`f32 abcd`) and `is_weights`."""
+        rows = self.kernels.filter(kind="reorder")
+        rows = rows.with_columns(before=_form("src|in"), after=_form("dst|out"))
+        rows = rows.filter(pl.col("before") != pl.col("after"))
+        if rows.is_empty():
+            return rows.with_columns(is_weights=False)
+        known = pl.col("problem").is_in(self.weights["dims"].implode())
+        rnn_like = pl.col("problem").str.contains(r"^\d+x[12]x\d+x[1-4]x\d+$")
+        has_rnn = (self.kernels["kind"] == "rnn").any()
+        return rows.with_columns(is_weights=known | (rnn_like & has_rnn))
+
+    @cached_property
+    def weights(self) -> pl.DataFrame:
+        """The `kernels` that have weights, once for each `dims` that their reorder may print."""
+        rows = self.kernels.with_columns(dims=weights_dims()).drop_nulls("dims")
+        rows = rows.with_columns(form=_form("wei|fwei"), source_form=_form("src|fsrc"))
+        return rows.select("sig", "kind", "prop", "dims", "form", "source_form", "steady_calls")
+
+    @cached_property
+    def first_builds(self) -> pl.DataFrame:
+        """For each signature that was built: its fields, and source, line and ms of the first."""
+        state = pl.col("cache")
+        built = self.trace.events.lazy().filter(
+            pl.col("op").is_in(["create", "graph_compile"]), state.ne_missing("cache_hit")
+        )
+        firsts = built.group_by("sig").agg(pl.col("op", "source", "line", "ms").first())
+        return firsts.collect().join(self.trace.signatures, on="sig").sort("sig")
+
+
+def _form(names: str) -> pl.Expr:
+    """The type and layout of one argument, from descriptors of any generation."""
+    desc = pl.col("mds").str.extract(rf"(?:^| )(?:{names})[:_](\S+)")
+    modern = desc.str.replace(r"^([^:]+):[apo0]*:(?:blocked:)?([^:]*).*", "$1 $2")
+    return modern.str.replace(r"^(f32|[su]\d+|bf16)_", "$1 ").fill_null("")

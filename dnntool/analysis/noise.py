@@ -1,0 +1,50 @@
+"""Telling a change in a kernel's time from the noise of two runs. All figures are log ratios."""
+
+import math
+
+import polars as pl
+
+COLD_ERROR = 0.3  # first calls fault in pages and code
+_FEW_CALLS_ERROR = 0.12  # assumed where there are too few calls to measure a spread
+_LEAST_KERNELS = 4  # fewer cannot show what is common to all
+_LEAST_SHIFT = 0.02
+_TIMER_MS = 0.002  # timestamps are doubles of ms since 1970, good to about 0.25 µs each
+_PAIRED = 300
+
+
+def relative_error(calls: pl.Expr, low: pl.Expr, high: pl.Expr) -> pl.Expr:
+    """The standard error of a median, from the quartiles around it."""
+    measured = 0.93 * ((high + _TIMER_MS) / (low + _TIMER_MS)).log() / calls.sqrt()
+    return pl.when(calls >= 3).then(measured).otherwise(_FEW_CALLS_ERROR)
+
+
+def log_ratio(before: pl.Expr, after: pl.Expr) -> pl.Expr:
+    """Damped near the resolution of the timer."""
+    return ((after + _TIMER_MS) / (before + _TIMER_MS)).log()
+
+
+def common_shift(ratios: pl.Series) -> float:
+    """What nearly all kernels share, or 0. A change in only some of them is theirs alone."""
+    if len(ratios) < _LEAST_KERNELS:
+        return 0.0
+    ordered = ratios.sort()
+    middle = (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+    agreeing = (ordered / middle > 0.15).sum() if abs(middle) >= _LEAST_SHIFT else 0
+    return middle if agreeing >= 0.75 * len(ordered) else 0.0
+
+
+def scatter(ratios: pl.Series) -> float:
+    """How far kernels that did not change move against each other from run to run.
+
+    Rousseeuw and Croux's Qn, which stays small when up to half of them really changed.
+    """
+    if len(ratios) < _LEAST_KERNELS:
+        return 0.0
+    sample = ratios.sort().gather_every(len(ratios) // _PAIRED + 1).to_list()
+    gaps = sorted(high - low for at, low in enumerate(sample) for high in sample[at + 1 :])
+    return 2.22 * gaps[len(gaps) // 4]
+
+
+def deviations(kernels: int) -> float:
+    """How many standard errors make a change. Among more kernels, chance reaches further."""
+    return 2 + math.sqrt(2 * math.log(max(kernels, 2)))

@@ -1,0 +1,199 @@
+"""Warm-up against steady state, and the iteration that repeats."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from statistics import median
+from typing import Any
+
+import polars as pl
+
+from dnntool.analysis.filters import AnyTrace
+from dnntool.analysis.identity import layer_key
+from dnntool.analysis.repeats import Repeat, repeats
+from dnntool.trace import Trace
+
+_SLOW = 1.5  # a leading iteration this far above the median is still warming up
+_TIMED_ITERATIONS = 2000
+_LAST_LINE = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Loop:
+    source: int
+    order: str  # exact, shapes vary, or interleaved (threads or processes that share a source)
+    period: int  # calls in an iteration
+    iterations: int
+    warmup_iterations: int
+    iteration_ms: float  # oneDNN's time in a steady iteration
+    first_line: int
+    steady_line: int
+    last_line: int
+    steady_start: float | None
+
+    @property
+    def steady_iterations(self) -> int:
+        return self.iterations - self.warmup_iterations
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Warm-up is every execution outside the steady iterations: set-up and tear-down too."""
+
+    loops: tuple[Loop, ...]
+    warmup_calls: int = 0
+    warmup_ms: float = 0.0
+    steady_calls: int = 0
+    steady_ms: float = 0.0
+
+    @property
+    def found(self) -> bool:
+        return bool(self.loops)
+
+    @property
+    def is_steady(self) -> pl.Expr:
+        """For rows with a source and a line. True throughout a source in which nothing repeats."""
+        by_source: dict[int, list[Loop]] = {}
+        for loop in self.loops:
+            by_source.setdefault(loop.source, []).append(loop)
+        count = max(by_source, default=-1) + 2
+        source = pl.col("source").clip(upper_bound=count - 1)
+        tests = []
+        for nth in range(max(map(len, by_source.values()), default=1)):
+            first, last = [0] * count, [_LAST_LINE] * count
+            for index, loops in by_source.items():
+                loop = loops[min(nth, len(loops) - 1)]
+                first[index], last[index] = loop.steady_line, loop.last_line
+            bounds = (pl.lit(pl.Series(b, dtype=pl.UInt32)).gather(source) for b in (first, last))
+            tests.append(pl.col("line").is_between(*bounds))
+        return pl.any_horizontal(tests)
+
+    def apply(self, trace: AnyTrace) -> AnyTrace:
+        """Rejections and messages stay, since they explain the kernels that go on running."""
+        if not self.found:
+            return trace
+        events = trace.events.filter(self.is_steady)
+        # A scope's line is printed late, so its place in time decides. The wall time is the run's.
+        ends = pl.col("start") + pl.col("ms").fill_null(0)
+        spans = events.lazy().group_by("source").agg(since=pl.col("start").min(), until=ends.max())
+        scopes = trace.scopes.lazy().filter(pl.col("kind") != "wall")
+        scopes = scopes.join(spans, on="source", maintain_order="left")
+        scopes = scopes.filter(ends > pl.col("since"), pl.col("start") < pl.col("until"))
+        return trace.but(events=events, scopes=scopes.select(trace.scopes.columns).collect())
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def steady_state(trace: AnyTrace) -> AnyTrace:
+    """The trace without its warm-up. A source in which nothing repeats stays whole."""
+    return phases(trace).apply(trace)
+
+
+def phases(trace: Trace) -> Phases:
+    @cache
+    def layers() -> pl.Series:
+        return trace.signatures.select(layer_key().rank("dense")).to_series()
+
+    calls = trace.events.lazy().filter(pl.col("op").is_in(["exec", "graph_exec"]))
+    table = calls.select("source", "sig", "ms", "line", "start", is_exec=pl.col("op") == "exec")
+    rows = table.collect()
+    loops: list[Loop] = []
+    for part in rows.partition_by("source") if len(trace.sources) > 1 else [rows]:
+        if part.height > 1:
+            loops += _loops(part, layers, loops[-1].period if loops else None)
+    found = Phases(tuple(loops))
+    ms, steady = pl.col("ms"), found.is_steady
+    totals = rows.lazy().filter("is_exec").group_by(steady.alias("steady")).agg(pl.len(), ms.sum())
+    parts = {steady: rest for steady, *rest in totals.collect().rows()}
+    return Phases(found.loops, *parts.get(False, (0, 0.0)), *parts.get(True, (0, 0.0)))
+
+
+def _loops(calls: pl.DataFrame, layers: Callable[[], pl.Series], likely: int | None) -> list[Loop]:
+    def share(found: list[Repeat]) -> float:
+        return sum(repeat.covered for repeat in found) / calls.height
+
+    sigs = calls["sig"]
+    order, found = "exact", repeats(sigs, likely)
+    if share(found) < 0.8:
+        varying = repeats(layers().gather(sigs))
+        if share(varying) > max(share(found) + 0.1, 0.8):
+            order, found = "shapes vary", [_whole_passes(sigs, repeat) for repeat in varying]
+    if share(found) < 0.5:
+        return _interleaved(calls)
+    return [_loop(calls, repeat, order) for repeat in found]
+
+
+def _whole_passes(sigs: pl.Series, repeat: Repeat) -> Repeat:
+    """Shapes change between iterations, not between the equal layers of one."""
+    period = repeat.period
+    run = sigs.slice(repeat.begin, repeat.runs["end"][0] - repeat.begin)
+    changes = ((run != run.shift(period)).arg_true() // period).unique()
+    layers = math.gcd(*changes.head(_TIMED_ITERATIONS), len(run) // period)
+    return replace(repeat, period=period * layers) if len(changes) >= 3 else repeat
+
+
+def _own_ms(calls: pl.DataFrame) -> pl.Series:
+    """A graph's time contains that of its primitives."""
+    ms = calls["ms"].fill_null(0)
+    return ms * calls["is_exec"] if calls["is_exec"].any() else ms
+
+
+def _loop(calls: pl.DataFrame, repeat: Repeat, order: str) -> Loop:
+    period, (begin, end) = repeat.period, repeat.runs.row(0)
+    # A first iteration that also packs weights repeats only in part, so count back from the end.
+    begin += (end - begin) % period if begin else 0
+    count = min((end - begin) // period, _TIMED_ITERATIONS)
+    total = _own_ms(calls.slice(begin, count * period)).cum_sum()
+    ends = total.gather_every(period, period - 1)
+    times = (ends - ends.shift(fill_value=0)).to_list()
+    first = calls.slice(begin, period)
+    warmup = 0 if first["sig"].is_in(calls["sig"].head(begin).unique().implode()).all() else 1
+    typical = median(times[warmup:] or times)
+    while warmup < count // 4 + 1 < count and times[warmup] > _SLOW * typical:
+        warmup += 1
+    lengths = repeat.runs["end"] - repeat.runs["begin"]
+    last = repeat.end - ((repeat.end - begin) % period if len(lengths) == 1 else 0)
+    steady = min(begin + warmup * period, last - 1)
+    return Loop(
+        source=calls["source"][0],
+        order=order,
+        period=int(first["is_exec"].sum()) or period,
+        iterations=int((lengths // period).sum()),
+        warmup_iterations=warmup,
+        iteration_ms=median(times[warmup:] or times),
+        first_line=calls["line"][begin],
+        steady_line=calls["line"][steady - 1] + 1,
+        last_line=calls["line"][last - 1],
+        steady_start=calls["start"][steady],
+    )
+
+
+def _interleaved(calls: pl.DataFrame) -> list[Loop]:
+    """In no fixed order, the warm-up is over once everything that recurs has run."""
+    seen = calls.lazy().with_row_index().group_by("sig").agg(pl.len(), pl.col("index").min())
+    recurring = seen.filter(pl.col("len") >= 3).collect()
+    if recurring["len"].sum() < 0.8 * calls.height:
+        return []
+    steady, usual = recurring.select(pl.max("index") + 1, pl.col("len").quantile(0.1)).row(0)
+    if steady > calls.height / 2:
+        return []
+    iterations = int(usual)
+    period = round(recurring["len"].sum() / iterations)
+    rest = calls.slice(steady)
+    loop = Loop(
+        source=calls["source"][0],
+        order="interleaved",
+        period=period,
+        iterations=iterations,
+        warmup_iterations=math.ceil(steady / period),
+        iteration_ms=float(_own_ms(rest).sum()) * period / rest.height,
+        first_line=calls["line"][0],
+        steady_line=calls["line"][steady - 1] + 1,
+        last_line=calls["line"][-1],
+        steady_start=rest["start"][0],
+    )
+    return [loop]

@@ -1,0 +1,62 @@
+"""Primitives are evicted from the cache and built again."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from dnntool.analysis.cache import DEFAULT_CAPACITY, CacheUse
+from dnntool.analysis.case import Case, Row, cite, claim, named
+from dnntool.model import Finding
+from dnntool.analysis.units import counted, duration
+
+
+def rule(case: Case) -> Iterator[Finding]:
+    cache = case.cache
+    if cache.creates.is_empty() and case.kernels.height and case.first_builds.is_empty():
+        case.notes.append(
+            "The log has no create lines, so creation and the cache were not judged. "
+            "Record with `dnntool run -- CMD`, or with ONEDNN_VERBOSE=all."
+        )
+    if cache.evictions < 2 or not _is_short_of_room(cache):
+        return
+    again = cache.creates.lazy().filter("is_eviction").group_by("sig")
+    places = again.agg(pl.col("source", "line").first()).collect()
+    rows = cache.primitives.join(places, on="sig").join(case.trace.signatures, on="sig")
+    rows = rows.with_columns(cost_ms="eviction_ms")
+    needed = cache.needed_capacity
+    # Nested primitives take entries too, and a log seldom shows them.
+    capacity = max(DEFAULT_CAPACITY, 1 << (needed * 3 // 2).bit_length())
+    lowered = f", or unset it: the default is {DEFAULT_CAPACITY}" * (capacity == DEFAULT_CAPACITY)
+    yield claim(
+        "cache-thrash",
+        f"{counted(rows.height, 'primitive')} left the cache and had to be rebuilt, "
+        f"{counted(cache.evictions, 'time')} ({cache.misses:,} misses for {cache.distinct:,} "
+        f"distinct primitives); a capacity of {needed:,} would do",
+        f"Set ONEDNN_PRIMITIVE_CACHE_CAPACITY={capacity}{lowered}. It needs at least {needed}, "
+        "and room for nested primitives.\n"
+        "C and C++: or call dnnl::set_primitive_cache_capacity, or keep the primitives yourself.",
+        rows,
+        cite(rows, _described),
+        op="create",
+        capacity=needed,
+        suggested_capacity=capacity,
+        evictions=cache.evictions,
+    )
+
+
+def _is_short_of_room(cache: CacheUse) -> bool:
+    """A full cache drops what was used longest ago.
+
+    Forked workers, and threads with different thread counts, also miss what the log shows was
+    built, but then things just as old go on hitting.
+    """
+    reuses = cache.reuses.drop_nulls("needs")
+    rebuilt, hit = (reuses.filter(test) for test in ("is_eviction", ~pl.col("is_miss")))
+    if rebuilt.is_empty():  # they come after the simulated part
+        return cache.distinct > DEFAULT_CAPACITY
+    age = rebuilt.select(pl.col("needs").median()).item()
+    return hit.filter(pl.col("needs") >= age).height < rebuilt.height / 2
+
+
+def _described(row: Row) -> str:
+    return f"{named(row)}: built {row['misses']:,} times, {duration(row['miss_ms'])} in all"

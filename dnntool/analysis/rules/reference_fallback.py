@@ -1,0 +1,114 @@
+"""A problem that no optimized kernel took runs on reference loops."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from dnntool.analysis.case import Case, Row, cite, claim, named
+from dnntool.analysis.dispatch import HOW_TO_RECORD, Rejected
+from dnntool.analysis.fields import with_derived
+from dnntool.analysis.identity import problem_keys
+from dnntool.model import Evidence, Finding
+from dnntool.analysis.units import counted, duration
+
+_REASONS_SHOWN = 2
+_REMEDIES = {
+    "layout": "Let oneDNN choose the layouts.\n"
+    "C and C++: create the primitive with format_tag::any for source, weights and destination, "
+    "and reorder the weights once.\n"
+    "PyTorch: make the input contiguous, or move model and input to torch.channels_last.",
+    "attributes": "Simplify the attributes: per-tensor scales and zero points, fewer post-ops, or "
+    "the odd post-op as a primitive of its own.\n"
+    "PyTorch: quantize with symmetric activations, or leave this layer in float (qconfig = None).",
+    "dtype": "Use a data type that this CPU has kernels for, such as f32.\n"
+    "PyTorch: keep this layer out of autocast or quantization.",
+    "shape": "Change the shape: channels that are a multiple of 16 (per group), and padding "
+    "smaller than the kernel.",
+    "groups": "Give each group a multiple of 4 input and output channels (8 on AVX2, 16 on AVX-512 "
+    "to be safe), or make the convolution purely depthwise.\n"
+    "PyTorch: or leave these layers in float (qconfig = None).",
+}
+_TUNE = "`dnntool tune LOG --engine onednn` times other layouts and types on this machine."
+
+
+def rule(case: Case) -> Iterator[Finding]:
+    suspects = case.kernels.filter(pl.col("impl").str.contains("ref"), pl.col("ms") > 0)
+    rows = with_derived(suspects, ["family", "dtype"]).filter(family="reference")
+    if rows.is_empty():
+        return
+    rows = _with_costs(case, rows)
+    evidence, cause = [], ""
+    for item in cite(rows, _described):
+        row = rows.filter(sig=item.signature).row(0, named=True)
+        rejections = _explaining(case, row)
+        evidence += [item, *(Evidence(_rejection(r), r.line, r.source) for r in rejections)]
+        if len(evidence) == 1 + len(rejections):
+            top, first = row, rejections[0] if rejections else None
+    if first:
+        cause = f": {first.impl} said “{first.reason}”"
+    elif not case.trace.rejections.height:
+        case.notes.append(HOW_TO_RECORD)
+    category = "groups" if _has_thin_groups(case, top) else first.category if first else _guess(top)
+    others = f" and {counted(rows.height - 1, 'other primitive')}" if rows.height > 1 else ""
+    yield claim(
+        "reference-fallback",
+        f"{top['kind']} {top['problem']}{others} fell back to reference code ({top['impl']})"
+        + cause,
+        f"{_REMEDIES.get(category, _REMEDIES['layout'])}\n{_TUNE}",
+        rows,
+        evidence,
+        primitives=rows.height,
+        reason=first and first.reason,
+    )
+
+
+def _with_costs(case: Case, rows: pl.DataFrame) -> pl.DataFrame:
+    """All of the time, less what the same problem takes on another kernel in this log."""
+    others = case.kernels.filter(pl.col("problem").is_in(rows["problem"].implode()))
+    others = others.join(rows.select("sig"), on="sig", how="anti")
+    best = others.with_columns(problem_keys(others)).sort("usual_ms").unique("key", keep="first")
+    best = best.select("key", best_impl="impl", best_ms="usual_ms")
+    rows = rows.with_columns(problem_keys(rows)).join(best, on="key", how="left")
+    is_faster = pl.col("best_ms") < pl.col("usual_ms")
+    rows = rows.with_columns(best_ms=pl.when(is_faster).then("best_ms"))
+    cost = pl.col("own_ms") - pl.col("calls") * pl.col("best_ms").fill_null(0)
+    return rows.with_columns(cost_ms=cost.clip(0))
+
+
+def _described(row: Row) -> str:
+    text = f"{named(row)}, {row['dtype']}: {counted(row['calls'], 'call')} of {duration(row['usual_ms'])}"
+    if row["best_ms"] is None:
+        return text
+    return f"{text}, against {duration(row['best_ms'])} on {row['best_impl']}"
+
+
+def _explaining(case: Case, row: Row) -> list[Rejected]:
+    """What the user can act on, one rejection for each reason, the most specific first."""
+    if not case.trace.rejections.height:
+        return []
+    rejected = case.dispatch.decision(row["sig"]).rejected
+    useful = [each for each in rejected if not each.is_routine]
+    useful = useful or [each for each in rejected if each.category != "routine"][-1:]
+    # A wrapper's time is its inner kernel's, so the inner search explains it.
+    ranked = sorted(useful, key=lambda each: "+" in row["impl"] and not each.nested)
+    return list({each.reason: each for each in reversed(ranked)}.values())[::-1][:_REASONS_SHOWN]
+
+
+def _rejection(rejected: Rejected) -> str:
+    return f"{rejected.impl} turned it down: {rejected.reason}"
+
+
+def _has_thin_groups(case: Case, row: Row) -> bool:
+    sizes = case.trace.problem(row["sig"]).shape.sizes
+    groups = sizes.get("g", 1)
+    if row["kind"] != "convolution" or groups < 2 or "8" not in row["dtype"]:
+        return False
+    channels = {sizes.get(key, 0) // groups for key in ("ic", "oc")}
+    return channels != {1} and any(count % 4 for count in channels)
+
+
+def _guess(row: Row) -> str:
+    """The likeliest cause where the log gives none."""
+    if "binary" in row["attrs"] or "zero" in row["attrs"] or "scale" in row["attrs"]:
+        return "attributes"
+    return "layout" if row["dtype"] in ("f32", "") else "dtype"

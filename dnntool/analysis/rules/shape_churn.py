@@ -1,0 +1,93 @@
+"""Ever new shapes keep the library building primitives."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from dnntool.analysis.case import Case, Row, cite, claim, named
+from dnntool.analysis.identity import WEIGHTED, layer_key
+from dnntool.model import Finding, Shape
+from dnntool.analysis.units import counted, duration
+
+_COMPARED = 500  # shapes of one layer
+_MEANINGS = {"mb": "batch size", "ih": "height", "iw": "width", "id": "depth", "t": "time steps"}
+_REMEDY = """Pad or bucket {what} to a few sizes, and run each once at start-up.
+PyTorch: tokenizer(..., padding=True, pad_to_multiple_of=32), or resize inputs to fixed sizes.
+TensorFlow: Dataset.bucket_by_sequence_length or padded_batch.
+C and C++: create a matmul once with DNNL_RUNTIME_DIM_VAL for the size that varies."""
+
+
+def rule(case: Case) -> Iterator[Finding]:
+    built = case.first_builds.filter(op="create")
+    is_timed = built.height > 0
+    rows = built if is_timed else case.kernels.with_columns(ms=0.0)
+    rows = rows.with_columns(layer=layer_key().hash())
+    # Kinds without weights share one key among many layers, so they need more to go on.
+    shapes = pl.col("problem").n_unique().over("layer")
+    least = pl.when(pl.col("kind").is_in(WEIGHTED)).then(3).otherwise(6) if is_timed else 8
+    varying = rows.with_columns(shapes=shapes).filter(pl.col("shapes") >= least)
+    late = varying.filter(_is_late(case, varying))
+    if late.height < max(2, 0.3 * rows.height):
+        return
+    is_weighted = pl.col("kind").is_in(WEIGHTED).first()
+    layers = late.group_by("layer").agg(is_weighted, pl.sum("ms"), pl.len(), pl.min("sig"))
+    layer = layers.sort("kind", "ms", "len", "sig")["layer"][-1]
+    sample = varying.filter(layer=layer)
+    dimensions = _dimensions(sample)
+    if not dimensions:
+        return
+    late = late.with_columns(cost_ms="ms")
+    what = " and ".join(dimensions)
+    ranges = " and ".join(
+        f"{name} from {low} to {high}" for name, (low, high) in dimensions.items()
+    )
+    yield claim(
+        "shape-churn",
+        f"new shapes keep coming and each needs new primitives: {sample['kind'][0]} varies in "
+        f"{ranges} ({counted(sample['shapes'][0], 'shape')}); "
+        f"{counted(late.height, 'primitive')} came after the warm-up",
+        _REMEDY.format(what=what),
+        late,
+        cite(late.filter(layer=layer), _described),
+        op="create",
+        dimensions={name: list(extent) for name, extent in dimensions.items()},
+    )
+
+
+def _is_late(case: Case, rows: pl.DataFrame) -> pl.Expr:
+    """First seen after the warm-up. A model's many layers all appear in its first pass."""
+    if case.phases.found:
+        looped = pl.col("source").is_in([loop.source for loop in case.phases.loops])
+        return looped & case.phases.is_steady
+    # With no iteration to go by, it takes a layer with weights in more sizes than a network has.
+    is_churning = pl.col("kind").is_in(WEIGHTED) & (pl.col("shapes") >= 8)
+    share = rows.select(is_churning.sum() / pl.col("kind").is_in(WEIGHTED).sum()).item()
+    return pl.col("sig") > pl.min("sig").over("layer") if share >= 0.5 else pl.lit(False)
+
+
+def _dimensions(rows: pl.DataFrame) -> dict[str, tuple[int, int]]:
+    """The range of each size that varies. Output sizes only follow the inputs."""
+    values: dict[str, list[int]] = {}
+    problems = rows["problem"].gather_every(rows.height // _COMPARED + 1)
+    for problem in problems:
+        for name, size in _sizes(rows["kind"][0], Shape(problem)).items():
+            values.setdefault(name, []).append(size)
+    varying = {name: sizes for name, sizes in values.items() if len(set(sizes)) > 1}
+    most = sorted(varying, key=lambda name: -len(set(varying[name])))[:2]
+    return {name: (min(varying[name]), max(varying[name])) for name in most}
+
+
+def _sizes(kind: str, shape: Shape) -> dict[str, int]:
+    if not shape.tensors:
+        inputs = {key: n for key, n in shape.sizes.items() if key not in ("oh", "ow", "od")}
+        return {f"{k} ({_MEANINGS[k]})" if k in _MEANINGS else k: n for k, n in inputs.items()}
+    source = shape.tensors[0]
+    if kind == "matmul" and len(shape.tensors) > 1 and len(source) > 1:
+        batches = {f"batch dimension {at}": n for at, n in enumerate(source[:-2])}
+        rows = {"M (rows: tokens or batch)": source[-2]}
+        return batches | rows | {"K": source[-1], "N": shape.tensors[1][-1]}
+    return {f"dimension {at}": n for at, n in enumerate(source)}
+
+
+def _described(row: Row) -> str:
+    return f"{named(row)}: " + (f"built in {duration(row['ms'])}" if row["ms"] else "first call")

@@ -1,0 +1,48 @@
+"""Calls that take far longer than the same primitive usually does."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from dnntool.analysis.case import STALL_FACTOR, Case, Row, cite, claim, named
+from dnntool.model import Finding
+from dnntool.analysis.units import counted, duration
+
+_LEAST_SHARE = 0.05  # any shared machine has a few
+_REMEDY = """The threads were waiting, most often for a core that something else had.
+Run no more threads than there are free cores: OMP_NUM_THREADS, torch.set_num_threads, \
+tf.config.threading.set_intra_op_parallelism_threads. Count data loaders, other processes and a \
+container's CPU quota.
+Pin them (OMP_PROC_BIND=close OMP_PLACES=cores), or set OMP_WAIT_POLICY=passive where cores must \
+be shared. If fresh buffers are being paged in, preload jemalloc or tcmalloc."""
+
+
+def rule(case: Case) -> Iterator[Finding]:
+    stalls = case.stalls
+    if stalls.is_empty() or stalls["cost_ms"].sum() < _LEAST_SHARE * case.total_ms:
+        return
+    worst = stalls.group_by("sig").agg(
+        pl.col("source", "line", "ms", "usual_ms").sort_by("ms", "line").last(),
+        pl.sum("cost_ms"),
+        count=pl.len(),
+    )
+    rows = worst.join(case.trace.signatures, on="sig")
+    calls, longest = case.kernels["calls"].sum(), stalls.select(pl.max("ms")).item()
+    threads = {case.trace.sources[source].header.threads for source in stalls["source"].unique()}
+    count = threads.pop() if len(threads) == 1 else None
+    yield claim(
+        "stalls",
+        f"{stalls.height:,} of {calls:,} calls took over {STALL_FACTOR} times their usual time, "
+        f"the longest {duration(longest)}" + (f", on {counted(count, 'thread')}" if count else ""),
+        _REMEDY,
+        rows,
+        cite(rows, _described),
+        stalls=stalls.height,
+    )
+
+
+def _described(row: Row) -> str:
+    return (
+        f"{named(row)}: {duration(row['ms'])} against the usual {duration(row['usual_ms'])} "
+        f"({counted(row['count'], 'stall')})"
+    )

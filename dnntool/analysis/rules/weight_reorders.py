@@ -1,0 +1,66 @@
+"""Weights that do not change are packed again for every call."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from dnntool.analysis.case import Case, Row, cite, claim
+from dnntool.model import Finding
+from dnntool.analysis.units import counted, duration
+
+_REMEDY = """Pack the weights once and keep them.
+PyTorch: torch.jit.optimize_for_inference(torch.jit.script(model.eval())), or torch.compile under \
+torch.no_grad() with TORCHINDUCTOR_FREEZING=1, or torch.utils.mkldnn.to_mkldnn(model).
+TensorFlow: freeze the variables (convert_variables_to_constants_v2); constant filters are cached.
+C and C++: reorder into the primitive's weights_desc() once, outside the loop."""
+
+
+def rule(case: Case) -> Iterator[Finding]:
+    rows = case.reorders.filter("is_weights", pl.col("steady_calls") > 0)
+    looped = [loop.source for loop in case.phases.loops]
+    # Equal layers also pack equal shapes, so only a loop shows that the weights are the same.
+    rows = rows.filter(pl.col("source").is_in(looped))
+    if rows.is_empty():
+        return
+    rows = pl.concat([_of_layers(case, rows), _of_rnns(case, rows)]).unique("sig")
+    if rows.is_empty():
+        return
+    rows = rows.with_columns(
+        cost_ms=pl.col("steady_calls")
+        * pl.min_horizontal(pl.col("own_ms") / pl.col("calls"), 2 * pl.col("usual_ms"))
+    )
+    yield claim(
+        "weight-reorders",
+        f"weights of {counted(rows.height, 'shape')} are repacked in every iteration: "
+        f"{counted(int(rows['steady_calls'].sum()), 'reorder')} after the warm-up",
+        _REMEDY,
+        rows,
+        cite(rows, _described),
+        shapes=rows.height,
+    )
+
+
+def _of_layers(case: Case, reorders: pl.DataFrame) -> pl.DataFrame:
+    """Those into the form that a layer reads, about as often as it runs."""
+    users = case.weights.filter(pl.col("steady_calls") > 0)
+    # Training changes the weights in every step, so they have to be packed again.
+    trained = users.filter(pl.col("prop") == "backward_weights")["dims"].implode()
+    users = users.filter(~pl.col("dims").is_in(trained) | (pl.col("prop") == "forward_inference"))
+    uses = users.group_by("form", problem="dims").agg(uses=pl.sum("steady_calls"))
+    rows = reorders.join(uses, on="problem").filter(pl.col("after").str.ends_with(pl.col("form")))
+    return rows.filter(pl.col("steady_calls") >= 0.1 * pl.col("uses")).select(reorders.columns)
+
+
+def _of_rnns(case: Case, reorders: pl.DataFrame) -> pl.DataFrame:
+    rnns = case.kernels.filter(kind="rnn", prop="forward_inference")
+    tags = rnns["mds"].str.extract_all(r"wei_(?:layer|iter)\S+").explode().drop_nulls()
+    tags = tags.str.extract(r":[apo0]*:(?:blocked:)?([^:]+)").unique().implode()
+    packed = pl.col("after").str.split(" ").list.last().is_in(tags)
+    return reorders.filter(packed, pl.col("problem").str.count_matches("x") == 4)
+
+
+def _described(row: Row) -> str:
+    return (
+        f"{row['problem']} from {row['before']} to {row['after']}: "
+        f"{counted(row['calls'], 'call')} of {duration(row['usual_ms'])}"
+    )

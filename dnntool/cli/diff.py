@@ -1,0 +1,68 @@
+"""`dnntool diff`"""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dnntool.cli.options import emit, filter_options, json_option, load_logs, warn
+from dnntool.errors import DnntoolError
+
+if TYPE_CHECKING:
+    from dnntool.analysis.filters import Filter
+
+
+class _Percent(click.ParamType):
+    name = "pct"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        number = click.FLOAT.convert(str(value).removesuffix("%"), param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value!r} is not a percentage", param, ctx)
+        return number
+
+
+@click.command("diff")
+@click.argument("before", metavar="A")
+@click.argument("after", metavar="B")
+@click.option(
+    "--fail-above", type=_Percent(), help="Exit with status 1 if B's total is this much slower."
+)
+@click.option(
+    "--threshold", type=_Percent(), default=5, show_default=True, help="The least change to report."
+)
+@click.option("--all", "show_all", is_flag=True, help="Show unchanged problems too.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(0), default=20, show_default=True, help="Rows; 0 for all."
+)
+@filter_options
+@json_option
+def command(
+    before: str,
+    after: str,
+    fail_above: float | None,
+    threshold: float,
+    show_all: bool,
+    limit: int,
+    only: Filter,
+    as_json: bool,
+) -> None:
+    """What changed from run A to run B, each a file, a folder or -."""
+    from dnntool.analysis.diff import diff
+    from dnntool.report.diff import render
+
+    if before == after == "-":
+        raise DnntoolError("only one of the two logs can be standard input")
+    traces = [only.apply(load_logs([log])) for log in (before, after)]
+    result = diff(*traces, threshold=threshold / 100)
+    if result.change is None:
+        empty = after if result.before.total_ms else before
+        cause = "that pass the filters" if only else "(record with ONEDNN_VERBOSE=1 or more)"
+        raise DnntoolError(f"nothing to compare: {empty} has no timed exec lines {cause}")
+    emit(result, as_json, lambda result: render(result, limit or None, show_all))
+    if fail_above is not None and result.change * 100 > fail_above + 1e-9:
+        warn(f"the total changed by {result.change:+.1%}, above the limit of {fail_above:g}%")
+        sys.exit(1)

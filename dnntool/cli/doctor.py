@@ -1,0 +1,37 @@
+"""`dnntool doctor`"""
+
+import sys
+
+import click
+
+from dnntool.cli.options import emit, json_option, load_logs, logs_argument
+
+
+def _ids(values: tuple[str, ...]) -> list[str]:
+    return [name for value in values for name in value.split(",") if name]
+
+
+@click.command("doctor")
+@logs_argument
+@click.option("--rule", "rules", multiple=True, metavar="ID", help="Run only these rules.")
+@click.option("--skip", multiple=True, metavar="ID", help="Leave out these rules.")
+@click.option("--all", "show_all", is_flag=True, help="Show trivial findings too.")
+@click.option("--fail", is_flag=True, help="Exit with status 1 if there is a finding.")
+@json_option
+def command(
+    logs: tuple[str, ...],
+    rules: tuple[str, ...],
+    skip: tuple[str, ...],
+    show_all: bool,
+    fail: bool,
+    as_json: bool,
+) -> None:
+    """What is wrong and what to do, costliest first."""
+    from dnntool.analysis.doctor import MIN_SHARE, doctor
+    from dnntool.report.doctor import render
+
+    least = 0 if show_all else MIN_SHARE
+    diagnosis = doctor(load_logs(logs), rules=_ids(rules), skip=_ids(skip), min_share=least)
+    emit(diagnosis, as_json, render)
+    if fail and diagnosis.findings:
+        sys.exit(1)

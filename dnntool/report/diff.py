@@ -1,0 +1,95 @@
+"""Two runs side by side."""
+
+from typing import Any
+
+import polars as pl
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from dnntool.analysis.diff import Diff
+from dnntool.analysis.layers import some_of
+from dnntool.report.text import counted, duration, plain, table
+
+_STYLES = {"slower": "red", "faster": "green", "added": "yellow", "removed": "cyan", "same": "dim"}
+_SETTINGS = {"version": "oneDNN version", "isa": "ISA", "threads": "Thread count"}
+
+
+def _moved(change: float) -> str:
+    if change >= 1:
+        return f"{change + 1:,.1f} times the time"
+    return f"{abs(change):.1%} {'more' if change > 0 else 'less'} time" if change else "no change"
+
+
+def headlines(result: Diff) -> list[str]:
+    before, after = result.before, result.after
+    per = "per iteration" if result.unit == "iteration" else "per run of equal length"
+    total = f"Steady state {per}: {duration(before.total_ms)} → {duration(after.total_ms)}"
+    lines = [total + ("." if result.change is None else f", {_moved(result.change)}.")]
+    if result.shift is not None:
+        lines.append(
+            f"Common shift: the {counted(result.unchanged, 'unchanged kernel')} all take about "
+            f"{_moved(result.shift)}. That points to the machine, its load or its settings, "
+            "and no kernel is blamed for it."
+        )
+    for name, title in _SETTINGS.items():
+        old, new = getattr(before, name), getattr(after, name)
+        if old and new and old != new:
+            lines.append(f"{title}: {old} → {new}.")
+    counts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items() if count)
+    switched = int(result.changes["impl_changed"].sum())
+    if counts:
+        lines.append(
+            f"Problems: {counts}"
+            + f"; {switched:,} on another implementation" * (switched > 0)
+            + "."
+        )
+    return lines
+
+
+def _pair(before: str | None, after: str | None) -> str:
+    return f"{before} → {after}" if before and after and before != after else after or before or ""
+
+
+def _cells(row: dict[str, Any]) -> list[object]:
+    times = [None if row[key] is None else duration(row[key]) for key in ("ms_before", "ms_after")]
+    calls = [
+        f"{row[key]:,.3g}" if row[key] < 100 else f"{row[key]:,.0f}"
+        for key in ("calls_before", "calls_after")
+    ]
+    direction = row["prop"] if row["prop"].startswith("backward") else ""
+    what = plain(" ".join(filter(None, [row["kind"], direction, row["dtype"], row["problem"]])))
+    details = [_pair(row["impl_before"], row["impl_after"])]
+    if row["layout_changed"] and not row["impl_changed"]:
+        details.append(_pair(row["layout_before"], row["layout_after"]))
+    if row["modules"]:
+        details.append(f"in {some_of(row['modules'])}")
+    below = plain("; ".join(details), "bold" if row["impl_changed"] else "dim")
+    return [
+        plain(row["status"], _STYLES[row["status"]]),
+        ("+" if row["delta_ms"] > 0 else "") + duration(row["delta_ms"]),
+        _pair(*times),
+        "warm-up" if calls == ["0", "0"] else _pair(*calls),
+        Text("\n").join([what, below]),
+    ]
+
+
+def render(result: Diff, limit: int | None = 20, show_all: bool = False) -> RenderableType:
+    """Without `show_all`, problems that differ in nothing but noise are left out."""
+    recounted = (pl.col("calls_after") / pl.col("calls_before")).fill_nan(1).log().abs() > 0.1
+    differs = (pl.col("status") != "same") | pl.col("impl_changed") | recounted
+    rows = result.changes if show_all else result.changes.filter(differs)
+    shown = rows.head(rows.height if limit is None else limit)
+    first, *rest = headlines(result)
+    parts: list[RenderableType] = [
+        plain(f"{result.before.name} → {result.after.name}", "dim"),
+        plain(first, "bold"),
+        *map(plain, rest),
+    ]
+    if shown.height:
+        headers = [">", ">Effect", ">Time a call", ">Calls", "Problem and implementation"]
+        parts += ["", table(headers, map(_cells, shown.iter_rows(named=True)))]
+    elif result.changes.height and not rows.height:
+        parts.append(plain("No single kernel changed beyond the noise.", "green"))
+    if hidden := rows.height - shown.height:
+        parts.append(plain(f"{counted(hidden, 'more row')}; see --limit.", "dim"))
+    return Group(*parts, *(plain(note, "dim") for note in result.notes))

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 
 REGION = "libdnnl"  # the library divides it up, and does not say how
 _QUERY_NAME, _QUERY_ARGUMENT = 8, 255
+# The library insists on these whenever their flag is set, whether the pass needs them or not.
+_UNUSED_IN_BACKWARD = {
+    "batch_normalization": {"diff_scale", "diff_shift"},
+    "group_normalization": {"diff_scale", "diff_shift"},
+    "layer_normalization": {"diff_scale", "diff_shift", "shift"},
+}
 
 
 class Offer(Implementation):
@@ -72,9 +78,8 @@ class Offer(Implementation):
                     desc = MemoryDesc.plain((math.prod(desc.dims),), desc.dtype)
                 md = to_native(self.library, desc)
                 binding.add(number_of(self.problem, name), md, memory.address)
-        if self.problem.kind.endswith("normalization") and not self.problem.is_forward:
-            # The library counts these whenever their flag is set, needed or not.
-            for name in {"shift", "diff_scale", "diff_shift"} - call.args.keys():
+        if not self.problem.is_forward:
+            for name in _UNUSED_IN_BACKWARD.get(self.problem.kind, set()) - call.args.keys():
                 if size := self._size(number := number_of(self.problem, name)):
                     binding.spare.append(spare := np.zeros(size, np.uint8))
                     binding.add(number, self._native(number), spare.ctypes.data)

@@ -163,7 +163,8 @@ def _unexplained(
         step = np.exp2(np.floor(np.log2(np.clip(np.abs(expected), tiny, high))) - bits)
         # Past the largest value, a kernel may saturate or overflow.
         overflows = np.abs(expected) * (1 + tolerance.relative) > high
-        infinite = np.isnan(got) if tolerance.dtype == "f8_e4m3" else got * expected == np.inf
+        has_infinity = tolerance.dtype != "f8_e4m3"
+        infinite = got == np.copysign(np.inf, expected) if has_infinity else np.isnan(got)
         excused = (overflows & infinite) | (np.isnan(got) & np.isnan(expected))
         if tolerance.dtype.startswith("f4"):  # has no NaN to store
             excused |= np.isnan(expected)

@@ -22,6 +22,8 @@ from dnntool.runtime.arrays import Array
 
 # As floats: NaN, which spreads, and two huge values, which survive a max or a min.
 _POISONS = (0xFF, 0x7E, 0xFE)
+# Regions get another fill than outputs, or a copied region would look like an unwritten output.
+_IN_REGIONS = {0: 0, 0xFF: 0x7E, 0x7E: 0xFE, 0xFE: 0xFF}
 _NOISE = 1e-4  # a kernel that sums with atomics differs by less from run to run
 _MIN_GRANULE = 4
 
@@ -69,8 +71,9 @@ class FillProbe:
         for memory, raw in self._saved:
             if id(memory) not in filled:
                 _store(memory, raw)
-        for _, memory in self._fresh:
-            self._fill(memory, fill if only in (None, memory) else 0, size)
+        for name, memory in self._fresh:
+            byte = _IN_REGIONS[fill] if memory is self._regions.get(name) else fill
+            self._fill(memory, byte if only in (None, memory) else 0, size)
         self._execute()
         return {name: memory.raw.copy() for name, memory in self._outputs.items()}
 

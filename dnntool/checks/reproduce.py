@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from dnntool.checks.settings import Settings
 from dnntool.checks.stack import DEFAULT_SIZE, DEFAULT_SOFT_LIMIT
 from dnntool.checks.targets import ProblemTarget, Target
 from dnntool.runtime import Engine, Implementation, engine_names, isa
+
+_STEERING = ("OMP_NUM_THREADS", "ONEDNN_MAX_CPU_ISA")  # these change which code runs
 
 
 def command_for(
@@ -44,7 +47,8 @@ def command_for(
     words += ["--checks", ",".join(settings.checks)] if settings.checks != CHECKS else []
     words += ["--seed", str(settings.seed)] if settings.seed else []
     words += ["--timeout", f"{timeout:g}"] if timeout else []
-    return shlex.join([*_environment(settings), *words, *what])
+    assignments = [f"{k}={shlex.quote(str(v))}" for k, v in _environment(engine, settings).items()]
+    return " ".join([*assignments, shlex.join([*words, *what])])
 
 
 def _kernels(
@@ -55,9 +59,13 @@ def _kernels(
     return [kernel for kernel in kernels if kernel.name == impl][:1] or kernels
 
 
-def _environment(settings: Settings) -> list[str]:
+def _environment(engine: Engine, settings: Settings) -> dict[str, object]:
+    found: dict[str, object] = {name: os.environ[name] for name in _STEERING if name in os.environ}
+    if threads := engine.options.get("threads"):
+        found["OMP_NUM_THREADS"] = threads
     soft, hard = settings.limits.soft, settings.limits.hard
-    words = [f"ONEDNN_SC_STACK_SIZE={hard}"] if hard != DEFAULT_SIZE else []
+    if hard != DEFAULT_SIZE:
+        found["ONEDNN_SC_STACK_SIZE"] = max(hard, libc.PAGE)
     if soft != min(DEFAULT_SOFT_LIMIT, hard):
-        words.append(f"ONEDNN_SC_SOFT_STACK_LIMIT={soft // libc.PAGE}")
-    return words
+        found["ONEDNN_SC_SOFT_STACK_LIMIT"] = soft // libc.PAGE
+    return found

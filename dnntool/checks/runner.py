@@ -27,7 +27,7 @@ from dnntool.runtime import Engine, Implementation, get_engine
 
 EVERY_IMPLEMENTATION = "all"
 _LEAST_TIMEOUT_S = 20.0
-_PROGRAM_TIMEOUT_S = 60.0
+_FUNCTION_TIMEOUT_S, _GRAPH_TIMEOUT_S = 60.0, 300.0
 # Slower than any reference kernel, so that a large problem is not taken for a hang.
 _SLOWEST_FLOPS, _SLOWEST_BYTES = 2e7, 2e6
 
@@ -38,6 +38,7 @@ def check(
     *,
     impl: str | type[Implementation] | None = None,
     checks: str | Iterable[str] = CHECKS,
+    top: int | None = None,
     seed: int = 0,
     timeout: float | None = None,
     memory_limit: int | None = None,
@@ -48,9 +49,9 @@ def check(
     """Run kernels in a worker process under guard pages, a painted stack, poison and a reference.
 
     `target` is a Trace, a Problem or its text, the path of a log, a graph or a folder, a function
-    that takes the engine, or a list of these. `impl` is a name, a class, or "all". `timeout` is
-    in seconds, for each create or execute. `progress(done, total, text)` is called before each
-    target, and setting `cancel` ends the run at once.
+    that takes the engine, or a list of these. `impl` is a name, a class, or "all". `top` keeps
+    a log's costliest problems. `timeout` is in seconds, for each create or execute. `progress(done,
+    total, text)` is called before each target, and setting `cancel` ends the run at once.
     """
     chosen = _chosen(checks)
     if timeout is not None and not 0 < timeout < math.inf:
@@ -65,7 +66,7 @@ def check(
         settings = Settings(
             shipping.pack((engine.spec, forced)), limits, chosen, seed, memory_limit
         )
-        todo, traces = targets.expand(target)
+        todo, traces = targets.expand(target, top)
         if not todo:
             raise DnntoolError("there is nothing to check: the input has no primitive or graph")
         run = _Run(process, engine, impl, settings, timeout, cancel, len(todo) > 1)
@@ -134,8 +135,10 @@ class _Run:
         return names if names and not isinstance(names, Death) else [None]
 
     def _timeout(self, target: Target) -> float:
-        if self.timeout or not isinstance(target, ProblemTarget):
-            return self.timeout or _PROGRAM_TIMEOUT_S
+        if self.timeout:
+            return self.timeout
+        if not isinstance(target, ProblemTarget):
+            return _GRAPH_TIMEOUT_S if isinstance(target, Path) else _FUNCTION_TIMEOUT_S
         flops, nbytes = target.problem.flops or 0, target.problem.nbytes or 0
         work = flops / _SLOWEST_FLOPS + nbytes / _SLOWEST_BYTES + target.logged_ms / 10
         return _LEAST_TIMEOUT_S + work

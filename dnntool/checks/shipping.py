@@ -43,10 +43,10 @@ def _open_function(library: str, name: str, holds_gil: bool, argtypes: Any, rest
 
 def _reduce_function(function: Any) -> Any:
     symbol, address = _Symbol(), ctypes.cast(function, ctypes.c_void_p).value
-    if not libc.call("dladdr", address, ctypes.byref(symbol)) or symbol.address != address:
+    if not (libc.call("dladdr", address, ctypes.byref(symbol)) and hasattr(function, "__name__")):
         raise TypeError(f"{function} is not exported by a shared library")
     holds_gil = bool(function._flags_ & ctypes._FUNCFLAG_PYTHONAPI)  # type: ignore[attr-defined]
-    where = os.fsdecode(symbol.library), symbol.name.decode()
+    where = os.fsdecode(symbol.library), function.__name__
     return _open_function, (*where, holds_gil, function.argtypes, function.restype)
 
 

@@ -20,8 +20,8 @@ from dnntool.errors import DnntoolError
 T = TypeVar("T")
 
 DEFAULT_SIZE = 8 << 20
-# oneDNN's 5 pages are too few for kernels that Python calls: a numpy matmul takes 30 KB.
-DEFAULT_SOFT_LIMIT = 128 << 10
+# oneDNN's 5 pages are too few: numpy takes up to 66 KB, and libdnnl's own gemm over 200 KB.
+DEFAULT_SOFT_LIMIT = 256 << 10
 _MAX_SIZE = 1 << 30
 _GUARD = 4 << 30  # one `alloca` can jump far
 _PAINT = 0xA5

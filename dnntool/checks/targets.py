@@ -59,7 +59,7 @@ def split_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], li
     return graphs, logs
 
 
-def expand(what: Any) -> tuple[list[Target], list[Trace]]:
+def expand(what: Any, top: int | None = None) -> tuple[list[Target], list[Trace]]:
     """The targets, and the traces that some of them came from."""
     targets: list[Target] = []
     traces: list[Trace] = []
@@ -85,7 +85,8 @@ def expand(what: Any) -> tuple[list[Target], list[Trace]]:
         from dnntool.trace import read_logs
 
         traces.append(read_logs(logs))
-    return [*targets, *(t for trace in traces for t in _from_trace(trace)), *graphs], traces
+    logged = [target for trace in traces for target in _from_trace(trace, top)]
+    return [*targets, *logged, *graphs], traces
 
 
 def from_text(text: str) -> Problem | Trace:
@@ -104,10 +105,10 @@ def _from_problem(problem: Problem) -> Target:
     return ProblemTarget(modern, notes=notes)
 
 
-def _from_trace(trace: Trace) -> Iterator[Target]:
+def _from_trace(trace: Trace, top: int | None) -> Iterator[Target]:
     from dnntool.analysis.problems import logged_problems
 
-    found = logged_problems(trace)
+    found = logged_problems(trace, top)
     firsts = trace.events.select("sig", "source", "line").unique("sig", keep="first")
     places = {sig: (source, line) for sig, source, line in firsts.iter_rows()}
     for logged in found.runnable:
@@ -116,3 +117,5 @@ def _from_trace(trace: Trace) -> Iterator[Target]:
         yield ProblemTarget(logged.problem, logged.impl, logged.min_ms or 0, evidence, logged.notes)
     for skipped in found.skipped:
         yield Case(skipped.problem, reason=skipped.reason)
+    if found.left_out:
+        yield Case(f"{found.left_out:,} more problems", reason=f"not among the {top} costliest")

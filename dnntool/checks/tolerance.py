@@ -38,6 +38,8 @@ def tolerance_for(problem: Problem, argument: str = "dst", impl: str = "") -> To
     steps = 0.5 if dtypes.is_integer(dtype) else 1.0
     if problem.kind in _MOVES_DATA and not (attrs.scales or attrs.zero_points or attrs.post_ops):
         return Tolerance(dtype, steps=0.5)
+    if problem.kind == "softmax" and not dtypes.is_integer(dtype):
+        steps = 2.0  # the exponentials may wait in the destination for their sum
     relative = max(_BY_KIND.get(problem.kind, _OTHER_KINDS), _EPSILON.get(attrs.fpmath, 0.0) * 2)
     if "wino" in impl or "winograd" in problem.alg:
         relative = max(relative, _WINOGRAD)

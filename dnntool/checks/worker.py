@@ -89,7 +89,8 @@ class Worker:
         self._channel, channel = connection.Pipe()
         self._faults, fault_pipe = connection.Pipe(duplex=False)
         keep(self._channel), keep(self._faults)
-        self._output, self._traceback = (keep(tempfile.TemporaryFile("a+b", 0)) for _ in "12")
+        self._output = keep(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
+        self._traceback = keep(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
         with channel, fault_pipe:
             inherited = [channel.fileno(), fault_pipe.fileno(), self._traceback.fileno()]
             program = ["-P", "-u", "-m", "dnntool.checks.worker_main", str(os.getpid())]

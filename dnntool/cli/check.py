@@ -38,6 +38,14 @@ if TYPE_CHECKING:
 @click.option("--checks", default=",".join(CHECKS), show_default=True, metavar="NAME,...")
 @click.option("--kind", default="", metavar="KIND,...", help="Only these kinds of a log.")
 @click.option("--match", default="", metavar="REGEX", help="Only the log's lines that match.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Only a log's N costliest.")
+@click.option(
+    "--memory-limit",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    metavar="GIB",
+    callback=lambda _context, _option, gib: gib and int(gib * 2**30),
+    help="Skip problems that need more.  [default: half of the machine's memory]",
+)
 @click.option("--seed", default=0, show_default=True, help="For the inputs.")
 @click.option(
     "--timeout",

@@ -1,0 +1,46 @@
+import pytest
+
+import dnntool
+from dnntool.analysis.filters import Filter
+from dnntool.runtime import EngineUnavailable, get_engine
+from tests.checks.kernels import RELU, only_finding, relu
+
+
+def test_the_overrun_in_libdnnl_is_found_from_its_log_line(check, samples, libdnnl):
+    result = check(samples / "scratchpad_overrun.log", libdnnl)
+    finding = only_finding(result)
+    assert finding.rule == "scratchpad-overrun"
+    assert "ic3oc16" in finding.details["problem"]
+    assert ["ic16oc16" in case.problem for case in result.passed] == [True]
+
+
+def test_libdnnl_raises_no_false_alarm(check, samples, libdnnl):
+    trace = dnntool.load(samples / "all_kinds.log")
+    result = check(Filter(kind="softmax,pooling,prelu").apply(trace), libdnnl)
+    assert not result.findings
+    assert len(result.passed) >= 65
+
+
+@pytest.fixture
+def device():
+    try:
+        return get_engine("opencl")
+    except EngineUnavailable as error:
+        pytest.skip(str(error))
+
+
+def test_on_a_device_guards_are_skipped_and_not_passed(check, device):
+    (case,) = check(RELU, device).passed
+    assert set(case.ran) == {"poison", "stack", "reference"}
+    assert "device memory" in case.not_run["guard"]
+    assert check(RELU, device, checks="guard").skipped
+
+
+def test_on_a_device_changed_inputs_and_uninitialised_reads_are_found(check, device):
+    def add_old(call):
+        call.write("dst", call.read("dst") + call.scratch("tmp").read())
+
+    changes = relu(after=lambda call: call.write("src", 0))
+    assert only_finding(check(RELU, device, impl=changes)).rule == "input-modified"
+    reads = relu(after=add_old, book={"tmp": RELU["src"]})
+    assert only_finding(check(RELU, device, impl=reads)).details["buffer"] == "tmp"

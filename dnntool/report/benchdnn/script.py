@@ -43,7 +43,8 @@ def reproducers(trace: Trace) -> pl.DataFrame:
         pl.col("arguments", "note", "kind", "problem", "impl", "sig").first(),
         pl.col("calls", "ms", "counted").sum(),
     )
-    rows = rows.with_columns(share=(pl.col("counted") / pl.col("counted").sum()).fill_nan(0))
+    counted = pl.col("counted")  # graph and ukernel time is no part of the total
+    rows = rows.with_columns(share=pl.when(counted > 0).then(counted / counted.sum()))
     return rows.drop("same", "counted").sort("ms", descending=True, maintain_order=True)
 
 
@@ -84,11 +85,11 @@ def script(rows: pl.DataFrame, program: str = "benchdnn") -> Iterator[str]:
         raise DnntoolError(f"{program!r} is not a command: {error}") from error
     calls, note = pl.col("calls"), pl.col("note")
     cost = pl.format(
-        "{} ms, {}%, {} {}",
+        "{} ms{}, {} call{}",
         pl.col("ms").round_sig_figs(4),
-        (pl.col("share") * 100).round(1),
+        pl.format(", {}%", (pl.col("share") * 100).round(1)).fill_null(""),
         calls,
-        pl.when(calls == 1).then(pl.lit("call")).otherwise(pl.lit("calls")),
+        pl.when(calls == 1).then(pl.lit("")).otherwise(pl.lit("s")),
     )
     about = pl.concat_str(
         pl.when(calls > 0).then(cost).otherwise(pl.lit("created, no call logged")),

@@ -1,0 +1,202 @@
+"""One self-contained page for a run, or for a diff of two."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import jinja2
+import polars as pl
+from markupsafe import Markup
+from matplotlib.axes import Axes
+
+from dnntool.analysis.breakdown import top
+from dnntool.analysis.coverage import coverage
+from dnntool.analysis.diff import Diff, Side
+from dnntool.analysis.dispatch import HOW_TO_RECORD, why
+from dnntool.analysis.doctor import Diagnosis, doctor
+from dnntool.analysis.roofline import Peaks, roofline
+from dnntool.analysis.scopes import has_scopes, module_tree
+from dnntool.analysis.summary import Summary, summary
+from dnntool.model import Evidence
+from dnntool.report import diff as diff_report
+from dnntool.report import words
+from dnntool.report.benchdnn import NoReproducer, reproducer
+from dnntool.report.doctor import stake
+from dnntool.report.html.markup import stylesheet, to_html
+from dnntool.report.phases import describe
+from dnntool.report.plots import Plots, diff_plot, roofline_plot
+from dnntool.report.plots.canvas import image
+from dnntool.report.roofline import render as render_roofline
+from dnntool.report.summary import describe_header
+from dnntool.report.summary import render as render_summary
+from dnntool.report.text import counted, duration, percent, table, visible
+from dnntool.report.top import frame_table
+from dnntool.report.top import render as render_top
+from dnntool.report.why import render_decision
+from dnntool.trace import Header, Trace
+
+_ROWS, _DETAILED, _FINDINGS, _MODULES, _DIFF_ROWS = 20, 10, 50, 60, 300
+
+
+class Tile(NamedTuple):
+    name: str
+    value: str
+    remark: str = ""
+    mood: str = ""
+
+
+def _page(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
+    )
+    page = environment.get_template(template)
+    return page.render(values, stylesheet=stylesheet, version=version("dnntool"))
+
+
+def _svg(draw: Callable[[Axes], object]) -> Markup:
+    """matplotlib has escaped the text in it."""
+    text = image(draw, "svg").decode(errors="replace")
+    return Markup(text[text.index("<svg") :])
+
+
+def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
+    totals, diagnosis, plots = summary(trace), doctor(trace), Plots(trace)
+    hotspots, rates = top(trace, limit=_ROWS), roofline(trace, peaks)
+    names = [source.name for source in trace.sources]
+    headers = Counter(describe_header(source.header) for source in trace.sources)
+
+    def where(item: Evidence) -> str:
+        if item.line is None:
+            return ""
+        return f"{names[item.source or 0]}:{item.line}" if len(names) > 1 else f"line {item.line}"
+
+    return _page(
+        "trace.html",
+        title=", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else ""),
+        subtitles=[header for header, _ in headers.most_common(_DETAILED)],
+        tiles=_tiles(trace, totals, diagnosis),
+        phases=describe(diagnosis.phases),
+        diagnosis=diagnosis,
+        max_findings=_FINDINGS,
+        stake=stake,
+        where=where,
+        hotspots=to_html(render_top(hotspots)),
+        costliest=[_details(trace, sig) for sig in hotspots.rows["id"].head(_DETAILED)],
+        modules=_modules(trace) if has_scopes(trace) else None,
+        **_dispatch(trace),
+        plots={
+            "breakdown": _svg(lambda ax: plots.breakdown(ax=ax)),
+            "histogram": _svg(lambda ax: plots.histogram(ax=ax)),
+            "timeline": _svg(lambda ax: plots.timeline(ax=ax)),
+            "roofline": _svg(lambda ax: roofline_plot.draw(rates, ax)),
+        },
+        roofline=to_html(render_roofline(rates, _DETAILED)),
+        summary=to_html(render_summary(totals)),
+        skipped=trace.skipped[:_ROWS],
+    )
+
+
+def _tiles(trace: Trace, totals: Summary, diagnosis: Diagnosis) -> list[Tile]:
+    tiles = [Tile("Execute", duration(totals.exec_ms), counted(totals.exec_calls, "call"))]
+    if totals.create_calls:
+        calls = counted(totals.create_calls, "call")
+        tiles.append(Tile("Create", duration(totals.create_ms), calls))
+    if inside := coverage(trace):
+        tiles.append(Tile("In oneDNN", percent(inside.share), f"of {duration(inside.wall_ms)}"))
+    at_stake = f"{duration(diagnosis.at_stake_ms)} at stake" if diagnosis.at_stake_ms else ""
+    mood = "worse" if diagnosis.findings else "better"
+    return [*tiles, Tile("Findings", f"{len(diagnosis):,}", at_stake, mood)]
+
+
+def _details(trace: Trace, sig: int) -> dict[str, Any]:
+    problem = trace.problem(sig)
+    try:
+        found = reproducer(trace.signature(sig))
+        command, notes = found.command, found.notes
+    except NoReproducer as error:
+        command, notes = "", (f"No reproducer: {error}.",)
+    tensors = table(["tensor", "size", "type", "layout", ""], words.tensors_in_words(problem))
+    return {
+        "id": sig,
+        "words": words.shape_in_words(problem),
+        "tensors": to_html(tensors),
+        "attributes": words.attributes_in_words(problem),
+        "command": command,
+        "notes": notes,
+    }
+
+
+def _modules(trace: Trace) -> Markup:
+    tree = module_tree(trace).with_row_index()
+    cost = pl.max_horizontal("wall_ms", "ms")
+    shown = tree.sort(cost, "depth", descending=[True, False]).head(_MODULES).sort("index")
+    rows = [
+        [
+            "  " * row["depth"] + row["module"],
+            f"{row['entries']:,}",
+            duration(row["wall_ms"]),
+            duration(row["ms"]),
+            percent(row["ms"] / row["wall_ms"] if row["wall_ms"] else None),
+        ]
+        for row in shown.iter_rows(named=True)
+    ]
+    if tree.height > shown.height:
+        rows.append([counted(tree.height - shown.height, "cheaper module"), "", "", "", ""])
+    return to_html(table(["module", ">entries", ">wall", ">in oneDNN", ">share"], rows))
+
+
+def _dispatch(trace: Trace) -> dict[str, Any]:
+    used = top(trace, "kind,impl,family,isa", limit=_ROWS)
+    implementations = used.rows.select(*used.by, "calls", "ms", "share")
+    values = {"implementations": to_html(frame_table(implementations)) if used.groups else ""}
+    if trace.rejections.is_empty():
+        return values | {"how_to_record": HOW_TO_RECORD}
+    dispatch = why(trace)
+    reasons = dispatch.reasons.filter(is_routine=False)
+    reasons = reasons.select("reason", "primitives", "ms", "action").head(_DETAILED)
+    shown = dispatch.head(_ROWS).decisions
+    return values | {
+        "reasons": to_html(frame_table(reasons)) if reasons.height else "",
+        "decisions": [(decision, to_html(render_decision(decision))) for decision in shown],
+        "more_decisions": dispatch.table.height - len(shown),
+    }
+
+
+def diff_page(result: Diff) -> str:
+    def header(side: Side) -> str:
+        return describe_header(Header(side.version, side.isa, threads=side.threads))
+
+    def tabulated(rows: pl.DataFrame) -> Markup | None:
+        return to_html(diff_report.changes_table(rows.head(_DIFF_ROWS))) if rows.height else None
+
+    before, after, per = result.before, result.after, f"per {result.unit}"
+    tiles = [
+        Tile("Before", duration(before.total_ms), per),
+        Tile("After", duration(after.total_ms), per),
+    ]
+    if result.change is not None:
+        mood = "" if abs(result.change) < 0.05 else "worse" if result.change > 0 else "better"
+        tiles.append(Tile("Change", f"{result.change:+.1%}", "of the total", mood))
+    if result.shift is not None:
+        tiles.append(Tile("Common shift", f"{result.shift:+.1%}", "of the unchanged kernels"))
+    changed = result.changes.filter(diff_report.DIFFERS)
+    same = result.changes.filter(~diff_report.DIFFERS)
+    left_out = sum(max(rows.height - _DIFF_ROWS, 0) for rows in (changed, same))
+    return _page(
+        "diff.html",
+        title=f"{before.name} → {after.name}",
+        subtitles=[f"Before: {header(before)}", f"After: {header(after)}"],
+        tiles=tiles,
+        headlines=diff_report.headlines(result),
+        notes=result.notes,
+        plot=_svg(lambda ax: diff_plot.draw(result, _ROWS, ax)),
+        changed=tabulated(changed),
+        same=tabulated(same),
+        same_title=f"{counted(same.height, 'problem')} within the noise",
+        left_out=left_out and counted(left_out, "more problem"),
+    )

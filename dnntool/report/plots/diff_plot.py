@@ -1,0 +1,39 @@
+"""The problems that moved the total most."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+from matplotlib.axes import Axes
+
+from dnntool.report.plots.canvas import GREEN, GREY, RED, axes_for, empty, label
+from dnntool.report.text import duration
+
+if TYPE_CHECKING:
+    from dnntool.analysis.diff import Diff
+
+_COLOURS = {"slower": RED, "added": RED, "faster": GREEN, "removed": GREEN, "same": GREY}
+
+
+def draw(result: Diff, limit: int, ax: Axes | None) -> Axes:
+    rows = result.changes.filter(pl.col("delta_ms").abs() > 0)
+    rows = rows.sort(pl.col("delta_ms").abs(), descending=True).head(limit)
+    if rows.is_empty():
+        return empty(ax, "No problem's time changed")
+    ax = axes_for(ax, 0.7 + 0.3 * rows.height)
+    deltas, statuses = rows["delta_ms"].to_list(), rows["status"].to_list()
+    drawn = ax.barh(range(rows.height), deltas, 0.68, color=[_COLOURS[s] for s in statuses])
+    texts = [
+        f"{'+' if ms > 0 else '−'}{duration(abs(ms))} {status}"
+        for ms, status in zip(deltas, statuses, strict=True)
+    ]
+    ax.bar_label(drawn, texts, padding=4, fontsize=9)
+    names = (f"{kind} {problem}" for kind, problem in rows.select("kind", "problem").rows())
+    ax.set_yticks(range(rows.height), [label(name, 48) for name in names])
+    low, high = min(0, *deltas), max(0, *deltas)
+    room = (high - low) * (0.6 if low and high else 0.4)
+    ax.set(xlim=(low and low - room, high and high + room), ylim=(rows.height - 0.45, -0.55))
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_xlabel(f"change in ms per {result.unit}")
+    return ax

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Literal
 
 import numpy as np
@@ -37,6 +37,14 @@ class Placement:
         return first_page - self.guard <= address < end + self.guard
 
 
+def _interface(address: int, size: int) -> dict[str, object]:
+    return {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
+
+
+def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
+    return np.asarray(SimpleNamespace(__array_interface__=_interface(address, size)))
+
+
 class GuardedBuffer:
     """`numpy.asarray(buffer)` gives its bytes. The pages go with the last view of them.
 
@@ -60,12 +68,7 @@ class GuardedBuffer:
         self.protect(libc.READ_WRITE)
         for slack in self._slack():
             slack[:] = self._canary
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": (size,),
-            "typestr": "|u1",
-            "data": (self.address, False),
-        }
+        self.__array_interface__ = _interface(self.address, size)
 
     def protect(self, protection: int) -> None:
         libc.call("mprotect", self._first, self._length, protection)
@@ -79,6 +82,6 @@ class GuardedBuffer:
         return int(changed[-1]) - before.size if changed.size else None
 
     def _slack(self) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-        pages = np.frombuffer((ctypes.c_uint8 * self._length).from_address(self._first), np.uint8)
+        pages = bytes_at(self._first, self._length)
         lead = self.address - self._first
         return pages[:lead], pages[lead + self.size :]

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dnntool.checks import faults, libc
+from dnntool.checks.pages import bytes_at
 from dnntool.errors import DnntoolError
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ class PaintedStack:
         self._bottom = self.guard.stop
         libc.call("mprotect", self._bottom, size, libc.READ_WRITE)
         ctypes.memset(self._bottom, _PAINT, size)
-        self._bytes = np.frombuffer((ctypes.c_uint8 * size).from_address(self._bottom), np.uint8)
+        self._bytes = bytes_at(self._bottom, size)
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._signal_stack = faults.new_signal_stack()
         libc.call("sigaltstack", None, None)  # looking it up must not count in the baseline

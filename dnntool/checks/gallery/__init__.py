@@ -75,7 +75,7 @@ def _library() -> ctypes.CDLL:
         subprocess.run(["cc", "-g", "-O0", "-shared", "-fPIC", _SOURCE, "-o", path], check=True)
 
     digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:12]
-    return ctypes.CDLL(stored_file(f"gallery-{digest}.so", compile_to))
+    return ctypes.CDLL(str(stored_file(f"gallery-{digest}.so", compile_to)))
 
 
 def _class_name(language: str, rule: str, fixed: bool) -> str:

@@ -12,6 +12,7 @@ from dnntool.analysis.fields import EVENT_FIELDS, field_names, source_names, wit
 from dnntool.analysis.scopes import modules_of
 from dnntool.errors import DnntoolError
 from dnntool.trace import Trace, tables
+from dnntool.trace.tables import occurrences, total_ms
 
 STATISTICS = ("calls", "ms", "share", "mean_ms", "median_ms", "p95_ms", "max_ms")
 RATES = ("gflops", "gbps", "intensity")
@@ -87,37 +88,56 @@ def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyF
 
 
 def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
-    """A row for each group that has events, costliest first. See `grouped`."""
-    ms = pl.col("ms")
-    totals = events.group_by("group").agg(
-        calls=pl.len(),
-        ms=ms.sum(),
-        mean_ms=ms.mean(),
-        median_ms=ms.median(),
-        p95_ms=ms.quantile(0.95, "linear"),
-        max_ms=ms.max(),
+    """A row for each group that has events, costliest first. See `grouped`.
+
+    Times repeat, since oneDNN's clock is coarse, so a count of each takes little memory.
+    """
+    ms, count = pl.col("ms"), pl.col("count")
+    tally = events.group_by("group", "ms").agg(count=occurrences(events).cast(pl.Int64)).collect()
+    tally = tally.sort("group", "ms", nulls_last=True)
+    timed = count * ms.is_not_null()
+    tally = tally.with_columns(through=timed.cum_sum())
+    totals = tally.group_by("group", maintain_order=True).agg(
+        calls=count.sum(), ms=(ms * count).sum(), max_ms=ms.max(), timed=timed.sum()
     )
-    rows = groups.join(totals.collect(), on="group").sort("ms", "group", descending=[True, False])
-    rows = rows.with_columns(share=(ms / ms.sum()).fill_nan(0))
+    before = totals["timed"].cum_sum() - totals["timed"]
+
+    def nth(rank: pl.Series) -> pl.Series:
+        rows = tally["through"].search_sorted(before + rank.cast(pl.Int64), "right")
+        return tally["ms"].gather(rows.clip(upper_bound=max(tally.height - 1, 0)))
+
+    def quantile(fraction: float) -> pl.Series:
+        """Interpolated between the two nearest calls."""
+        rank = (totals["timed"] - 1) * fraction
+        low = nth(rank.floor())
+        return low + (nth(rank.ceil()) - low) * (rank - rank.floor())
+
+    if_timed = pl.when(pl.col("timed") > 0).then
+    totals = totals.with_columns(
+        mean_ms=if_timed(ms / pl.col("timed")),
+        median_ms=if_timed(quantile(0.5)),
+        p95_ms=if_timed(quantile(0.95)),
+        share=(ms / ms.sum()).fill_nan(0),
+    )
+    rows = groups.join(totals, on="group").sort("ms", "group", descending=[True, False])
     return rows.select(*groups.columns, *STATISTICS)
 
 
 def totals_by_signature(trace: Trace) -> pl.DataFrame:
     """sig, op, calls, untimed and ms, costliest first."""
-    ms = pl.col("ms")
-    totals = trace.events.lazy().group_by("sig", "op")
-    totals_ = totals.agg(calls=pl.len(), untimed=ms.null_count(), ms=ms.sum())
-    return totals_.sort("ms", "sig", "op", descending=[True, False, False]).collect()
+    events = trace.events.lazy()
+    untimed = occurrences(events, pl.col("ms").is_null())
+    totals = events.group_by("sig", "op").agg(
+        calls=occurrences(events), untimed=untimed, ms=total_ms(events)
+    )
+    return totals.sort("ms", "sig", "op", descending=[True, False, False]).collect()
 
 
 def call_counts(events: pl.LazyFrame) -> pl.DataFrame:
     """group, sig, calls and ms of the timed executions among the events of `grouped`."""
     executed = events.filter(~pl.col("op").is_in(["create", "create_nested", "graph_compile"]))
-    return (
-        executed.group_by("group", "sig")
-        .agg(calls=pl.col("ms").count(), ms=pl.col("ms").sum())
-        .collect()
-    )
+    calls = occurrences(events, pl.col("ms").is_not_null())
+    return executed.group_by("group", "sig").agg(calls=calls, ms=total_ms(events)).collect()
 
 
 def rates(trace: Trace, counts: pl.DataFrame, groups: pl.Series) -> pl.DataFrame:

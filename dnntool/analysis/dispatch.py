@@ -10,7 +10,7 @@ import polars as pl
 
 from dnntool.analysis.breakdown import totals_by_signature
 from dnntool.analysis.dispatch_links import link_rejections
-from dnntool.analysis.dispatch_reasons import ACTIONS, classified, is_actionable
+from dnntool.analysis.dispatch_reasons import ACTIONS, GEOMETRY, classified, is_actionable
 from dnntool.analysis.fields import with_derived
 from dnntool.analysis.filters import Filter
 from dnntool.errors import DnntoolError
@@ -171,13 +171,15 @@ def _without_winner(links: pl.DataFrame, reasons: pl.DataFrame) -> pl.DataFrame:
 def _described(
     links: pl.DataFrame, reasons: pl.DataFrame, table: pl.DataFrame, isas: str
 ) -> pl.DataFrame:
-    rows = links.join(table.select("id", "kind", "dtype", "family"), on="id", maintain_order="left")
+    rows = links.join(
+        table.select("id", "kind", "dtype", "family", **GEOMETRY), on="id", maintain_order="left"
+    )
     inner = pl.when(pl.col("kind") == "").then("label").otherwise("kind")
     described = reasons.select(
         "category", "loser", "named_by_file", "text", "location", inner=inner
     )
     rows = rows.hstack(described[rows["reason"]])
-    case = ["category", "loser", "kind", "dtype", "family"]
+    case = ["category", "loser", "kind", "dtype", "family", *GEOMETRY]
     action = pl.col("category").replace_strict(ACTIONS, default=None)
     cases = rows.select(case).unique().with_columns(is_routine=~is_actionable(isas))
     cases = cases.with_columns(action=pl.when(~pl.col("is_routine")).then(action))

@@ -50,8 +50,14 @@ def classified(reasons: pl.DataFrame) -> pl.DataFrame:
     return reasons.with_columns(loser=loser, named_by_file=unnamed).drop("file")
 
 
+GEOMETRY = {
+    "is_pointwise": ~pl.col("problem").str.contains(r"k[dhw](?:[2-9]|1[0-9])"),
+    "has_one_output": ~pl.col("problem").str.contains(r"o[dhw](?:[2-9]|1[0-9])"),
+}
+
+
 def is_actionable(isas: str) -> pl.Expr:
-    """Over the columns category and loser, and the winner's kind, dtype and family.
+    """Over the columns category and loser, and the winner's kind, dtype, family and geometry.
 
     `isas` is what the headers say. A kernel for another CPU or another data type turns a problem
     down as a matter of routine, whatever reason it gives.
@@ -65,4 +71,6 @@ def is_actionable(isas: str) -> pl.Expr:
     # Beside a generated kernel, other types are no gain; a reorder has no choice of layout.
     is_moot = pl.col("family").is_in(["jit", "brgemm"]) & (category == "dtype")
     is_moot |= (pl.col("kind") == "reorder") & (pl.col("family") != "reference")
+    is_moot |= loser.str.contains("1x1") & ~pl.col("is_pointwise")
+    is_moot |= loser.str.starts_with("ip:") & ~pl.col("has_one_output")
     return category.is_in(list(ACTIONS)) & (~is_typed | fits) & can_run & ~is_moot

@@ -33,6 +33,7 @@ class Filter:
     match: str = ""  # a regular expression, searched in the line
     since_ms: float | None = None  # counted from the first timestamp
     until_ms: float | None = None
+    steady: bool = False  # leave out the warm-up
 
     def __bool__(self) -> bool:
         return self != Filter()
@@ -41,8 +42,10 @@ class Filter:
         """Numbers of signatures and sources stay as they are."""
         if not self:
             return trace
+        from dnntool.analysis.phases import steady_state
+
         placed = self._place(trace)
-        events = trace.events
+        events = (steady_state(trace) if self.steady else trace).events
         if self.kind or self.impl or self.dtype or self.match:
             events = events.filter(self.matches(trace.signatures)[events["sig"]])
         events = events.filter(placed)

@@ -1,11 +1,26 @@
 """Which named region, such as a PyTorch module, each event ran in."""
 
+from itertools import chain
+from typing import NamedTuple
+
 import polars as pl
 
 from dnntool.trace import Trace
 
 NO_MODULE = "(none)"
 AMBIGUOUS = "(ambiguous)"
+_MAX_DEPTH = 100
+_UNNAMED = (NO_MODULE, AMBIGUOUS)
+
+
+class _Row(NamedTuple):
+    module: str
+    depth: int
+    entries: int
+    wall_ms: float | None
+    calls: int
+    ms: float
+    self_ms: float
 
 
 def has_scopes(trace: Trace) -> bool:
@@ -64,39 +79,46 @@ def modules_of(trace: Trace, events: pl.DataFrame) -> pl.Series:
     return found["module"].gather(position).fill_null(NO_MODULE)
 
 
+def _parents(scopes: pl.DataFrame) -> dict[str, str]:
+    """The parent of each name and of each dotted start of one, in order of first entry.
+
+    A model's own scope is not part of its layers' names, so it is found by what it encloses.
+    """
+    parents: dict[str, str] = {}
+    around: dict[tuple[int, str], list[tuple[str, float]]] = {}
+    first = scopes.sort("start", -pl.col("ms")).unique("name", keep="first", maintain_order=True)
+    for name, start, ms, *thread in first.select("name", "start", "ms", "source", "thread").rows():
+        stack = [entry for entry in around.get(tuple(thread), ()) if entry[1] > start]
+        parts = name.split(".", _MAX_DEPTH)
+        for depth in range(1, len(parts) + 1):
+            prefix, known = ".".join(parts[: depth - 1]), ".".join(parts[:depth])
+            models = [n for n, _ in stack if n.rpartition(".")[0] == prefix and n != known]
+            parents.setdefault(known, models[0] if models else prefix)
+        around[tuple(thread)] = [*stack, (name, start + ms)]
+    return parents
+
+
 def module_tree(trace: Trace) -> pl.DataFrame:
     """A row for each scope name and each of its dotted parents, parents first.
 
     Columns: module, depth, entries, wall_ms (null for a parent that is no scope itself), and
     calls, ms and self_ms of oneDNN executions, where the first two include the children.
     """
-    scopes = trace.scopes.filter(pl.col("kind") == "scope").sort("start", -pl.col("ms"))
-    walls = scopes.group_by("name", maintain_order=True).agg(pl.len(), pl.col("ms").sum())
-    execs = trace.execs
-    own = execs.group_by(modules_of(trace, execs)).agg(pl.len(), pl.col("ms").sum())
-    rows: dict[str, dict[str, object]] = {}
-    order: dict[str, tuple[int, ...]] = {}
+    scopes = trace.scopes.filter(pl.col("kind") == "scope").drop_nulls("start")
+    execs, total = trace.execs, (pl.len(), pl.col("ms").sum())
+    walls = scopes.group_by("name").agg(total).rows_by_key("name", unique=True)
+    own = execs.group_by(modules_of(trace, execs)).agg(total).rows_by_key("module", unique=True)
+    children: dict[str, list[str]] = {}
+    for name, parent in (_parents(scopes) | {n: "" for n in _UNNAMED if n in own}).items():
+        children.setdefault(parent, []).append(name)
 
-    def lineage(name: str) -> list[str]:
-        parts = name.split(".")
-        names = [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
-        for depth, known in enumerate(names):
-            if known not in rows:
-                order[known] = (*(order[names[depth - 1]] if depth else ()), len(rows))
-                rows[known] = {"module": known, "depth": depth, "entries": 0}
-        return names
+    def rows(name: str, depth: int) -> list[_Row]:
+        below = [rows(child, depth + 1) for child in children.get(name, ()) if child]
+        entries, wall_ms = walls.get(name, (0, None))
+        calls, self_ms = own.get(name, (0, 0.0))
+        calls += sum(child[0].calls for child in below)
+        ms = self_ms + sum(child[0].ms for child in below)
+        return [_Row(name, depth, entries, wall_ms, calls, ms, self_ms), *chain(*below)]
 
-    for name, entries, wall_ms in walls.rows():
-        rows[lineage(name)[-1]].update(entries=entries, wall_ms=wall_ms)
-    totals: dict[str, tuple[int, float]] = {}
-    for name, calls, ms in own.sort("module").rows():
-        for known in lineage(name):
-            before = totals.get(known, (0, 0.0))
-            totals[known] = (before[0] + calls, before[1] + ms)
-        rows[name]["self_ms"] = ms
-    for name, (calls, ms) in totals.items():
-        rows[name].update(calls=calls, ms=ms)
-    schema = {"module": pl.String, "depth": pl.Int32, "entries": pl.Int64, "wall_ms": pl.Float64}
-    schema |= {"calls": pl.Int64, "ms": pl.Float64, "self_ms": pl.Float64}
-    frame = pl.DataFrame([rows[name] for name in sorted(rows, key=order.__getitem__)], schema)
-    return frame.with_columns(pl.col("calls", "ms", "self_ms").fill_null(0))
+    types = (pl.String, pl.Int32, pl.Int64, pl.Float64, pl.Int64, pl.Float64, pl.Float64)
+    return pl.DataFrame(rows("", -1)[1:], dict(zip(_Row._fields, types, strict=True)), orient="row")

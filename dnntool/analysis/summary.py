@@ -9,10 +9,13 @@ from typing import Any
 import polars as pl
 
 from dnntool.analysis.breakdown import grouped, statistics, totals_by_signature
+from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.fields import with_derived
+from dnntool.analysis.filters import Filter
 from dnntool.model import Problem
 from dnntool.model.arguments import KNOWN_KINDS
 from dnntool.trace import Source, Trace
+from dnntool.trace.tables import occurrences, total_ms
 
 _LISTED = 10
 
@@ -38,6 +41,7 @@ class Summary:
     damaged: tuple[str, ...]  # file:line of the first lines that were cut short
     unknown: dict[str, int]  # what no known version prints, with the events that have it
     skipped: tuple[str, ...]
+    coverage: Coverage | None  # None without timestamps, or with a filter
 
     def total(self, op: str) -> Total:
         return self.by_op.get(op, Total())
@@ -67,6 +71,7 @@ class Summary:
         return {
             **{name: getattr(self, name) for name in totals},
             "untimed_calls": self.untimed_calls,
+            "coverage": self.coverage and self.coverage.to_json(),
             "by_kind": {row.pop("kind"): row for row in self.by_kind.to_dicts()},
             "by_family": {row.pop("family"): row for row in self.by_family.to_dicts()},
             "by_op": {op: asdict(total) for op, total in self.by_op.items()},
@@ -82,7 +87,8 @@ class Summary:
         }
 
 
-def summary(trace: Trace) -> Summary:
+def summary(trace: Trace, only: Filter | None = None) -> Summary:
+    trace = only.apply(trace) if only else trace
     totals = totals_by_signature(trace)
     executed = totals.filter(op="exec").rename({"sig": "id"})
     executed = executed.hstack(trace.signatures.drop("sig")[executed["id"]])
@@ -92,7 +98,10 @@ def summary(trace: Trace) -> Summary:
     hotspots = with_derived(executed.head(_LISTED), ["dtype"])
     creates = trace.events.lazy().filter(op="create").group_by("cache")
     damaged = trace.messages.filter(level="damaged").head(100)
-    levels = dict(trace.messages.group_by("level").len().sort("level").rows())
+    levels = dict(
+        trace.messages.group_by("level").agg(occurrences(trace.messages)).sort("level").rows()
+    )
+    reasons = _reasons(trace)
     return Summary(
         sources=trace.sources,
         by_op=_totals(totals.group_by("op").agg(pl.col("calls", "ms").sum())),
@@ -100,13 +109,16 @@ def summary(trace: Trace) -> Summary:
         by_kind=statistics(*grouped(trace, ["kind"])).drop("group"),
         by_family=by_family.agg(pl.col("calls", "ms", "share").sum()).sort(-pl.col("ms"), "family"),
         hotspots=hotspots.select("id", "kind", "impl", "dtype", "problem", "calls", "ms", "share"),
-        by_cache=_totals(creates.agg(pl.len(), pl.col("ms").sum()).drop_nulls().collect()),
-        line_counts={"dispatch": trace.rejections.height, **levels},
+        by_cache=_totals(
+            creates.agg(occurrences(trace.events), total_ms(trace.events)).drop_nulls().collect()
+        ),
+        line_counts={"dispatch": int(reasons["count"].sum()), **levels},
         notices=_notices(trace),
-        reasons=_reasons(trace),
+        reasons=reasons.head(_LISTED),
         damaged=tuple(trace.where(*place) for place in damaged.select("source", "line").rows()),
         unknown=_unknown(trace, totals),
         skipped=trace.skipped,
+        coverage=None if only else coverage(trace),
     )
 
 
@@ -118,7 +130,7 @@ def _notices(trace: Trace) -> pl.DataFrame:
     rows = (
         trace.messages.filter(pl.col("level").is_in(["error", "warning", "check"]))
         .group_by("level", "text")
-        .agg(pl.len().alias("count"), pl.col("source", "line").first())
+        .agg(occurrences(trace.messages).alias("count"), pl.col("source", "line").first())
         .sort("level", "count", "source", "line", descending=[False, True, False, False])
         .head(100)
     )
@@ -127,10 +139,10 @@ def _notices(trace: Trace) -> pl.DataFrame:
 
 
 def _reasons(trace: Trace) -> pl.DataFrame:
-    counts = trace.rejections.group_by("reason").len("count")
+    counts = trace.rejections.group_by("reason").agg(count=occurrences(trace.rejections))
     texts = counts.with_columns(trace.reasons["text"][counts["reason"]])
     by_text = texts.group_by("text").agg(pl.col("count").sum())
-    return by_text.sort("count", "text", descending=[True, False]).head(_LISTED)
+    return by_text.sort("count", "text", descending=[True, False])
 
 
 def _unknown(trace: Trace, totals: pl.DataFrame) -> dict[str, int]:

@@ -54,6 +54,7 @@ _FILTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "match": ("--match", {"help": "Only lines that match.", "metavar": "REGEX", "default": ""}),
     "since_ms": ("--since", {"help": "From this long after the start.", "type": _Duration()}),
     "until_ms": ("--until", {"help": "Up to this long after the start.", "type": _Duration()}),
+    "steady": ("--steady", {"help": "Leave out the warm-up.", "is_flag": True}),
 }
 _LISTS = ("kind", "impl", "dtype", "module")
 

@@ -12,4 +12,4 @@ from dnntool.report.summary import render
 @filter_options
 def command(logs: tuple[str, ...], as_json: bool, only: Filter) -> None:
     """Where the time went."""
-    emit(summary(only.apply(load_logs(logs))), as_json, render)
+    emit(summary(load_logs(logs), only), as_json, render)

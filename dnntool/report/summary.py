@@ -36,9 +36,10 @@ def render(summary: Summary) -> RenderableType:
 
 
 def _machines(summary: Summary) -> Iterator[Text]:
-    headers = Counter(describe_header(source.header) for source in summary.sources)
+    sources = [s for s in summary.sources if s.tag or s.header != Header()] or summary.sources
+    headers = Counter(describe_header(source.header) for source in sources)
     for text, count in headers.most_common(_SHOWN):
-        yield plain(f"{counted(count, 'source')}: {text}" if len(summary.sources) > 1 else text)
+        yield plain(f"{counted(count, 'source')}: {text}" if len(sources) > 1 else text)
     if processes := max(
         (s.header.processes for s in summary.sources if s.header.processes > 1), default=0
     ):
@@ -55,6 +56,13 @@ def _totals(summary: Summary) -> Iterator[Text]:
         states = (f"{t.calls:,} {state.replace('_', ' ')}" for state, t in summary.by_cache.items())
         note = ", ".join([counted(summary.create_calls, "call"), *states])
         yield line("Create", summary.create_ms, note)
+    if inside := summary.coverage:
+        basis = "wall time" if inside.basis == "wall" else "from the first call to the last"
+        yield line(
+            "Run",
+            inside.wall_ms / inside.sources.height,
+            f"{basis}, {percent(inside.share)} of it inside oneDNN",
+        )
     for op, (noun, why) in _OTHER_OPS.items():
         if (total := summary.total(op)).calls:
             what = f"{counted(total.calls, noun)}, {duration(total.ms)}"

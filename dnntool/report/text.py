@@ -8,6 +8,10 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from dnntool.analysis.units import counted as counted
+from dnntool.analysis.units import duration as duration
+from dnntool.analysis.units import percent as percent
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BLOCKS = " ▏▎▍▌▋▊▉█"
 
@@ -22,29 +26,10 @@ def plain(text: object, style: str = "") -> Text:
     return Text(visible(text), style)
 
 
-def duration(ms: float | None) -> str:
-    if ms is None:
-        return "-"
-    for limit, scale, unit in ((0.9995, 1e3, "µs"), (999.5, 1, "ms"), (999_500, 1e-3, "s")):
-        if abs(ms) < limit:
-            return f"{ms * scale:.3g} {unit}" if ms else "0 ms"
-    return f"{ms / 1e3:,.0f} s"
-
-
-def percent(share: float | None) -> str:
-    if share is None:
-        return "-"
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
-
-
 def rate(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def bar(share: float, width: int = 12) -> str:

@@ -1,51 +1,52 @@
 """Gives each distinct key, signature and reason a number, and parses it once."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
 from dnntool.trace import tables
-from dnntool.trace.records import SHAPE, Record, parse_key
+from dnntool.trace.records import SHAPE, SHAPE_FIELD, Record, parse_key
 
 Table = pl.Enum(["events", "rejections", "messages", "scopes", "glued"])
 
-_RECORD = {name: pl.String for name in Record._fields} | {
+_RECORD = dict.fromkeys(Record._fields, pl.String) | {
     "table": Table,
     "op": tables.Op,
     "cache": tables.CacheState,
     "level": tables.Level,
     "whole_ms": pl.UInt32,
-    "ms": pl.Float64,
+    "inner_ms": pl.Float64,
     "is_open": pl.Boolean,
 }
-_ROUTING = ["table", "op", "cache", "level", "whole_ms", "ms", "is_open"]
-_SHAPE_FIELD = r",(?:(?:g[0-9]+)?mb[0-9]|[0-9*]+x[0-9*])[0-9a-z_*:.]*,"
-_THOUSANDS_POINT = r"([0-9])\.([0-9]{3})"
+_ROUTING = ["table", "op", "cache", "level", "whole_ms", "inner_ms", "is_open"]
+_MANY_KEYS = 200
 
 
 def parse_keys(keys: pl.Series, gpu_is_untimed: bool = False) -> pl.DataFrame:
-    """A `Record` for each key. Keys that differ only in their shape are parsed as one."""
+    """A `Record` for each key. Of many keys, those that differ only in shape are parsed as one."""
 
-    def parsed(templates: pl.Series) -> pl.DataFrame:
-        numbers = _Numbering()
-        ids, new = numbers.number(templates)
-        records = [parse_key(template, gpu_is_untimed) for template in templates[new]]
-        return pl.DataFrame(records, schema=_RECORD, orient="row")[ids]  # type: ignore[arg-type]
+    def parsed(texts: pl.Series) -> pl.DataFrame:
+        records = [parse_key(text, gpu_is_untimed) for text in texts.to_list()]
+        return pl.DataFrame(records, schema=_RECORD, orient="row")
 
-    templates = keys.str.replace(_SHAPE_FIELD, f",{SHAPE},")
-    records = parsed(templates)
-    in_place = records["problem"].str.starts_with(SHAPE) & (templates != keys)
-    if (~in_place & (templates != keys)).any():
-        records = parsed(templates.zip_with(in_place, keys))
-    shape = keys.str.extract(_SHAPE_FIELD, 0).str.strip_chars(",")
-    problem = (shape + records["problem"].str.slice(1)).zip_with(in_place, records["problem"])
-    dotted = problem.str.contains(".", literal=True) & (records["kind"] != "lrn") & in_place
-    if dotted.any():
-        problem = problem.str.replace_all(_THOUSANDS_POINT, "$1$2").zip_with(dotted, problem)
-    return records.with_columns(problem=problem)
+    def parsed_once(texts: pl.Series) -> pl.DataFrame:
+        ids, new = Numbering().number(texts)
+        return parsed(texts[new])[ids]
+
+    if len(keys) < _MANY_KEYS:
+        return parsed(keys)
+    templates = keys.str.replace(SHAPE_FIELD, f",{SHAPE},")
+    records = parsed_once(templates)
+    is_templated = templates != keys
+    in_place = (records["problem"] == SHAPE) & is_templated
+    if (is_templated & ~in_place).any():
+        records = parsed_once(templates.zip_with(in_place, keys))
+    shape = keys.str.extract(SHAPE_FIELD, 0).str.strip_chars(",")
+    return records.with_columns(problem=shape.zip_with(in_place, records["problem"]))
 
 
-class _Numbering:
+class Numbering:
     """Numbers strings in the order in which they first appear."""
 
     def __init__(self) -> None:
@@ -69,7 +70,7 @@ class Interned:
 
     def __init__(self, index: str, fields: Sequence[str]) -> None:
         self._index, self._fields = index, list(fields)
-        self._numbering = _Numbering()
+        self._numbering = Numbering()
         self._rows = pl.DataFrame(schema=dict.fromkeys(fields, pl.String))
 
     def add(self, rows: pl.DataFrame) -> pl.Series:
@@ -90,8 +91,8 @@ class Dictionary:
         self.texts = Interned("id", ["text"])
         self.scopes = Interned("id", ["kind", "problem", "aux"])
         self.gpu_is_untimed = False
-        self._numbering = _Numbering()
-        self._keys = pl.DataFrame(schema={n: _RECORD[n] for n in _ROUTING} | {"ref": pl.UInt32})  # type: ignore[arg-type]
+        self._numbering = Numbering()
+        self._keys = pl.DataFrame(schema={n: _RECORD[n] for n in _ROUTING} | {"ref": pl.UInt32})
 
     def look_up(self, keys: pl.Series) -> pl.DataFrame:
         """For each key: its table, its row (`ref`) in the matching `Interned`, and its time."""

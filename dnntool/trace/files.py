@@ -8,12 +8,14 @@ import re
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from dnntool.errors import DnntoolError
-from dnntool.trace.reader import LineTooLong, LogReader
+from dnntool.trace.blocks import LineTooLong
+from dnntool.trace.reader import LogReader
 from dnntool.trace.trace import Trace
 
 LogPath = str | os.PathLike[str]
@@ -95,14 +97,16 @@ def read_files(files: dict[str, bool], progress: Progress | None = None) -> Trac
     sizes = [_size(file) for file in files]
     total = None if None in sizes else sum(filter(None, sizes))
     reader, skipped, done = LogReader(), {}, 0
+
+    def advance(before: int, position: int) -> None:
+        if progress:
+            progress(before + position, total)
+
     for (file, is_named), size in zip(files.items(), sizes, strict=True):
         name = display_name(file)
         reader.start(name)
         try:
-            for data, position in _chunks(file):
-                reader.feed(data)
-                if progress:
-                    progress(done + position, total)
+            _feed(reader, file, partial(advance, done))
         except CutShort as error:
             skipped[name] = f"{name}: {error}"
         except (OSError, LineTooLong) as error:
@@ -127,23 +131,39 @@ def _size(file: str) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-def _chunks(file: str) -> Iterator[tuple[bytes, int]]:
-    """Decompressed bytes, and how far into the file they end."""
+def _feed(reader: LogReader, file: str, advance: Callable[[int], None]) -> None:
     with nullcontext(sys.stdin.buffer) if file == STDIN else open(file, "rb") as raw:
-        count = 0
-        for data in decompressed(raw):
-            count += len(data)
-            yield data, raw.tell() if raw.seekable() else count
+        stream, count = _decompressing(raw), 0
+
+        def read_into(room: memoryview) -> int:
+            nonlocal count
+            with _naming_corruption(stream is not raw):
+                size = stream.readinto1(room)
+            count += size
+            advance(raw.tell() if raw.seekable() else count)
+            return size
+
+        reader.feed_from(read_into)
 
 
 def decompressed(raw: BinaryIO) -> Iterator[bytes]:
     """The content in pieces, each as soon as it is there."""
+    stream = _decompressing(raw)
+    with _naming_corruption(stream is not raw):
+        yield from iter(lambda: stream.read1(_READ_BYTES), b"")
+
+
+def _decompressing(raw: BinaryIO) -> io.BufferedReader:
     from xopen import xopen
 
-    stream = cast(io.BufferedReader, xopen(raw, "rb", threads=0))
+    return cast(io.BufferedReader, xopen(raw, "rb", threads=0))
+
+
+@contextmanager
+def _naming_corruption(is_compressed: bool) -> Iterator[None]:
     try:
-        yield from iter(lambda: stream.read1(_READ_BYTES), b"")
+        yield
     except Exception as error:  # each codec has its own
-        if stream is raw:
+        if not is_compressed:
             raise
         raise CutShort(f"the rest could not be decompressed ({error})") from error

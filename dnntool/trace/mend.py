@@ -8,8 +8,9 @@ from itertools import accumulate, pairwise
 import polars as pl
 
 from dnntool.model import Shape
-from dnntool.trace.cut import MARKER, cut_lines
+from dnntool.trace.cut import cut_lines
 from dnntool.trace.dictionary import parse_keys
+from dnntool.trace.markers import MARKER
 from dnntool.trace.records import NUMBER
 
 _MAX_PIECES = 100
@@ -30,8 +31,6 @@ def mended(lines: pl.Series, rows: pl.DataFrame) -> pl.DataFrame | None:
 
     `rows` are those of `cut_lines`, with what the dictionary says about them.
     """
-    if rows.height + 1 >= len(lines) and not rows["is_open"].any():
-        return None
     room = rows["line"].shift(-1, fill_value=len(lines)) - rows["line"] - 1
     rows = rows.with_columns(room=room.clip(upper_bound=_MAX_PIECES))
     fixed = _joined(lines, rows.filter(pl.col("room") > 0))

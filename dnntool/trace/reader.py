@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import NamedTuple
 
 import polars as pl
 
-from dnntool.errors import DnntoolError
 from dnntool.trace import tables
-from dnntool.trace.cut import MARKER_TAIL, Block, cut_block, cut_lines
-from dnntool.trace.dictionary import Dictionary
+from dnntool.trace.blocks import BLOCK_BYTES, Blocks
+from dnntool.trace.cut import Block, cut_block, cut_lines
+from dnntool.trace.dictionary import Dictionary, Numbering
+from dnntool.trace.markers import tidy_tag
 from dnntool.trace.mend import mended
-from dnntool.trace.sources import describe_sources, tidy_tag
+from dnntool.trace.sources import describe_sources
 from dnntool.trace.trace import Trace
 
-BLOCK_BYTES = 8 << 20
-MAX_LINE_BYTES = 32 << 20
-_MAX_QUOTED_CHARS = 2000
 _SMALL_PART_ROWS = 20_000  # thousands of tiny parts would slow every query
 _WORKERS = min(os.cpu_count() or 1, 6)
 _SCHEMAS = {
@@ -29,10 +29,6 @@ _SCHEMAS = {
     "messages": tables.MESSAGES,
     "scopes": tables.SCOPES,
 }
-
-
-class LineTooLong(DnntoolError):
-    pass
 
 
 class _Job(NamedTuple):
@@ -53,35 +49,37 @@ class LogReader:
     """
 
     def __init__(self, path: str = "<text>", block_bytes: int = BLOCK_BYTES) -> None:
-        self._block_bytes = block_bytes
         self._dictionary = Dictionary()
         self._origins: dict[tuple[str, str], int] = {}
         self._lines_read: dict[str, int] = {}
         self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in _SCHEMAS}
         self._jobs: deque[_Job] = deque()
         self._path = path
-        self._pending = bytearray(b"\n")  # starts at a line break
+        self._blocks = Blocks(block_bytes)
 
     def start(self, path: str) -> None:
         """Ends the current file. Starting a path again continues its line numbers."""
-        if len(self._pending) > 1:
-            self._submit(len(self._pending) - self._pending.endswith(b"\n"))
-        self._path, self._pending = path, bytearray(b"\n")
+        rest = self._blocks.take_rest()
+        if len(rest) > 1:
+            self._submit(rest)
+        self._path = path
 
     def feed(self, data: bytes) -> None:
-        # Records are ASCII, so this also reads UTF-16 and UTF-32, even mixed into a UTF-8 file.
-        self._pending += data.replace(b"\0", b"") if b"\0" in data else data
-        while end := self._block_end():
-            self._submit(end)
+        self.feed_from(io.BytesIO(data).readinto)
+
+    def feed_from(self, read_into: Callable[[memoryview], int]) -> None:
+        """Calls `read_into` with room to fill until it gives 0. This saves a copy."""
+        for block in self._blocks.read(read_into, self._path):
+            self._submit(block)
 
     def trace(self, *, finished: bool = True) -> Trace:
         """All that was fed. Unless `finished`, a last line with no line break is left for later."""
         while self._jobs:
             self._commit()
-        end = len(self._pending) if finished else self._pending.rfind(b"\n")
+        rest = self._blocks.peek_rest(whole_lines=not finished)
         parts = {name: list(frames) for name, frames in self._parts.items()}
-        if end > 1:
-            for name, frame in self._tables(self._path, cut_block(bytes(self._pending[:end]))):
+        if len(rest) > 1:
+            for name, frame in self._tables(self._path, cut_block(rest)):
                 parts[name].append(frame)
         frames = {
             name: pl.concat(parts[name], rechunk=False) if parts[name] else schema.to_frame()
@@ -94,27 +92,7 @@ class LogReader:
             **frames,  # type: ignore[arg-type]
         )
 
-    def _block_end(self) -> int:
-        """The line break before a record, so that a wrapped record stays in one block."""
-        pending, size = self._pending, self._block_bytes
-        if len(pending) < size + size // 8:  # no block so small that it shows no wrap width
-            return 0
-        end = pending.rfind(b"\n", 0, max(pending.rfind(MARKER_TAIL.encode(), 0, size), 0))
-        if end < 1:
-            end = pending.find(b"\n", size, MAX_LINE_BYTES)
-        if end < 1 and len(pending) > MAX_LINE_BYTES:
-            end = pending.rfind(b"\n", 0, size)
-            if end < 1:
-                self._pending = bytearray(b"\n")
-                raise LineTooLong(
-                    f"{self._path} has a line longer than {MAX_LINE_BYTES >> 20} MiB; "
-                    "it does not look like a log"
-                )
-        return max(end, 0)
-
-    def _submit(self, end: int) -> None:
-        data = bytes(memoryview(self._pending)[:end])
-        del self._pending[:end]
+    def _submit(self, data: memoryview) -> None:
         self._jobs.append(_Job(self._path, _pool().submit(cut_block, data)))
         if len(self._jobs) > _WORKERS:
             self._commit()
@@ -127,60 +105,70 @@ class LogReader:
             if parts and parts[-1].height + frame.height < _SMALL_PART_ROWS:
                 frame = pl.concat([parts.pop(), frame], rechunk=True)
             parts.append(frame)
-        self._lines_read[path] = self._lines_read.get(path, 0) + len(block.lines) - 1
+        self._lines_read[path] = self._lines_read.get(path, 0) + block.line_count - 1
 
     def _tables(self, path: str, block: Block) -> list[tuple[str, pl.DataFrame]]:
         if block.rows.is_empty():
             return []
         rows = self._looked_up(block.rows)
-        if (fixed := mended(block.lines, rows)) is not None:
+        is_tidy = rows.height + 1 == block.line_count and not rows["is_open"].any()
+        if not is_tidy and (fixed := mended(block.lines(), rows)) is not None:
             redone = self._looked_up(cut_lines(fixed["text"]))
             redone = redone.with_columns(line=fixed["line"][redone["line"]])
             kept = rows.join(fixed, on="line", how="anti")
-            rows = pl.concat([kept, redone]).sort("line", maintain_order=True)
-        rows = rows.with_columns(
-            ms=_milliseconds(rows),
-            line=rows["line"] + self._lines_read.get(path, 0),
-            source=self._sources(path, rows["tag"]),
-        )
-        return [
-            (name, self._table(name, rows.drop("key", "tag")))
-            for name in rows["table"].unique()
-            if name in _SCHEMAS
-        ]
+            rows = pl.concat([kept, redone], how="diagonal").sort("line", maintain_order=True)
+        changed = {
+            "ms": _milliseconds(rows),
+            "line": rows["line"] + self._lines_read.get(path, 0),
+            "source": self._sources(path, rows),
+        }
+        columns, table = rows.to_dict() | changed, rows["table"]
+        physical = table.to_physical()
+        if physical.min() == physical.max():
+            return [(table[0], self._table(table[0], columns, None))]
+        return [(name, self._table(name, columns, table == name)) for name in table.unique()]
 
     def _looked_up(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.hstack(self._dictionary.look_up(rows["key"]))
 
-    def _sources(self, path: str, tags: pl.Series) -> pl.Series:
-        def number(tag: str | None) -> int:
-            return self._origins.setdefault((path, tidy_tag(tag or "")), len(self._origins))
+    def _sources(self, path: str, rows: pl.DataFrame) -> pl.Series:
+        def number(tag: str) -> int:
+            return self._origins.setdefault((path, tidy_tag(tag)), len(self._origins))
 
-        if tags.null_count() == len(tags):
-            return pl.repeat(number(None), len(tags), dtype=pl.UInt32, eager=True)
-        tags = tags.fill_null("")
-        numbers = {tag: number(tag) for tag in tags.unique(maintain_order=True)}
-        return tags.replace_strict(numbers, return_dtype=pl.UInt32)
+        if "tag" not in rows or rows["tag"].null_count() == rows.height:
+            return pl.Series([number("")], dtype=pl.UInt32).new_from_index(0, rows.height)
+        tags = rows["tag"].fill_null("")
+        ids, new = Numbering().number(tags)
+        return pl.Series([number(tag) for tag in tags[new]], dtype=pl.UInt32)[ids]
 
-    def _table(self, name: str, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = rows.filter(rows["table"] == name)
+    def _table(
+        self, name: str, columns: dict[str, pl.Series], wanted: pl.Series | None
+    ) -> pl.DataFrame:
+        names = _SCHEMAS[name].names()
+        columns = columns | {"sig": columns["ref"], "reason": columns["ref"]}
+        inputs = ["ref", "time"] if name in ("messages", "scopes") else []
+        rows = pl.DataFrame(
+            {
+                column: columns[column] if wanted is None else columns[column].filter(wanted)
+                for column in names + inputs
+                if column in columns
+            }
+        )
         if name == "messages":
             text = self._dictionary.texts.frame()["text"][rows["ref"]]
-            if rows["time"].null_count() < rows.height:  # what was cut off was no time
+            if rows["time"].str.len_bytes().sum():  # what was cut off was no time
                 whole = text.str.strip_suffix(",") + "," + rows["time"]
-                text = whole.fill_null(text)
-            rows = rows.with_columns(text=text.str.head(_MAX_QUOTED_CHARS))
+                text = whole.zip_with(rows["time"].fill_null("") != "", text)
+            rows = rows.with_columns(text=text)
         elif name == "scopes":
-            names = self._dictionary.scopes.frame()[rows["ref"]]
-            rows = rows.with_columns(kind=names["kind"], name=names["problem"], thread=names["aux"])
-        else:
-            rows = rows.rename({"ref": "sig" if name == "events" else "reason"})
-        return rows.select(_SCHEMAS[name].names())
+            spans = self._dictionary.scopes.frame()[rows["ref"]]
+            rows = rows.with_columns(kind=spans["kind"], name=spans["problem"], thread=spans["aux"])
+        return rows.select(names) if inputs else rows
 
 
 def _milliseconds(rows: pl.DataFrame) -> pl.Series:
-    time = rows["time"]
+    ms = rows["ms"]
     if rows["whole_ms"].null_count() < rows.height:
-        time = (rows["whole_ms"].cast(pl.String) + "." + time).fill_null(time)
-    ms = time.cast(pl.Float64, strict=False)
-    return ms if rows["ms"].null_count() == rows.height else rows["ms"].fill_null(ms)
+        text = rows["whole_ms"].cast(pl.String) + "." + rows["time"]
+        ms = text.cast(pl.Float64, strict=False).fill_null(ms)
+    return ms if rows["inner_ms"].null_count() == rows.height else rows["inner_ms"].fill_null(ms)

@@ -3,16 +3,20 @@
 import re
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from dnntool.model.arguments import KNOWN_KINDS
+from dnntool.trace.markers import MARKER
 
 NUMBER = r"-?[0-9]{1,20}(?:\.[0-9]+)?(?:[eE][-+][0-9]{2})?"
+TIME = rf"({NUMBER})(?:$|[\s`\"'*|<\\)])"  # Markdown, HTML or a table may close the line
 
 # A key ends in a comma where a time with a point was cut off. These mark the other cases.
 WHOLE_TIME = "\x02"
 NO_TIME = "\x03"
 FAMILY_END = "\x04"  # follows the marker's name, where that affects the layout
 SHAPE = "\x01"  # stands for the problem field, so that one parse serves many shapes
+SHAPE_FIELD = r",(?:(?:g[0-9]+)?mb[0-9]|[0-9*]+x[0-9*])[0-9a-z_*:]*,"
 
 _COMPONENTS = ("primitive", "graph", "common", "ukernel")
 _TIMED_OPS = ("exec", "create", "create_nested", "compile")
@@ -28,14 +32,16 @@ _CACHE_STATES = {
 }
 
 _NUMBER = re.compile(NUMBER)
+_TIME = re.compile(TIME)
 _ENGINE = re.compile(r"(cpu|gpu)(:\d+)?(2(cpu|gpu)(:\d+)?)?")
-_PROBLEM = re.compile(rf"{SHAPE}[\w:.]*|[a-z]*[0-9*][\w*:.+-]*( [0-9x]+)*", re.ASCII)
+_PROBLEM = re.compile(rf"{SHAPE}|[a-z]*[0-9*][\w*:.+-]*( [0-9x]+)*", re.ASCII)
 _LOCATION = re.compile(r"(\S+\.\w+:\d+)\W*(<.*)?")
 _THOUSANDS = re.compile(r"\d{3}(\D.*)?")
 _COMMA_IN_FLOAT = re.compile(
     r"((?:\b(?:alpha|beta|eps|p):|beta|(?:eltwise_\w+|sum)(?::-?[\d.]+)*:)-?\d+),(?=\d+[ :+,e])"
 )
-_OTHER_MARKER = re.compile(r"(?:onednn_graph|onednn|mkldnn|dnnl|dnntool)_verbose,")
+_OTHER_MARKER = re.compile(MARKER)
+_MAX_QUOTED_CHARS = 2000
 _CLOSING = " \t\r`\"'*|"
 
 
@@ -45,7 +51,7 @@ class Record(NamedTuple):
     cache: str | None = None
     level: str | None = None
     whole_ms: int | None = None  # what came before a decimal comma
-    ms: float | None = None  # set if the time is not the last field
+    inner_ms: float | None = None  # set if the time is not the last field
     is_open: bool = False  # may go on in the next line
     component: str = ""
     label: str = ""
@@ -64,13 +70,25 @@ class Record(NamedTuple):
 
 @lru_cache(maxsize=65536)
 def parse_key(key: str, gpu_is_untimed: bool = False) -> Record:
+    start, comma, last = key.rpartition(",")
+    if (found := _TIME.match(last)) and not _OTHER_MARKER.search(key):  # the time was left in
+        time = found[1]
+        record = _parse(start + comma + ("" if "." in time else WHOLE_TIME), gpu_is_untimed)
+        if record.table in ("events", "scopes") and record.inner_ms is None:
+            time = time if record.whole_ms is None else f"{record.whole_ms}.{time.lstrip('-')}"
+            return record._replace(inner_ms=float(time), whole_ms=None)
+        return record if record.table == "events" else _parse(key, gpu_is_untimed)
+    return _parse(key, gpu_is_untimed)
+
+
+def _parse(key: str, gpu_is_untimed: bool) -> Record:
     family, _, body = key.rpartition(FAMILY_END)
     if _OTHER_MARKER.search(body):
         return Record("glued", is_open=True)
     fields = body.split(",")
     component = fields.pop(0) if fields[0] in _COMPONENTS and len(fields) > 1 else "primitive"
     op, _, state = fields[0].partition(":")
-    text = body.rstrip(WHOLE_TIME + NO_TIME)
+    text = body.rstrip(WHOLE_TIME + NO_TIME)[:_MAX_QUOTED_CHARS]
     rest = fields[1:]
 
     record: Record | None
@@ -79,7 +97,7 @@ def parse_key(key: str, gpu_is_untimed: bool = False) -> Record:
     elif state == "check":
         record = _message("check", rest) if _location(rest) else None
     elif op in ("scope", "wall") and len(rest) == 3:
-        record = _timed(Record("scopes", kind=op, aux=rest[0], problem=rest[1]), rest[2:])
+        record = _timed(Record("scopes", kind=op, aux=rest[0], problem=unquote(rest[1])), rest[2:])
     elif op in _TIMED_OPS and component == "graph":
         record = _graph(op, state, rest)
     elif op == "exec" and state == "external":
@@ -104,7 +122,7 @@ def parse_key(key: str, gpu_is_untimed: bool = False) -> Record:
 
 
 def _message(level: str, fields: list[str], is_open: bool = False) -> Record:
-    text = ",".join(fields).rstrip(WHOLE_TIME + NO_TIME + _CLOSING)
+    text = ",".join(fields).rstrip(WHOLE_TIME + NO_TIME + _CLOSING)[:_MAX_QUOTED_CHARS]
     return Record("messages", level=level, text=text, is_open=is_open)
 
 
@@ -161,7 +179,7 @@ def _timed(record: Record, after: list[str]) -> Record | None:
     if at is None or (after[at + 1 :] == [NO_TIME] and "." not in extra[at]):
         return None
     others = ",".join(after[:at] + after[at + 1 :]).replace(WHOLE_TIME, "(number)")
-    return record._replace(ms=float(extra[at]), extra=others.strip("," + NO_TIME))
+    return record._replace(inner_ms=float(extra[at]), extra=others.strip("," + NO_TIME))
 
 
 def _primitive(family: str, fields: list[str], may_be_untimed: bool) -> Record | None:
@@ -184,7 +202,9 @@ def _primitive(family: str, fields: list[str], may_be_untimed: bool) -> Record |
     info, after = _without_locale(fields)
     if not _PROBLEM.fullmatch(info[7]):
         # A later version may have put new fields before the problem.
-        at = next((i for i, field in enumerate(after[:-1]) if field.startswith(SHAPE)), None)
+        at = next(
+            (i for i, field in enumerate(after[:-1]) if re.match(SHAPE_FIELD, f",{field},")), None
+        )
         if at is not None:
             info[7], after[at] = after[at], info[7]
         elif info[1] in KNOWN_KINDS - {"sdpa", "zero_pad", "gated_mlp"} or not info[1]:
@@ -206,6 +226,8 @@ def _without_locale(fields: list[str]) -> tuple[list[str], list[str]]:
         if "." in after[0] and _NUMBER.fullmatch(after[0]):
             break
         info[7] += after.pop(0)
+    if info[1] != "lrn":
+        info[7] = re.sub(r"(?<=\d)\.(?=\d{3})", "", info[7])
     return info, after
 
 
@@ -228,7 +250,7 @@ def _graph(op: str, state: str, fields: list[str]) -> Record | None:
         )
         after = fields[end:]
         if len(after) > 4 and _NUMBER.fullmatch(after[0]):  # 3.0 to 3.2 may go on after the time
-            return event._replace(ms=float(after[0]))
+            return event._replace(inner_ms=float(after[0]))
         return _timed(event, after) if tail else None
     found = re.fullmatch(
         r"(\w+)\((.*)\),\d+,(?:attrs:(.*),)?(inputs:.*outputs:\{[^}]*\}),(.*)", ",".join(fields[1:])

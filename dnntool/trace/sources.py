@@ -9,30 +9,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-_MARKER_END = r"(?:onednn|dnnl|mkldnn|onednn_graph|dnntool)$"
-_STRONG_TAGS = (
-    r"\[(?:default|gw|pid[ =:]?)[0-9]+\]",  # torchrun, pytest-xdist, strace
-    r"\[?\b(?:[Rr]ank|RANK)[ =:_]?[0-9]+(?:/[0-9]+)?\]?",
-    r"\[[0-9]+,[0-9]+\]<std(?:out|err)>",  # Open MPI
-    r"\((?:[\w.]+ )?pid=[0-9]+(?:, ip=[0-9.]+)?\)",  # Ray, vLLM
-    r"\[pod/[^\]]+\]",  # kubectl logs --prefix
-    r"^[a-zA-Z][\w.-]*[-_][0-9]+ +\|",  # docker compose
-    r"\b[\w.-]+\[[0-9]+\]:",  # syslog
-)
-# A counter or a label looks the same, so these count only right before a tag or the marker.
-_WEAK_TAG = r"^ *(?:\[[0-9]+\]|\[[0-9]+,[0-9]+\]|(?:[a-zA-Z][\w.-]*)?[0-9]:|[0-9]+: )"
-_STRONG_TAG = f"(?:(?:{'|'.join(_STRONG_TAGS)})[: ]*)+"
-_TAG = f"{_WEAK_TAG}[: ]*(?:{_STRONG_TAG}|{_MARKER_END})|{_STRONG_TAG}"
-
-
-def tags_of(prefixes: pl.Series) -> pl.Series:
-    """The rank or process tag in the text up to each `_verbose`, or null."""
-    return prefixes.str.extract(_TAG, 0)
-
-
-def tidy_tag(tag: str) -> str:
-    return re.sub(rf"<std(out|err)>|{_MARKER_END}", "", tag).strip(" :|")
-
 
 @dataclass(frozen=True)
 class Header:

@@ -39,3 +39,17 @@ MESSAGES = pl.Schema({"level": Level, "text": pl.String, **_PLACE})
 SCOPES = pl.Schema(
     {"kind": pl.String, "name": pl.String, "thread": pl.String, "ms": pl.Float64, **_PLACE}
 )
+
+# In a Trace that was condensed to cross a network, a row stands for this many alike.
+REPEATS = "repeats"
+
+
+def occurrences(rows: pl.DataFrame | pl.LazyFrame, where: pl.Expr | None = None) -> pl.Expr:
+    if REPEATS in rows.collect_schema():
+        return (pl.col(REPEATS) if where is None else pl.col(REPEATS) * where).sum()
+    return pl.len() if where is None else where.sum()
+
+
+def total_ms(rows: pl.DataFrame | pl.LazyFrame) -> pl.Expr:
+    ms = pl.col("ms")
+    return (ms * pl.col(REPEATS) if REPEATS in rows.collect_schema() else ms).sum()

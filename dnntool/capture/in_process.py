@@ -1,0 +1,131 @@
+"""Recording a block of code: a framework's oneDNN and dnntool's runtime alike."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, ClassVar
+
+from dnntool.capture import scopes, switches
+from dnntool.capture.settings import NO_LINES, logging_environment
+from dnntool.capture.tap import Tap
+from dnntool.errors import DnntoolError
+from dnntool.runtime import Recorder, verbose
+from dnntool.runtime.verbosity import printed_operations
+from dnntool.trace.markers import span_line
+
+_HEADER_LINE = re.compile(rb"^\w+_verbose,(?:v\d+,)?(?:\w+,)?info,.*\n", re.MULTILINE)
+_RECORD = re.compile(rb"(?<!dnntool)_verbose,")
+
+
+@contextmanager
+def _environment(changes: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _user_asked_for_lines() -> bool:
+    flags = os.environ.get("ONEDNN_VERBOSE") or os.environ.get("DNNL_VERBOSE", "")
+    return bool(re.search(r"(^|,)(-1|[12]|all|profile\w*)(,|$)", flags.lower()))
+
+
+class Recording:
+    """A context manager. After its block, `log` has the lines, also if the block raised."""
+
+    _header: ClassVar[bytes] = b""  # oneDNN prints it once a process
+    _is_filtering: ClassVar[bool] = False
+
+    def __init__(self, model: Any = None) -> None:
+        self.log = b""
+        self._model = model
+
+    def __enter__(self) -> Recording:
+        self._echo_runtime = bool({"exec", "create"} & printed_operations())
+        self._was_on = _user_asked_for_lines()
+        with ExitStack() as undo:
+            settings = logging_environment()
+            if self._was_on:
+                settings = {name: value for name, value in settings.items() if "TIME" in name}
+            undo.enter_context(_environment(settings))
+            undo.enter_context(verbose(0))
+            self._recorder = undo.enter_context(Recorder())
+            self._tap = Tap(echo=self._was_on)
+            undo.callback(self._switch_off)
+            self._switch_on()
+            undo.enter_context(scopes.recording())
+            if self._model is not None:
+                from dnntool.capture.torch_modules import module_scopes
+
+                undo.enter_context(module_scopes(self._model))
+            self._undo = undo.pop_all()
+        self._start = time.time()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        end = time.time()
+        self._undo.close()
+        own = self._recorder.text()
+        if self._echo_runtime:
+            sys.stdout.write(own)
+        wall = span_line("wall", str(os.getpid()), "profile", self._start, end)
+        self.log += (own + wall).encode()
+
+    def explain_silence(self) -> None:
+        """Call this if the log has no oneDNN line."""
+        if self._was_on and switches.torch_has_onednn():
+            warnings.warn(
+                "ONEDNN_VERBOSE is set, so profile() leaves oneDNN as it is. If it was set after "
+                f"PyTorch had used oneDNN, it has no effect: unset it.\n{NO_LINES}",
+                stacklevel=4,
+            )
+            return
+        if sealed := switches.sealed_frameworks():
+            raise DnntoolError(
+                f"no oneDNN line came. If {' or '.join(sealed)} ran anything before this block, its "
+                "oneDNN has read its settings and cannot be switched on any more. Make profile() "
+                "the first use of it, or record the whole program with `dnntool run`."
+            )
+        warnings.warn(NO_LINES, stacklevel=4)
+
+    def _switch_on(self) -> None:
+        if self._was_on:
+            return
+        switches.set_shared_library_level(2)
+        if not switches.torch_has_onednn():
+            return
+        switches.probe_torch()
+        answer = self._tap.lines_so_far()
+        Recording._header = b"".join(_HEADER_LINE.findall(answer)) or Recording._header
+        if b",exec," not in answer:
+            switches.set_torch_level(2)
+
+    def _switch_off(self) -> None:
+        has_switch = self._was_on or switches.set_shared_library_level(0)
+        if switches.torch_has_onednn():
+            has_switch = True
+            if not self._was_on:
+                switches.set_torch_level(0)
+        lines = self._tap.lines_so_far()
+        # A library with no switch goes on printing. Its lines must not reach the user.
+        goes_on = bool(_RECORD.search(lines)) and not self._was_on
+        goes_on &= not has_switch or bool(switches.sealed_frameworks())
+        lines += self._tap.close(keep_filtering=goes_on and not Recording._is_filtering)
+        Recording._is_filtering |= goes_on
+        if header := b"".join(_HEADER_LINE.findall(lines)):
+            Recording._header = header
+        elif _RECORD.search(lines):
+            lines = Recording._header + lines
+        self.log = lines

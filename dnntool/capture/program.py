@@ -1,0 +1,177 @@
+"""Running a program with oneDNN's logging on, and reading its lines as they come."""
+
+from __future__ import annotations
+
+import os
+import queue
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from dnntool.capture.settings import logging_environment
+from dnntool.capture.splitter import BUSY_BYTES, PAUSE_SECONDS, READ_BYTES, Splitter, widen_pipe
+from dnntool.errors import DnntoolError
+from dnntool.trace.follow import Feed
+from dnntool.trace.markers import span_line
+
+if TYPE_CHECKING:
+    from dnntool.trace import Trace
+
+_KEPT_OUTPUT_LINES = 10_000
+_KEPT_LINE_CHARS = 2000
+_GRACE_SECONDS = 3
+_STRAGGLER_SECONDS = 0.5  # how long to wait for more from processes that outlive the program
+
+
+class CannotStart(DnntoolError):
+    def __init__(self, command: str, error: OSError) -> None:
+        super().__init__(f"cannot run {command}: {error.strerror}")
+        self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126  # as shells do
+
+
+def _environment(modules: bool) -> dict[str, str]:
+    # Behind a pipe, Python would hold back what it prints.
+    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **logging_environment()}
+    if modules:
+        startup = str(Path(__file__).parent / "startup")
+        environment["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [startup, os.getenv("PYTHONPATH")])
+        )
+    return environment
+
+
+class ProgramFeed(Feed):
+    """Starts the program at once. Its pipe is drained by a thread that waits for no reader.
+
+    Its own output goes to `echo`, if given, and otherwise, with its standard error, to `output`.
+    With `shares_terminal` it is in our process group, so the terminal's Ctrl-C reaches it.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        log: IO[bytes] | None = None,
+        log_name: str = "<run>",
+        echo: Callable[[bytes], object] | None = None,
+        modules: bool = False,
+        shares_terminal: bool = False,
+    ) -> None:
+        super().__init__(" ".join(command), is_live=True)
+        self.output: deque[str] = deque(maxlen=_KEPT_OUTPUT_LINES)
+        self.output_count = 0  # of all lines so far
+        self.returncode: int | None = None  # negative: killed by that signal
+        self.log_error: OSError | None = None
+        self._log, self._log_name, self._echo = log, log_name, echo
+        self._has_own_group = os.name == "posix" and not shares_terminal
+        self._records: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._idle_since: float | None = None
+        self._started = time.time()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                env=_environment(modules),
+                stdin=None if echo or not os.isatty(0) else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if echo else subprocess.PIPE,
+                bufsize=0,
+                start_new_session=self._has_own_group,
+            )
+        except OSError as error:
+            raise CannotStart(command[0], error) from error
+        pipes = filter(None, [self._process.stdout, self._process.stderr])
+        self._pumps = [threading.Thread(target=self._pump, args=[p], daemon=True) for p in pipes]
+        for thread in (*self._pumps, threading.Thread(target=self._watch, daemon=True)):
+            thread.start()
+
+    def send(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if self._has_own_group:
+                os.killpg(self._process.pid, number)
+            else:
+                self._process.send_signal(number)
+
+    def interrupt(self) -> None:
+        self.send(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
+
+    def end_program(self) -> None:
+        """Asks first, then insists."""
+        for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
+            if self.finished.wait(_GRACE_SECONDS):
+                return
+            self.send(number)
+
+    def _pump(self, pipe: IO[bytes]) -> None:
+        widen_pipe(pipe.fileno())
+        is_stdout = pipe is self._process.stdout
+        splitter, unfinished, data = Splitter(), b"", b" "
+        with pipe:
+            while data:
+                self._mark_idle(is_stdout, time.monotonic())
+                data = pipe.read(READ_BYTES)
+                self._mark_idle(is_stdout, None)
+                records, other = splitter.split(data)
+                self._keep(records)
+                if not self._echo:
+                    unfinished = self._show(unfinished + other, is_last=not data)
+                elif other:
+                    try:
+                        self._echo(other)
+                    except OSError:  # the program learns of it as if it had written there itself
+                        return
+                if 0 < len(data) < BUSY_BYTES:
+                    time.sleep(PAUSE_SECONDS)
+
+    def _mark_idle(self, is_stdout: bool, since: float | None) -> None:
+        if is_stdout:
+            self._idle_since = since
+
+    def _keep(self, records: bytes) -> None:
+        if not records:
+            return
+        self._records.put(records)
+        if self._log and not self.log_error:
+            try:
+                self._log.write(records)
+                self._log.flush()
+            except OSError as error:
+                self.log_error = error
+
+    def _show(self, text: bytes, is_last: bool) -> bytes:
+        """Returns the unfinished line. Of a progress bar, only the last state is kept."""
+        *lines, unfinished = text.split(b"\n")
+        lines += [unfinished] if is_last and unfinished else []
+        for line in lines:
+            shown = line.rstrip(b"\r").rpartition(b"\r")[2][:_KEPT_LINE_CHARS]
+            self.output.append(shown.decode(errors="replace"))
+        self.output_count += len(lines)
+        return unfinished[-_KEPT_LINE_CHARS:]
+
+    def _watch(self) -> None:
+        status = self._process.wait()
+        ended, waiting_since = time.time(), time.monotonic()
+        while self._pumps[0].is_alive():
+            idle_since = self._idle_since
+            if (
+                idle_since
+                and time.monotonic() - max(idle_since, waiting_since) > _STRAGGLER_SECONDS
+            ):
+                break
+            self._pumps[0].join(0.05)
+        self._pumps[-1].join(_STRAGGLER_SECONDS if len(self._pumps) > 1 else 0)
+        wall = span_line("wall", str(self._process.pid), "run", self._started, ended)
+        self._keep(wall.encode())
+        self.returncode = status
+        self._records.put(None)
+
+    def _read(self) -> Trace:
+        for records in iter(self._records.get, None):
+            self._take(self._log_name, records)
+        self._take(self._log_name, b"")
+        return self._all_taken()

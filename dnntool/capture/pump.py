@@ -1,0 +1,40 @@
+"""The helper process of a `Tap`: records go to standard error, the rest to standard output.
+
+It is a process because a thread could not drain the pipe while native code holds the GIL.
+"""
+
+import os
+import sys
+import time
+from contextlib import suppress
+
+from dnntool.capture.splitter import BUSY_BYTES, PAUSE_SECONDS, READ_BYTES, Splitter
+
+# The tap sends these down the pipe, and waits until they show in the log.
+SYNC = b"dnntool_verbose,v1,sync\n"
+END_OF_CAPTURE = b"dnntool_verbose,v1,end\n"
+
+
+def _pump(echo: bool) -> None:
+    splitter, is_capturing = Splitter(), True
+    with open(1, "wb") as output, open(2, "wb") as log:
+        while True:
+            data = os.read(0, READ_BYTES)
+            records, other = splitter.split(data)
+            with suppress(OSError):  # keep draining, or the program would block
+                output.write(
+                    data.replace(END_OF_CAPTURE, b"").replace(SYNC, b"") if echo else other
+                )
+                output.flush()
+            if is_capturing:
+                log.write(records)
+                log.flush()
+                is_capturing = END_OF_CAPTURE not in records
+            if not data:
+                return
+            if len(data) < BUSY_BYTES:
+                time.sleep(PAUSE_SECONDS)
+
+
+if __name__ == "__main__":
+    _pump(echo=sys.argv[1] == "echo")

@@ -1,0 +1,108 @@
+"""Named regions of a program. They go into the log as lines of dnntool's own.
+
+`run --modules` loads this into the user's Python, so it needs only the standard library.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ContextDecorator, contextmanager, suppress
+from functools import lru_cache
+from time import time
+from typing import Any
+
+from dnntool.trace.markers import escaped_name, span_line
+
+_ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
+_FLUSH_EVERY = 512
+
+_escaped = lru_cache(maxsize=65536)(escaped_name)
+_finished: deque[tuple[int, str, float, float]] = deque()
+_recordings = 0
+
+
+class _Open(threading.local):
+    def __init__(self) -> None:
+        # Innermost last: who opened it, its name, the prefix of modules in it, and its start.
+        self.scopes: list[tuple[object, str, str, float]] = []
+
+
+opened = _Open()
+
+
+def is_recording() -> bool:
+    """Scopes are matched by time, so they are of use wherever oneDNN logs timestamps."""
+    return bool(_recordings) or os.environ.get("ONEDNN_VERBOSE_TIMESTAMP", "0") not in ("", "0")
+
+
+@contextmanager
+def recording() -> Iterator[None]:
+    global _recordings
+    _recordings += 1
+    depth = len(opened.scopes)
+    try:
+        yield
+    finally:
+        if len(opened.scopes) > depth:  # left open by Ctrl-C
+            end(opened.scopes[depth][0])
+        flush()
+        _recordings -= 1
+
+
+def begin(owner: object, name: str, prefix: str) -> None:
+    opened.scopes.append((owner, name, prefix, time()))
+
+
+def end(owner: object) -> None:
+    """Also ends scopes within it that were left open."""
+    now, scopes = time(), opened.scopes
+    if scopes and (scopes[-1][0] is owner or any(scope[0] is owner for scope in scopes)):
+        ended = None
+        while ended is not owner:
+            ended, name, _, start = scopes.pop()
+            _finished.append((threading.get_native_id(), name, start, now))
+        if not scopes or len(_finished) >= _FLUSH_EVERY:
+            flush()
+
+
+def flush() -> None:
+    """To descriptor 1, where oneDNN writes: a launcher then tags both alike."""
+    process, batch = os.getpid(), ""
+    with suppress(OSError):  # a closed output is not this program's failure
+        while True:
+            try:
+                thread, name, start, stop = _finished.popleft()
+            except IndexError:
+                break
+            line = span_line("scope", f"{process}/{thread}", _escaped(name), start, stop)
+            if len(batch) + len(line) > _ATOMIC_WRITE_BYTES:
+                os.write(1, batch.encode())
+                batch = ""
+            batch += line
+        if batch:
+            os.write(1, batch.encode())
+
+
+class scope(ContextDecorator):
+    """Names the oneDNN calls of a `with` block or a function. Nested names are joined by dots."""
+
+    def __init__(self, name: str) -> None:
+        self.name = str(name)
+
+    def __enter__(self) -> None:
+        if is_recording():
+            name = f"{opened.scopes[-1][1]}.{self.name}" if opened.scopes else self.name
+            in_module = opened.scopes and not isinstance(opened.scopes[-1][0], scope)
+            begin(self, name, opened.scopes[-1][2] if in_module else f"{name}.")
+
+    def __exit__(self, *exception: Any) -> None:
+        end(self)
+
+
+atexit.register(flush)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_finished.clear)

@@ -1,0 +1,140 @@
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, TYPE_CHECKING
+
+import click
+
+from dnntool.capture.program import CannotStart, ProgramFeed
+from dnntool.capture.settings import NO_LINES
+from dnntool.cli.options import console, report_losses, warn
+from dnntool.errors import DnntoolError
+from dnntool.report.output import check_destination
+
+if TYPE_CHECKING:
+    from dnntool.trace import Trace
+
+_FINDINGS_SHOWN = 3
+_OUTPUT_LINES_SHOWN = 20
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.argument("program", metavar="-- CMD...", nargs=-1, required=True)
+@click.option(
+    "-o", "--output", metavar="FILE", help="Save the log as it comes (.gz, .zst: packed)."
+)
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@click.option("--no-tui", is_flag=True, help="Pass the output through, then print a summary.")
+@click.option("--modules", is_flag=True, help="Name the PyTorch module behind each call.")
+def command(
+    program: tuple[str, ...], output: str | None, force: bool, no_tui: bool, modules: bool
+) -> None:
+    """Record any program and show it live. Exits with the program's status."""
+    has_ui = not no_tui and sys.stdout.isatty()
+    shares_terminal = not has_ui and _is_in_foreground()
+    with _log_file(output, force, program[0]) as log:
+        feed = ProgramFeed(
+            program,
+            log=log,
+            log_name=output or "<run>",
+            echo=None if has_ui else _write_stdout,
+            modules=modules,
+            shares_terminal=shares_terminal,
+        ).start()
+        with _forwarding_signals(feed, shares_terminal):
+            if has_ui:
+                _show_until_quit(feed)
+            trace = feed.wait()
+    status = feed.returncode or 0
+    _report(trace, status)
+    if feed.log_error:
+        warn(f"{output} lacks the end of the log: {feed.log_error.strerror}")
+    sys.exit(128 - status if status < 0 else status or (2 if feed.log_error else 0))
+
+
+def _write_stdout(data: bytes) -> None:
+    while data:
+        data = data[os.write(1, data) :]
+
+
+def _is_in_foreground() -> bool:
+    if os.name != "posix":
+        return True
+    with suppress(OSError), open("/dev/tty") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+@contextmanager
+def _log_file(path: str | None, force: bool, program: str) -> Iterator[IO[bytes] | None]:
+    if path is None:
+        yield None
+        return
+    from shutil import which
+
+    from xopen import xopen
+
+    check_destination(path, force=force)
+    if not which(program) and not os.path.exists(program):  # before an older log is emptied
+        raise CannotStart(program, FileNotFoundError(2, os.strerror(2)))
+    log = xopen(path, "wb", threads=0)
+    try:
+        yield log
+    finally:
+        with suppress(OSError):  # the write that failed has been noted
+            log.close()
+
+
+@contextmanager
+def _forwarding_signals(feed: ProgramFeed, shares_terminal: bool) -> Iterator[None]:
+    def forward(number: int, frame: object) -> None:
+        if not (shares_terminal and number == signal.SIGINT):  # the terminal has sent it to both
+            feed.send(number)
+
+    numbers = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
+    # Under nohup, or in the background of a script, what is ignored must stay ignored.
+    wanted = [n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, forward) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _show_until_quit(feed: ProgramFeed) -> None:
+    from dnntool.cli.tui import show
+    from dnntool.report.text import visible
+
+    try:
+        with suppress(DnntoolError):  # `_report` explains an empty log
+            show(feed)
+    finally:
+        if feed.returncode is None:
+            warn("stopping the program")
+            feed.interrupt()
+            feed.end_program()
+    for line in list(feed.output)[-_OUTPUT_LINES_SHOWN:]:
+        click.echo(visible(click.unstyle(line)))
+
+
+def _report(trace: Trace, status: int) -> None:
+    from dnntool.analysis.doctor import doctor
+    from dnntool.analysis.summary import summary
+    from dnntool.report import doctor as doctor_report
+    from dnntool.report import summary as summary_report
+    from dnntool.report.run import describe_end
+
+    if trace.is_empty:
+        warn(NO_LINES)
+    else:
+        report_losses(trace)
+        stderr = console(stderr=True)
+        stderr.print("", summary_report.render(summary(trace)), "")
+        stderr.print(doctor_report.render(doctor(trace), limit=_FINDINGS_SHOWN))
+    if ending := describe_end(status, trace):
+        warn(ending)

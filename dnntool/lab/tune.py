@@ -24,6 +24,7 @@ from dnntool.trace import Trace
 
 Progress = Callable[[int, int, str], object]  # problems done, problems in all, the current step
 
+_CROWDED = "The machine was busy: times on one thread allow for that, those on several cannot."
 _QUIET = {"ONEDNN_VERBOSE": "0"}  # printing a line would be timed too
 
 
@@ -53,6 +54,7 @@ def tune(
     counts = {1, threads // 2, min(threads * 2, engine.threads), engine.threads} - {0, threads}
     others = tuple(sorted(counts)) if engine.kind == "cpu" else ()
     tuned: list[Tuned] = []
+    crowded = False
     with Worker(_QUIET) as worker:
         worker.start()
         chosen, skipped = targets(trace, top, ids)
@@ -79,6 +81,7 @@ def tune(
             try:
                 race.run((start + budget - monotonic()) * _share(chosen[done:]))
                 tuned.append(_judge(target, race))
+                crowded |= race.was_crowded
             except Failure as failure:
                 skipped.append(Skipped(logged, str(failure)))
             except Cancelled:
@@ -90,7 +93,7 @@ def tune(
         engine=engine.name,
         device=f"{engine.banner} on {engine.device}",
         threads=threads,
-        notes=differences(trace, engine, threads),
+        notes=differences(trace, engine, threads) + (_CROWDED,) * crowded,
         problems=tuple(tuned),
         skipped=tuple(sorted(skipped, key=lambda each: -each.logged.total_ms)),
         total_ms=float(trace.execs["ms"].sum()),

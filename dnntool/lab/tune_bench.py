@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from time import perf_counter
+from functools import cache, cached_property
+from statistics import fmean, median
+from time import monotonic
 from typing import Any, NamedTuple
 
 from dnntool.checks import journal
 from dnntool.checks.compare import compare
 from dnntool.checks.tolerance import tolerance_for
 from dnntool.errors import DnntoolError
+from dnntool.lab.tune_clock import Clock
 from dnntool.lab.tune_options import Option, Task, options
 from dnntool.model import MemoryDesc, Problem, build, dtypes
 from dnntool.runtime import Call, Memory
@@ -21,6 +22,8 @@ from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.reference import reference
 from dnntool.runtime.trial import Trial, memory_limit, require_memory
 
+_SAMPLE_S, _MOST_REPEATS = 0.002, 50
+_WARM_BELOW_MS = 20.0
 _STALE_INTEGER = 5  # fits every type
 
 
@@ -40,6 +43,7 @@ class Entry:
 class Sample(NamedTuple):
     ms: float  # with the reorders
     kernel_ms: float
+    queued_ms: float  # waiting for a core; not part of the others
 
 
 class _Steps(NamedTuple):
@@ -94,11 +98,18 @@ class Bench:
                 return sample, f"wrong {name}: {comparison}"
         return sample, ""
 
-    def sample(self, index: int, warmups: int, repeats: int) -> Sample:
+    def sample(self, index: int) -> Sample:
+        """The median of a few milliseconds of calls."""
         with self._engine.using_threads(self._options[index].threads):
             steps = self._steps(index)
-            samples = [_time(steps) for _ in range(warmups + repeats)][warmups:]
-        return Sample(*map(statistics.median, zip(*samples, strict=True)))
+            samples = [_time(steps)]
+            if samples[0].ms < _WARM_BELOW_MS:  # that call took the caches back from another option
+                end = monotonic() + _SAMPLE_S
+                samples = [_time(steps)]
+                while len(samples) < _MOST_REPEATS and monotonic() < end:
+                    samples.append(_time(steps))
+        ms, kernel_ms, queued_ms = zip(*samples, strict=True)
+        return Sample(median(ms), median(kernel_ms), fmean(queued_ms))
 
     def _kept(self, option: Option, name: str) -> MemoryDesc:
         is_reordered = name in option.reordered(self._problem)
@@ -147,16 +158,17 @@ def _judged_as(option: Option, problem: Problem) -> Problem:
 
 
 def _time(steps: _Steps) -> Sample:
-    wait, marks = steps.kernel.stream.wait, []
-    for calls in [], steps.before, [steps.kernel], steps.after:
-        for call in calls:
-            call()
-        wait()
-        marks.append(perf_counter() * 1e3)
-    kernel_ms = marks[2] - marks[1]
-    return Sample(marks[3] - marks[0] if steps.before or steps.after else kernel_ms, kernel_ms)
+    clock, wait = _clock(), steps.kernel.stream.wait
+    wait()
+    queued_ns = clock.queued_ns
+    before, kernel, after = (
+        clock.time_ms([*calls, wait]) if calls else 0.0
+        for calls in (steps.before, [steps.kernel], steps.after)
+    )
+    return Sample(before + kernel + after, kernel, (clock.queued_ns - queued_ns) / 1e6)
 
 
+_clock = cache(Clock)
 _bench: list[Bench] = []  # the worker's one problem, between the parent's requests
 
 

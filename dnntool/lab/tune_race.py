@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,11 +18,12 @@ from dnntool.lab.tune_options import Task
 from dnntool.lab.tune_result import ENOUGH_ROUNDS
 
 _ROUNDS, _ROUNDS_IF_CLEAR = 15, 3
-_SAMPLE_MS, _MOST_REPEATS = 2.0, 50  # a short kernel is repeated within a sample
-_WARM_BELOW_MS = 20.0  # and gets a call to take the caches back from the one before
+_CHEAP_MS = 10.0  # a call this short stays in the rounds even if it is hopeless
 _LONG_MS = 100.0  # a call this long is sampled only as often as a verdict needs
-_HOPELESS = 5.0  # times slower than the best, after which one run is enough
-_PATIENCE_S = 2.0  # the least that a candidate's first run gets, budget permitting
+_CROWDED = 0.25
+_HOPELESS = 5.0  # times slower than the best, after which it gets no more rounds
+_COLD_START_MS = 250.0  # a first run may take this long to generate code and touch pages
+_PATIENCE_S, _REFERENCE_PATIENCE_S = 5.0, 1.0  # the least that a first run gets, budget permitting
 
 
 class Failure(DnntoolError):
@@ -60,9 +60,9 @@ class Race:
         slow = [i for i in others if self.entries[i].is_reference]
         quick = [i for i in others if i not in slow]
         # References come last: one can take longer than all the rest together.
-        for batch in quick, slow:
+        for batch, patience_s in (quick, _PATIENCE_S), (slow, _REFERENCE_PATIENCE_S):
             for index in batch:
-                self._try(index, min(monotonic() + max(_PATIENCE_S, _HOPELESS * pick_s), end))
+                self._try(index, min(monotonic() + max(patience_s, _HOPELESS * pick_s), end))
             rivals = [i for i in batch if i in self._first and not self._is_hopeless(i)]
             if rivals or batch is quick:
                 self._interleave([0, *rivals], end)
@@ -72,9 +72,16 @@ class Race:
         kept = (index for index in self._first if index not in self.dropped)
         return {index: self.rounds.get(index) or {-1: self._first[index]} for index in kept}
 
+    @property
+    def was_crowded(self) -> bool:
+        """Other processes took much of the core."""
+        picks = self.samples()[0].values()
+        return sum(s.queued_ms for s in picks) > _CROWDED * sum(s.ms for s in picks)
+
     def _is_hopeless(self, index: int) -> bool:
-        best = min(self._least_ms(i) for i in self._first if not self.entries[i].tradeoff)
-        return self._first[index].ms > max(_HOPELESS * best, _WARM_BELOW_MS)
+        best = min(self._least_ms(i) for i in self.samples() if not self.entries[i].tradeoff)
+        affordable = _CHEAP_MS if index in self.rounds else _COLD_START_MS
+        return bool(index) and self._least_ms(index) > max(_HOPELESS * best, affordable)
 
     def _try(self, index: int, until: float) -> None:
         entry = self.entries[index]
@@ -90,7 +97,8 @@ class Race:
 
     def _interleave(self, field: list[int], end: float) -> None:
         for done in range(_ROUNDS):
-            least = {index: self._least_ms(index) for index in field if index not in self.dropped}
+            field = [i for i in field if not (i in self.dropped or self._is_hopeless(i))]
+            least = {index: self._least_ms(index) for index in field}
             is_clear = all(ms * _HOPELESS < least[0] for i, ms in least.items() if i)
             if done >= (_ROUNDS_IF_CLEAR if is_clear else ENOUGH_ROUNDS):
                 least = {index: ms for index, ms in least.items() if ms < _LONG_MS}
@@ -99,10 +107,8 @@ class Race:
             self._say(f"round {done + 1}")
             self._round += 1
             for index in self._order.sample(list(least), len(least)):
-                repeats = min(math.ceil(_SAMPLE_MS / least[index]), _MOST_REPEATS)
-                warmups = int(least[index] < _WARM_BELOW_MS)
                 try:
-                    sample = self._ask("sample", index, warmups, repeats, until=self._deadline)
+                    sample = self._ask("sample", index, until=self._deadline)
                 except Failure as failure:
                     if monotonic() >= self._deadline:
                         return
@@ -114,7 +120,7 @@ class Race:
 
     def _least_ms(self, index: int) -> float:
         samples = self.rounds.get(index, {}).values()
-        return max(min(sample.ms for sample in (self._first[index], *samples)), 1e-6)
+        return min(sample.ms for sample in (self._first[index], *samples))
 
     def _set_up(self) -> None:
         self.entries, self.note = self._call(partial(tune_bench.set_up, self._task), self._deadline)

@@ -39,7 +39,8 @@ def _beats(ours: Mapping[int, float], theirs: Mapping[int, float]) -> bool:
     their_low = _quartiles([theirs[each] for each in shared])[0]
     lost = sum(ours[each] >= theirs[each] for each in shared)
     luck = sum(math.comb(len(shared), n) for n in range(lost + 1)) / 2 ** len(shared)
-    return speedup(ours, theirs) > _MARGIN and our_high < their_low and luck <= _CHANCE
+    is_ahead = speedup(ours, theirs) > _MARGIN and min(ours.values()) < min(theirs.values())
+    return is_ahead and our_high < their_low and luck <= _CHANCE
 
 
 def _quartiles(times: list[float]) -> list[float]:

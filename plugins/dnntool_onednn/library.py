@@ -102,6 +102,9 @@ def _load(path: Path, isa: str | None) -> Library:
         raise LibraryError(f"cannot read {path}: {error.strerror}") from None
     if not head.startswith(b"\x7fELF") or b"dnnl_matmul_primitive_desc_create" not in head:
         raise LibraryError(f"{path} is not libdnnl 3.x: it does not export oneDNN's C API")
+    # The section headers come last. Mapping a file that lacks its end would crash the process.
+    if int.from_bytes(head[40:48], sys.byteorder) > path.stat().st_size:
+        raise LibraryError(f"{path} is cut short; install it again")
     try:
         return Library(path, isa)
     except DnntoolError as error:

@@ -1,0 +1,39 @@
+"""Times work without the time that its thread stood in the scheduler's queue.
+
+On a busy machine a call longer than a time slice is always interrupted and a shorter one seldom,
+so plain wall time would turn a small difference into a large and repeatable one.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from time import perf_counter_ns
+
+
+class Clock:
+    """For the thread that makes it."""
+
+    def __init__(self) -> None:
+        self.queued_ns = 0
+        self._statistics: int | None = None
+        with suppress(OSError):  # a kernel option
+            self._statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+
+    def time_ms(self, steps: Iterable[Callable[[], object]]) -> float:
+        outer_start, queued_before = perf_counter_ns(), self._queued()
+        start = perf_counter_ns()
+        for step in steps:
+            step()
+        elapsed = perf_counter_ns() - start
+        queued = self._queued() - queued_before
+        outer = perf_counter_ns() - outer_start
+        self.queued_ns += queued
+        # The wait may have fallen between the outer and the inner readings.
+        return max(min(elapsed, outer - queued), 1) / 1e6
+
+    def _queued(self) -> int:
+        if self._statistics is None:
+            return 0
+        return int(os.pread(self._statistics, 64, 0).split()[1])

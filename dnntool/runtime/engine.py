@@ -219,6 +219,8 @@ class Engine:
                 f"{self!r} cannot use host arrays; use memory(desc).write(array)"
             )
         raw = arrays.bytes_under(array)
+        if desc and raw.size != array.nbytes and not desc.strides:
+            raise InvalidArguments(f"the array has gaps, and {desc} has none")
         desc = desc or arrays.describe(array)
         if raw.size < self.size_of(desc):
             raise InvalidArguments(f"{desc} needs {self.size_of(desc)} bytes, not {raw.size}")

@@ -11,7 +11,7 @@ from dnntool_opencl.pointwise import Generated
 from dnntool_opencl.source import Source, template
 
 _SIDE = 16  # work-items along each side of a tiled kernel's work-group
-_LOCAL_BYTES = 2 * 2 * 16 * (8 * _SIDE + 4) * 4  # of the largest tile
+_LOCAL_BYTES = 32 * 1024  # enough for every tile
 
 
 class Product(Generated):

@@ -3,10 +3,11 @@
 
 #define TM (16 * RM)
 #define TN (16 * RN)
-#define TK 16
+#define TK (RM == 8 && RN == 8 ? 8 : 16)  // with more, the largest tile takes too many registers
+#define FETCHES(count) ((count) * TK / 16)
 
 // Where in a slice the i-th fetch of work-item t lies. Neighbours fetch neighbours in memory.
-#define ALONG(deep, side, t, i) ((deep) ? (t) / TK + (i) * 16 : (t) % (side))
+#define ALONG(deep, side, t, i) ((deep) ? (t) / TK + (i) * (256 / TK) : (t) % (side))
 #define DEEP(deep, side, t, i) ((deep) ? (t) % TK : (t) / (side) + (i) * (256 / (side)))
 // A work-item's rows and columns come in runs of four, so that local loads are vectors.
 #define OWNED(count, t, i) ((count) < 4 ? (t) : (i) / 4 * 64 + (t) * 4 + (i) % 4)
@@ -14,12 +15,12 @@
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 #define FETCH(k0) \
-    UNROLLED(i, RM) { \
+    UNROLLED(i, FETCHES(RM)) { \
         const idx m = m0 + ALONG(LEFT_IS_DEEP, TM, t, i), k = k0 + DEEP(LEFT_IS_DEEP, TM, t, i); \
         const bool inside = (ROWS_FIT || m < rows) && (DEPTH % TK == 0 || k < DEPTH); \
         next_left[i] = inside ? load_left(ARGS, b, m, k) : 0; \
     } \
-    UNROLLED(i, RN) { \
+    UNROLLED(i, FETCHES(RN)) { \
         const idx n = n0 + ALONG(RIGHT_IS_DEEP, TN, t, i), k = k0 + DEEP(RIGHT_IS_DEEP, TN, t, i); \
         const bool inside = (COLUMNS % TN == 0 || n < COLUMNS) && (DEPTH % TK == 0 || k < DEPTH); \
         next_right[i] = inside ? load_right(ARGS, b, n, k) : 0; \
@@ -41,9 +42,9 @@ kernel __attribute__((reqd_work_group_size(16, 16, 1))) void run(PARAMS, long co
 
     int side = 0;
     for (idx k0 = 0; k0 < DEPTH; k0 += TK, side ^= 1) {
-        UNROLLED(i, RM)
+        UNROLLED(i, FETCHES(RM))
             left[side][DEEP(LEFT_IS_DEEP, TM, t, i)][ALONG(LEFT_IS_DEEP, TM, t, i)] = next_left[i];
-        UNROLLED(i, RN)
+        UNROLLED(i, FETCHES(RN))
             right[side][DEEP(RIGHT_IS_DEEP, TN, t, i)][ALONG(RIGHT_IS_DEEP, TN, t, i)] = next_right[i];
         barrier(CLK_LOCAL_MEM_FENCE);
         if (k0 + TK < DEPTH) { FETCH(k0 + TK) }

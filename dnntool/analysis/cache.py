@@ -109,7 +109,9 @@ def cache_use(trace: Trace) -> CacheUse:
     known = trace.events.lazy().filter(pl.col("op") == "create", state != "other")
     columns = ("sig", "source", "line", "start", "ms")
     creates = known.select(*columns, is_miss=state != "cache_hit").collect()
-    processes = pl.Series([max(source.header.processes, 1) for source in trace.sources], dtype=int)
+    processes = pl.Series(
+        [max(source.header.processes, 1) for source in trace.sources], dtype=pl.Int64
+    )
     misses = creates.lazy().with_row_index().filter("is_miss")
     key = pl.col("source").cast(pl.UInt64) * trace.signatures.height + pl.col("sig")
     is_again = pl.int_range(pl.len()).over(key) >= pl.lit(processes).gather(pl.col("source"))

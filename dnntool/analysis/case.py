@@ -14,6 +14,7 @@ from dnntool.analysis.cache import CacheUse, cache_use
 from dnntool.analysis.dispatch import Dispatch, why
 from dnntool.analysis.identity import weights_dims
 from dnntool.analysis.phases import Phases, phases
+from dnntool.analysis.units import counted, duration
 from dnntool.model import Evidence, Finding
 from dnntool.trace import Trace
 
@@ -62,6 +63,14 @@ def named(row: Row) -> str:
     return f"{row['kind']} {row['problem']}" + (f" on {row['impl']}" if row["impl"] else "")
 
 
+def converted(row: Row) -> str:
+    """Describes a row of `Case.reorders`."""
+    return (
+        f"{row['problem']} from {row['before']} to {row['after']}: "
+        f"{counted(row['calls'], 'call')} of {duration(row['usual_ms'])}"
+    )
+
+
 class Case:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -97,7 +106,7 @@ class Case:
 
     @cached_property
     def timings(self) -> pl.DataFrame:
-        """For each source and sig: calls, ms, median_ms, usual_ms, line (first), steady_calls."""
+        """By source and sig: calls, steady_calls, ms, median_ms, usual_ms, line, last_line."""
         is_one = len(self.trace.sources) == 1
         groups = self.execs.group_by("sig" if is_one else ["source", "sig"])
         rows = groups.agg(
@@ -106,6 +115,7 @@ class Case:
             median_ms=_ms.median(),
             low_ms=_ms.quantile(0.1, "lower"),
             line=pl.min("line"),
+            last_line=pl.max("line"),
         )
         if is_one:
             rows = rows.with_columns(source=pl.lit(0, pl.UInt32))
@@ -135,12 +145,12 @@ class Case:
         """The executed signatures, costliest first.
 
         Their fields, and calls, steady_calls, ms, usual_ms (a call), own_ms (`ms` without stalls),
-        and the source and line of a first call.
+        and a source, with the line of its first call and the last_line.
         """
         calls = pl.col("calls")
         totals = self.timings.group_by("sig").agg(
             pl.col("calls", "steady_calls", "ms").sum(),
-            pl.col("source", "line").first(),
+            pl.col("source", "line", "last_line").first(),
             usual_ms=(pl.col("usual_ms") * calls).sum() / calls.sum(),
         )
         stalled = self.stalls.group_by("sig").agg(stall_ms=pl.sum("cost_ms"))
@@ -163,10 +173,9 @@ class Case:
 
     @cached_property
     def weights(self) -> pl.DataFrame:
-        """The `kernels` that have weights, once for each `dims` that their reorder may print."""
+        """The `kernels` that have weights, with their `dims` and `form` as a reorder has them."""
         rows = self.kernels.with_columns(dims=weights_dims()).drop_nulls("dims")
-        rows = rows.with_columns(form=_form("wei|fwei"), source_form=_form("src|fsrc"))
-        return rows.select("sig", "kind", "prop", "dims", "form", "source_form", "steady_calls")
+        return rows.with_columns(form=_form("wei|fwei"))
 
     @cached_property
     def first_builds(self) -> pl.DataFrame:

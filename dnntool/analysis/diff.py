@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from dnntool.analysis import noise
-from dnntool.analysis.diff_sides import Run, Side, steady_run
+from dnntool.analysis.diff_sides import Run, Side, paired_problems, steady_run
 from dnntool.analysis.layers import layers_by_signature
 from dnntool.analysis.units import percent
 from dnntool.errors import DnntoolError
@@ -18,6 +18,7 @@ from dnntool.trace import Trace
 STATUSES = ("slower", "faster", "added", "removed", "same")
 THRESHOLD = 0.05
 _DESCRIBED = ("kind", "prop", "dtype", "problem", "attrs", "aux")
+_KEYS = ("key", "nth")
 _NAMED_ROWS = 2000
 
 
@@ -65,8 +66,9 @@ def diff(before: Trace, after: Trace, *, threshold: float = THRESHOLD) -> Diff:
     unit = "iteration" if old.iterations else "run"
     old_length = old.iterations or 1
     new_length = old_length * _relative_length(old, new)
-    rows = _per_unit(old, old_length, "before").join(
-        _per_unit(new, new_length, "after"), on="key", how="full", coalesce=True
+    old_problems, new_problems = paired_problems(old, new)
+    rows = _per_unit(old_problems, old_length, "before").join(
+        _per_unit(new_problems, new_length, "after"), on=_KEYS, how="full", coalesce=True
     )
     rows = rows.with_columns(
         *(pl.coalesce(f"{name}_after", f"{name}_before").alias(name) for name in _DESCRIBED),
@@ -77,16 +79,16 @@ def diff(before: Trace, after: Trace, *, threshold: float = THRESHOLD) -> Diff:
     )
     # A reorder between other layouts is other work, even under the same name.
     is_kept = ~pl.col("impl_changed") & ~pl.col("layout_changed") & pl.col("moved").is_not_null()
-    kept = rows.filter(is_kept, pl.col("calls_before") > 0, pl.col("calls_after") > 0)["moved"]
-    shift = noise.common_shift(kept)
-    changes = _judged(rows, shift, noise.scatter(kept), threshold)
+    kept = rows.filter(is_kept, pl.col("calls_before") > 0, pl.col("calls_after") > 0)
+    shift = noise.common_shift(kept["moved"])
+    changes = _judged(rows, shift, noise.scatter_by_kind(kept), threshold)
     changes = changes.with_columns(modules=_modules(changes, before, after))
     sides = [
         run.side(float(rows[f"total_{name}"].sum()))
         for run, name in ((old, "before"), (new, "after"))
     ]
     common = math.expm1(shift) if shift else None
-    return Diff(changes, sides[0], sides[1], unit, common, len(kept), _notes(old, new, changes))
+    return Diff(changes, sides[0], sides[1], unit, common, kept.height, _notes(old, new, changes))
 
 
 def _relative_length(old: Run, new: Run) -> float:
@@ -104,13 +106,13 @@ def _relative_length(old: Run, new: Run) -> float:
     return new.iterations / old.iterations if old.iterations and new.iterations else 1.0
 
 
-def _per_unit(run: Run, length: float, name: str) -> pl.DataFrame:
-    rows = run.problems.with_columns(pl.col("calls") / length)
+def _per_unit(problems: pl.DataFrame, length: float, name: str) -> pl.DataFrame:
+    rows = problems.with_columns(pl.col("calls") / length)
     rows = rows.with_columns(total=pl.col("calls") * pl.col("ms"))
-    return rows.select("key", pl.exclude("key").name.suffix(f"_{name}"))
+    return rows.select(*_KEYS, pl.exclude(_KEYS).name.suffix(f"_{name}"))
 
 
-def _judged(rows: pl.DataFrame, shift: float, scatter: float, threshold: float) -> pl.DataFrame:
+def _judged(rows: pl.DataFrame, shift: float, scatter: pl.Expr, threshold: float) -> pl.DataFrame:
     error = (pl.col("error_before") ** 2 + pl.col("error_after") ** 2 + scatter**2).sqrt()
     margin = (error * noise.deviations(rows.height)).clip(math.log1p(threshold))
     # A kernel is blamed only for what lies beyond both no change and the common shift.
@@ -126,7 +128,7 @@ def _judged(rows: pl.DataFrame, shift: float, scatter: float, threshold: float) 
         .otherwise(pl.lit("same"))
     )
     before, after = pl.col("ms_before"), pl.col("ms_after")
-    changes = rows.sort("key").select(
+    changes = rows.sort(_KEYS).select(
         *_DESCRIBED,
         status.alias("status"),
         *("impl_before", "impl_after", "impl_changed"),
@@ -147,23 +149,25 @@ def _modules(changes: pl.DataFrame, before: Trace, after: Trace) -> pl.Expr:
         layers = layers_by_signature(trace, set(changes[column].head(_NAMED_ROWS).drop_nulls()))
         if layers:
             names = pl.Series(list(layers.values()), dtype=pl.List(pl.String))
-            lists.append(pl.col(column).replace_strict(list(layers), names, default=None))
+            at = pl.col(column).replace_strict(list(layers), range(len(layers)), default=None)
+            lists.append(pl.lit(names).gather(at))
     return pl.coalesce(*lists, pl.lit([], pl.List(pl.String)))
 
 
 def _notes(old: Run, new: Run, changes: pl.DataFrame) -> tuple[str, ...]:
     notes = []
+    if old.kernels.height and new.kernels.height and not (old.has_loop and new.has_loop):
+        which = "second log" if old.has_loop else "first log" if new.has_loop else "logs"
+        notes.append(f"No repeating iteration was found in the {which}, so set-up counts too.")
     for run, name in ((old, "first"), (new, "second")):
-        if not run.problems["ms"].sum():
+        if not run.kernels["ms"].sum():
             notes.append(f"The {name} log has no timed exec lines.")
-        elif not run.has_loop:
-            notes.append(f"Nothing repeats in the {name} log, so all of it was compared.")
-        if run.outliers > 0.2:
+        if run.has_loop and run.outliers > 0.2:
             notes.append(
                 f"In the {name} log, {percent(run.outliers)} of the time is in calls above their "
                 "median, which the totals leave out. `dnntool doctor` shows stalls."
             )
     is_matched = ~changes["status"].is_in(["added", "removed"])
-    if old.problems.height and new.problems.height and not is_matched.any():
+    if old.kernels.height and new.kernels.height and not is_matched.any():
         notes.append("The logs have no problem in common.")
     return tuple(notes)

@@ -21,6 +21,7 @@ class Side:
     version: str
     isa: str
     threads: str  # several, if its sources differ
+    exec_ms: float  # of the whole log
     calls: int  # in the steady state
     iterations: int | None  # steady ones
     total_ms: float  # each problem's median time, times its calls in one unit of the diff
@@ -29,8 +30,9 @@ class Side:
 @dataclass(frozen=True)
 class Run:
     trace: Trace
-    problems: pl.DataFrame  # key, ms (a call), error, calls (steady), and its costliest signature
+    kernels: pl.DataFrame  # signatures, with key, ms (a call), error, calls (steady), line
     layers: pl.DataFrame  # layer, calls, has_weights, is_reorder
+    exec_ms: float
     has_loop: bool
     iterations: int | None  # steady ones, if each source has at most one loop
     outliers: float  # the share of the steady time that medians do not account for
@@ -43,34 +45,63 @@ class Run:
             " / ".join(dict.fromkeys(str(v) for s in sources if (v := getattr(s.header, field))))
             for field in ("version", "isa", "threads")
         )
-        calls = int(self.problems["calls"].sum())
-        return Side(name, version, isa, threads, calls, self.iterations, total_ms)
+        calls = int(self.kernels["calls"].sum())
+        return Side(name, version, isa, threads, self.exec_ms, calls, self.iterations, total_ms)
 
 
 def steady_run(trace: Trace) -> Run:
     found = phases(trace)
     rows = _by_signature(trace, found).join(trace.signatures, on="sig")
     rows = with_derived(rows, ["dtype", "layout"])
-    rows = rows.with_columns(problem_keys(rows)).sort("sum_ms", "sig", descending=[True, False])
-    # Signatures of one problem, such as the reorders there and back, are weighed by their calls.
-    is_counted = (_calls > 0) | (_calls.sum().over("key") == 0)
-    counted = rows.filter(is_counted).with_columns(
-        weight=_calls.clip(1) / _calls.clip(1).sum().over("key")
-    )
-    part = _ms * pl.col("weight")
-    problems = counted.group_by("key").agg(
-        pl.col("sig", "kind", "prop", "dtype", "problem", "attrs", "aux").first(),
-        _calls.sum(),
-        impl=pl.col("impl").unique().sort().str.join(" | "),
-        layout=pl.col("layout").unique().sort().str.join(" | "),
-        ms=pl.when(_ms.count() > 0).then(part.sum()),
-        error=((part * pl.col("error")).sum() / part.sum()).fill_nan(0),
-    )
+    rows = rows.with_columns(problem_keys(rows))
+    rows = rows.filter((_calls > 0) | (_calls.sum().over("key") == 0))
     spent, typical = rows.filter(_calls > 0).select(pl.sum("sum_ms"), (_ms * _calls).sum()).row(0)
     is_single = len({loop.source for loop in found.loops}) == len(found.loops)
     iterations = sum(loop.steady_iterations for loop in found.loops) if is_single else 0
     outliers = 1 - typical / spent if spent else 0.0
-    return Run(trace, problems, _layers(rows), found.found, iterations or None, outliers)
+    exec_ms = found.warmup_ms + found.steady_ms
+    return Run(trace, rows, _layers(rows), exec_ms, found.found, iterations or None, outliers)
+
+
+def paired_problems(old: Run, new: Run) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each run's problems, to be joined on key and nth.
+
+    One problem may run as several primitives, such as the reorders there and back. If both runs
+    have as many they are paired, by layout or else in order of appearance; if not, pooled.
+    """
+
+    def variants(run: Run) -> pl.DataFrame:
+        return run.kernels.group_by("key").agg(
+            count=pl.len(), layouts=(pl.col("layout").hash() // 1024).sum()
+        )
+
+    both = variants(old).join(variants(new), on="key", suffix="_new")
+    paired = both.filter(pl.col("count") == pl.col("count_new"), pl.col("count") > 1)
+    paired = paired.select("key", by_layout=pl.col("layouts") == pl.col("layouts_new"))
+
+    def problems(run: Run) -> pl.DataFrame:
+        rows = run.kernels.join(paired, on="key", how="left")
+        rows = rows.sort(pl.when("by_layout").then("layout"), "line", "sig")
+        nth = pl.when(pl.col("by_layout").is_not_null()).then(pl.int_range(pl.len()).over("key"))
+        return _pooled(rows.with_columns(nth=nth.fill_null(0)))
+
+    return problems(old), problems(new)
+
+
+def _pooled(kernels: pl.DataFrame) -> pl.DataFrame:
+    """The costliest primitive describes a problem, and all count by their calls."""
+    described = ["sig", "kind", "prop", "dtype", "problem", "attrs", "aux"]
+    is_alone = kernels.select(pl.len().over("key", "nth") == 1).to_series()
+    weight = _calls.clip(1)
+    groups = kernels.filter(~is_alone).sort("sum_ms", "sig", descending=[True, False])
+    pooled = groups.group_by("key", "nth").agg(
+        pl.col(described).first(),
+        _calls.sum(),
+        pl.col("impl", "layout").unique(maintain_order=True).str.join(" | "),
+        ms=pl.when(_ms.count() > 0).then((_ms * weight).sum() / weight.sum()),
+        error=((_ms * weight * pl.col("error")).sum() / (_ms * weight).sum()).fill_nan(0),
+    )
+    return pl.concat([kernels.filter(is_alone).select(pooled.columns), pooled])
 
 
 def _by_signature(trace: Trace, found: Phases) -> pl.DataFrame:
@@ -78,16 +109,16 @@ def _by_signature(trace: Trace, found: Phases) -> pl.DataFrame:
     execs = trace.events.lazy().filter(pl.col("op") == "exec")
     groups = execs.group_by("sig", found.is_steady.alias("is_steady")).agg(
         calls=pl.len(),
+        line=pl.min("line"),
         sum_ms=_ms.sum(),
         ms=_ms.quantile(0.5, "lower"),  # of two calls, the first is cold
-        low=_ms.quantile(0.25, "lower"),
-        high=_ms.quantile(0.75, "higher"),
+        quartile=_ms.quantile(0.25, "lower"),
     )
     rows = groups.sort("is_steady").unique("sig", keep="last")
-    error = noise.relative_error(_calls, pl.col("low"), pl.col("high"))
+    error = noise.relative_error(_calls, pl.col("quartile"), _ms)
     steady = pl.col("is_steady")
     cold = pl.when(steady).then(error).otherwise(error.clip(noise.COLD_ERROR))
-    return rows.select("sig", "ms", "sum_ms", _calls * steady, error=cold).collect()
+    return rows.select("sig", "line", "ms", "sum_ms", _calls * steady, error=cold).collect()
 
 
 def _layers(rows: pl.DataFrame) -> pl.DataFrame:

@@ -21,7 +21,7 @@ from dnntool.model import Evidence, Finding
 from dnntool.trace import Trace
 
 ENTRY_POINTS = "dnntool.rules"
-MIN_SHARE = 0.02
+MIN_SHARE = 0.01
 
 Rule = Callable[[Case], Iterable[Finding]]
 
@@ -87,21 +87,23 @@ def doctor(
             found += [_checked(finding) for finding in plugins[name].load()(case)]
         except (Exception, SystemExit) as error:
             broken.append(f"{name} ({plugins[name].value}): {type(error).__name__}: {error}")
-    ranked, at_stake = _without_overlaps(found, case.total_ms)
-    ranked = _with_layers(trace, ranked)
+    ranked = _with_layers(trace, _without_overlaps(found, case.total_ms))
     # Where most of the run is elsewhere, a finding must matter to the run, not only to oneDNN.
     elsewhere = sum(f.cost_ms for f in ranked if f.details.get("share_of") == "run")
-    least = max(min_share * case.total_ms, min_share / 2 * elsewhere)
+    stalled = sum(f.cost_ms for f in ranked if f.rule == "stalls")  # must not hide the rest
+    least = min_share * max(case.total_ms - stalled, elsewhere)
 
     def is_trivial(finding: Finding) -> bool:
         is_costed = finding.cost_ms > 0 or "overlap_ms" in finding.details
         return is_costed and finding.cost_ms < least
 
+    shown = [finding for finding in ranked if not is_trivial(finding)]
+    claiming = {finding.rule for finding in found if isinstance(finding, Claim)}
     return Diagnosis(
-        findings=(*trace.findings, *(f for f in ranked if not is_trivial(f))),
+        findings=(*trace.findings, *shown),
         folded=tuple(filter(is_trivial, ranked)),
         total_ms=case.total_ms,
-        at_stake_ms=at_stake,
+        at_stake_ms=min(_at_stake(shown, claiming), case.total_ms),
         phases=case.phases,
         notes=tuple(dict.fromkeys(case.notes)),
         broken=tuple(broken),
@@ -131,10 +133,10 @@ def _checked(finding: Finding) -> Finding:
     return finding
 
 
-def _without_overlaps(found: list[Finding], total_ms: float) -> tuple[list[Finding], float]:
-    """Time that two findings claim goes to the costlier. Also gives all the time at stake."""
+def _without_overlaps(found: list[Finding], total_ms: float) -> list[Finding]:
+    """Time that two findings claim goes to the costlier."""
     taken = pl.DataFrame(schema={"sig": pl.UInt32, "op": pl.String, "taken": pl.Float64})
-    ranked, unclaimed = [], 0.0
+    ranked = []
     for finding in sorted(found, key=lambda each: -each.cost_ms):
         cost, details = finding.cost_ms, dict(finding.details)
         if isinstance(finding, Claim):
@@ -143,13 +145,17 @@ def _without_overlaps(found: list[Finding], total_ms: float) -> tuple[list[Findi
             if overlap := parts.select(pl.min_horizontal("ms", "taken").sum()).item():
                 cost, details["overlap_ms"] = max(cost - overlap, 0.0), overlap
             taken = parts.select("sig", "op", taken=pl.max_horizontal("ms", "taken"))
-        elif details.get("share_of") != "run":
-            unclaimed = max(unclaimed, cost)
         share = finding.share or (min(cost / total_ms, 1.0) if total_ms else 0.0)
         texts = (finding.rule, finding.message, finding.remedy)
         ranked.append(Finding(*texts, cost, share, tuple(finding.evidence), details))
-    at_stake = min(max(float(taken["taken"].sum()), unclaimed), total_ms)
-    return sorted(ranked, key=lambda each: -each.cost_ms), at_stake
+    return sorted(ranked, key=lambda each: -each.cost_ms)
+
+
+def _at_stake(findings: list[Finding], claiming: set[str]) -> float:
+    """Claims add up. A finding that does not say which time it means may overlap any other."""
+    inside = [finding for finding in findings if finding.details.get("share_of") != "run"]
+    claimed = sum(finding.cost_ms for finding in inside if finding.rule in claiming)
+    return max([float(claimed), *(finding.cost_ms for finding in inside)])
 
 
 def _with_layers(trace: Trace, findings: list[Finding]) -> list[Finding]:

@@ -5,17 +5,17 @@ import math
 import polars as pl
 
 COLD_ERROR = 0.3  # first calls fault in pages and code
-_FEW_CALLS_ERROR = 0.12  # assumed where there are too few calls to measure a spread
+_FEW_CALLS_ERROR = 0.12  # of one call; a few calls can agree by chance
 _LEAST_KERNELS = 4  # fewer cannot show what is common to all
 _LEAST_SHIFT = 0.02
 _TIMER_MS = 0.002  # timestamps are doubles of ms since 1970, good to about 0.25 µs each
 _PAIRED = 300
 
 
-def relative_error(calls: pl.Expr, low: pl.Expr, high: pl.Expr) -> pl.Expr:
-    """The standard error of a median, from the quartiles around it."""
-    measured = 0.93 * ((high + _TIMER_MS) / (low + _TIMER_MS)).log() / calls.sqrt()
-    return pl.when(calls >= 3).then(measured).otherwise(_FEW_CALLS_ERROR)
+def relative_error(calls: pl.Expr, quartile: pl.Expr, median: pl.Expr) -> pl.Expr:
+    """The standard error of a median. Stalls only add time, so the lower quartile is the guide."""
+    measured = 1.86 * log_ratio(quartile, median) / calls.sqrt()
+    return pl.max_horizontal(measured, _FEW_CALLS_ERROR / calls)
 
 
 def log_ratio(before: pl.Expr, after: pl.Expr) -> pl.Expr:
@@ -33,7 +33,18 @@ def common_shift(ratios: pl.Series) -> float:
     return middle if agreeing >= 0.75 * len(ordered) else 0.0
 
 
-def scatter(ratios: pl.Series) -> float:
+def scatter_by_kind(kept: pl.DataFrame) -> pl.Expr:
+    """From the kind and `moved` of unchanged kernels. Memory-bound kinds wander far more."""
+    own = {
+        kind: _scatter(part["moved"])
+        for (kind,), part in kept.group_by("kind")
+        if part.height >= 2 * _LEAST_KERNELS
+    }
+    overall = pl.lit(_scatter(kept["moved"]))
+    return pl.col("kind").replace_strict(own, default=overall) if own else overall
+
+
+def _scatter(ratios: pl.Series) -> float:
     """How far kernels that did not change move against each other from run to run.
 
     Rousseeuw and Croux's Qn, which stays small when up to half of them really changed.
@@ -47,4 +58,4 @@ def scatter(ratios: pl.Series) -> float:
 
 def deviations(kernels: int) -> float:
     """How many standard errors make a change. Among more kernels, chance reaches further."""
-    return 2 + math.sqrt(2 * math.log(max(kernels, 2)))
+    return 1.5 + math.sqrt(2 * math.log(max(kernels, 2)))

@@ -67,8 +67,8 @@ class Phases:
             for index, loops in by_source.items():
                 loop = loops[min(nth, len(loops) - 1)]
                 first[index], last[index] = loop.steady_line, loop.last_line
-            bounds = (pl.lit(pl.Series(b, dtype=pl.UInt32)).gather(source) for b in (first, last))
-            tests.append(pl.col("line").is_between(*bounds))
+            low, high = (pl.lit(pl.Series(b, dtype=pl.UInt32)) for b in (first, last))
+            tests.append(pl.col("line").is_between(low.gather(source), high.gather(source)))
         return pl.any_horizontal(tests)
 
     def apply(self, trace: AnyTrace) -> AnyTrace:

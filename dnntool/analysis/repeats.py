@@ -31,7 +31,7 @@ def repeats(items: pl.Series, likely_period: int | None = None) -> list[Repeat]:
     """The major repeats, in order. They do not overlap."""
     if likely_period and likely_period < len(items):
         likely = _with_period(items, likely_period)
-        if likely.covered == len(items):
+        if likely.runs.height == 1 and likely.covered > (1 - _MIN_SHARE) * len(items):
             return [likely]
     return _search(items, 0, max(2, len(items) * _MIN_SHARE))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +19,9 @@ class _Percent(click.ParamType):
     name = "pct"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> float:
-        number = click.FLOAT.convert(str(value).removesuffix("%"), param, ctx)
-        if not math.isfinite(number):
+        if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)%?", str(value)):
             self.fail(f"{value!r} is not a percentage", param, ctx)
-        return number
+        return float(str(value).removesuffix("%"))
 
 
 @click.command("diff")

@@ -1,10 +1,19 @@
 """`dnntool doctor`"""
 
+from __future__ import annotations
+
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
-from dnntool.cli.options import emit, json_option, load_logs, logs_argument
+from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument, warn
+from dnntool.errors import DnntoolError
+
+if TYPE_CHECKING:
+    from dnntool.analysis.filters import Filter
+
+_NEED_EVERY_CALL = ("low-coverage", "cache-thrash")
 
 
 def _ids(values: tuple[str, ...]) -> list[str]:
@@ -17,6 +26,7 @@ def _ids(values: tuple[str, ...]) -> list[str]:
 @click.option("--skip", multiple=True, metavar="ID", help="Leave out these rules.")
 @click.option("--all", "show_all", is_flag=True, help="Show trivial findings too.")
 @click.option("--fail", is_flag=True, help="Exit with status 1 if there is a finding.")
+@filter_options
 @json_option
 def command(
     logs: tuple[str, ...],
@@ -24,14 +34,21 @@ def command(
     skip: tuple[str, ...],
     show_all: bool,
     fail: bool,
+    only: Filter,
     as_json: bool,
 ) -> None:
     """What is wrong and what to do, costliest first."""
     from dnntool.analysis.doctor import MIN_SHARE, doctor
     from dnntool.report.doctor import render
 
+    trace, skipped = only.apply(load_logs(logs)), _ids(skip)
+    if only and trace.events.is_empty():
+        raise DnntoolError("no call passes the filters")
+    if only.kind or only.impl or only.dtype or only.module or only.match:
+        warn(f"{' and '.join(_NEED_EVERY_CALL)} need every call, so the filters leave them out")
+        skipped += _NEED_EVERY_CALL
     least = 0 if show_all else MIN_SHARE
-    diagnosis = doctor(load_logs(logs), rules=_ids(rules), skip=_ids(skip), min_share=least)
+    diagnosis = doctor(trace, rules=_ids(rules), skip=skipped, min_share=least)
     emit(diagnosis, as_json, render)
     if fail and diagnosis.findings:
         sys.exit(1)

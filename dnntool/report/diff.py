@@ -4,14 +4,23 @@ from typing import Any
 
 import polars as pl
 from rich.console import Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from dnntool.analysis.diff import Diff
 from dnntool.analysis.layers import some_of
 from dnntool.report.text import counted, duration, plain, table
 
-_STYLES = {"slower": "red", "faster": "green", "added": "yellow", "removed": "cyan", "same": "dim"}
+STATUS_STYLES = {
+    "slower": "red",
+    "faster": "green",
+    "added": "yellow",
+    "removed": "cyan",
+    "same": "dim",
+}
 _SETTINGS = {"version": "oneDNN version", "isa": "ISA", "threads": "Thread count"}
+_RECOUNTED = (pl.col("calls_after") / pl.col("calls_before")).fill_nan(1).log().abs() > 0.1
+DIFFERS = (pl.col("status") != "same") | pl.col("impl_changed") | _RECOUNTED
 
 
 def _moved(change: float) -> str:
@@ -65,7 +74,7 @@ def _cells(row: dict[str, Any]) -> list[object]:
         details.append(f"in {some_of(row['modules'])}")
     below = plain("; ".join(details), "bold" if row["impl_changed"] else "dim")
     return [
-        plain(row["status"], _STYLES[row["status"]]),
+        plain(row["status"], STATUS_STYLES[row["status"]]),
         ("+" if row["delta_ms"] > 0 else "") + duration(row["delta_ms"]),
         _pair(*times),
         "warm-up" if calls == ["0", "0"] else _pair(*calls),
@@ -73,11 +82,14 @@ def _cells(row: dict[str, Any]) -> list[object]:
     ]
 
 
+def changes_table(rows: pl.DataFrame) -> Table:
+    headers = [">Status", ">Effect", ">Time a call", ">Calls", "Problem and implementation"]
+    return table(headers, map(_cells, rows.iter_rows(named=True)))
+
+
 def render(result: Diff, limit: int | None = 20, show_all: bool = False) -> RenderableType:
     """Without `show_all`, problems that differ in nothing but noise are left out."""
-    recounted = (pl.col("calls_after") / pl.col("calls_before")).fill_nan(1).log().abs() > 0.1
-    differs = (pl.col("status") != "same") | pl.col("impl_changed") | recounted
-    rows = result.changes if show_all else result.changes.filter(differs)
+    rows = result.changes if show_all else result.changes.filter(DIFFERS)
     shown = rows.head(rows.height if limit is None else limit)
     first, *rest = headlines(result)
     parts: list[RenderableType] = [
@@ -86,8 +98,7 @@ def render(result: Diff, limit: int | None = 20, show_all: bool = False) -> Rend
         *map(plain, rest),
     ]
     if shown.height:
-        headers = [">", ">Effect", ">Time a call", ">Calls", "Problem and implementation"]
-        parts += ["", table(headers, map(_cells, shown.iter_rows(named=True)))]
+        parts += ["", changes_table(shown)]
     elif result.changes.height and not rows.height:
         parts.append(plain("No single kernel changed beyond the noise.", "green"))
     if hidden := rows.height - shown.height:

@@ -18,16 +18,15 @@ def stake(finding: Finding) -> str:
     return f"{duration(finding.cost_ms)}, {percent(finding.share)} of {whole}"
 
 
-def render_finding(finding: Finding, diagnosis: Diagnosis) -> RenderableType:
+def render_finding(finding: Finding, diagnosis: Diagnosis | None = None) -> RenderableType:
     colour = "red" if finding.share >= 0.2 or finding.rule == "failed-create" else "yellow"
     title = Text("  ").join([plain(finding.rule, f"bold {colour}"), plain(stake(finding), "bold")])
     body = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 1))
-    has_files = len(set(diagnosis.paths)) > 1
     for item in finding.evidence:
-        where = f"line {item.line}" if item.line else ""
-        body.add_row(plain(where), plain(item.text))
-        if has_files and where:
-            body.add_row("", plain(diagnosis.where(item), "dim"))
+        text = plain(item.text)
+        if diagnosis and item.line and len(set(diagnosis.paths)) > 1:
+            text += plain(f" ({diagnosis.where(item)})", "dim")
+        body.add_row(plain(f"line {item.line}" if item.line else ""), text)
     if overlap := finding.details.get("overlap_ms"):
         body.add_row("", plain(f"{duration(overlap)} more is counted under another finding", "dim"))
     for index, line in enumerate(finding.remedy.splitlines()):

@@ -6,8 +6,8 @@ import polars as pl
 
 from dnntool.analysis.cache import DEFAULT_CAPACITY, CacheUse
 from dnntool.analysis.case import Case, Row, cite, claim, named
-from dnntool.model import Finding
 from dnntool.analysis.units import counted, duration
+from dnntool.model import Finding
 
 
 def rule(case: Case) -> Iterator[Finding]:

@@ -6,9 +6,9 @@ import polars as pl
 
 from dnntool.analysis.case import EVIDENCE_ROWS, Case
 from dnntool.analysis.dispatch import Decision
+from dnntool.analysis.units import counted
 from dnntool.model import Evidence, Finding
 from dnntool.model.impl import is_reference
-from dnntool.analysis.units import counted
 
 _HARMLESS = "unused primitive execution argument"
 _FALLBACK = "A framework may have caught this and run slower code of its own."
@@ -65,7 +65,7 @@ def _all_rejected(case: Case) -> Iterator[Finding]:
         f"every implementation rejected {_named(first)}"
         + (f" and {counted(len(ids) - 1, 'other problem')}" if len(ids) > 1 else "")
         + f": {first.rejected[-1].reason}",
-        "".join(f"{action.capitalize()}. " for action in list(actions)[:1])
+        "".join(f"To get a kernel, {action}. " for action in list(actions)[:1])
         + f"`dnntool why LOG {first.id}` lists every rejection. {_FALLBACK}",
         evidence=tuple(map(_last_word, decisions)),
         details={"decisions": ids},

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dnntool.analysis.case import Case, Row, cite, claim
+from dnntool.analysis.case import Case, cite, claim, converted
+from dnntool.analysis.identity import WEIGHTED
+from dnntool.analysis.units import counted
 from dnntool.model import Finding
-from dnntool.analysis.units import counted, duration
 
 _LAYOUT_REMEDY = """Keep activations in one layout from layer to layer.
 PyTorch: model.to(memory_format=torch.channels_last), and the same for the input.
@@ -27,35 +28,31 @@ def rule(case: Case) -> Iterator[Finding]:
     trips = ways.join(back, on=["before", "after"])
     trips = trips.with_columns(trips=pl.min_horizontal("way", "back"))
     rows = rows.join(trips, on=["before", "after"]).sort("source", "line")
-    count = int(trips["trips"].sum()) // 2
-    if rows.is_empty() or _is_input_and_output(case, rows, count):
+    pair = pl.min_horizontal("before", "after") + pl.max_horizontal("before", "after")
+    pairs = rows.with_columns(pair=pair).partition_by("pair")
+    needless = [part for part in pairs if not _is_input_and_output(case, part)]
+    if not needless:
         return
+    rows = pl.concat(needless)
+    count = sum(part["trips"][0] for part in needless)
     rows = rows.with_columns(cost_ms=pl.col("own_ms") * pl.col("trips") / pl.col("way"))
     worst = rows.sort("cost_ms", "sig").select("before", "after", is_cast.alias("is_cast"))
     one, other, only_type = worst.row(-1)
     yield claim(
         "layout-round-trip",
-        f"activations go from {one} to {other} and back, {counted(count, 'time')}",
+        f"activations go from {one} to {other} and back, {counted(count, 'round trip')} in all",
         _TYPE_REMEDY if only_type else _LAYOUT_REMEDY,
         rows,
-        cite(rows, _described),
+        cite(rows, converted),
         round_trips=count,
     )
 
 
-def _is_input_and_output(case: Case, rows: pl.DataFrame, trips: int) -> bool:
+def _is_input_and_output(case: Case, rows: pl.DataFrame) -> bool:
     """A model that converts once on the way in and once on the way out is doing it right."""
-    loops = case.phases.loops
-    iterations = sum(loop.iterations + 1 for loop in loops) or len(case.trace.sources)
-    if trips > iterations:
+    iterations = sum(loop.iterations + 1 for loop in case.phases.loops) or len(case.trace.sources)
+    if rows["trips"][0] > iterations:
         return False
     source, there, back = rows["source"][0], rows["line"][0], rows["line"][-1]
     between = case.kernels.filter(pl.col("line").is_between(there, back), source=source)
-    return between["kind"].is_in(["convolution", "deconvolution", "inner_product", "matmul"]).any()
-
-
-def _described(row: Row) -> str:
-    return (
-        f"{row['problem']} from {row['before']} to {row['after']}: "
-        f"{counted(row['calls'], 'call')} of {duration(row['usual_ms'])}"
-    )
+    return between["kind"].is_in(WEIGHTED).any()

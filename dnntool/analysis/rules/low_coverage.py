@@ -9,8 +9,8 @@ from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.identity import WEIGHTED
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.scopes import has_scopes, module_tree
-from dnntool.model import Evidence, Finding
 from dnntool.analysis.units import counted, duration, percent
+from dnntool.model import Evidence, Finding
 
 _LOW, _NOTABLE = 0.2, 0.35  # between them it is mentioned, but does not outrank real savings
 _LEAST_MS = 100
@@ -18,7 +18,8 @@ _START_UP_MS = 20_000  # importing a framework and loading a model may take this
 _PRINT_MS = 0.02  # what writing one line may cost
 _REMEDY = """Profile the whole program first: torch.profiler, the TensorFlow profiler or py-spy.
 PyTorch runs f32 linear layers, attention and, on one thread, 1x1 convolutions outside oneDNN; \
-bf16 or torch.compile sends more of them in. `dnntool run --modules` shows which layers bypass it."""
+bf16 or torch.compile sends more of them in. \
+`dnntool run --modules -- CMD` shows which layers bypass it."""
 
 
 def rule(case: Case) -> Iterator[Finding]:

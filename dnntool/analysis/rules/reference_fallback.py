@@ -8,8 +8,8 @@ from dnntool.analysis.case import Case, Row, cite, claim, named
 from dnntool.analysis.dispatch import HOW_TO_RECORD, Rejected
 from dnntool.analysis.fields import with_derived
 from dnntool.analysis.identity import problem_keys
-from dnntool.model import Evidence, Finding
 from dnntool.analysis.units import counted, duration
+from dnntool.model import Evidence, Finding
 
 _REASONS_SHOWN = 2
 _REMEDIES = {
@@ -24,8 +24,8 @@ _REMEDIES = {
     "PyTorch: keep this layer out of autocast or quantization.",
     "shape": "Change the shape: channels that are a multiple of 16 (per group), and padding "
     "smaller than the kernel.",
-    "groups": "Give each group a multiple of 4 input and output channels (8 on AVX2, 16 on AVX-512 "
-    "to be safe), or make the convolution purely depthwise.\n"
+    "groups": "The int8 kernels want a multiple of 4 input and output channels in each group, or "
+    "a purely depthwise convolution: change the groups or pad the channels.\n"
     "PyTorch: or leave these layers in float (qconfig = None).",
 }
 _TUNE = "`dnntool tune LOG --engine onednn` times other layouts and types on this machine."
@@ -37,28 +37,27 @@ def rule(case: Case) -> Iterator[Finding]:
     if rows.is_empty():
         return
     rows = _with_costs(case, rows)
-    evidence, cause = [], ""
+    top = rows.sort("cost_ms", "sig", descending=[True, False]).row(0, named=True)
+    evidence = []
     for item in cite(rows, _described):
-        row = rows.filter(sig=item.signature).row(0, named=True)
-        rejections = _explaining(case, row)
+        rejections = _explaining(case, rows.filter(sig=item.signature).row(0, named=True))
         evidence += [item, *(Evidence(_rejection(r), r.line, r.source) for r in rejections)]
-        if len(evidence) == 1 + len(rejections):
-            top, first = row, rejections[0] if rejections else None
-    if first:
-        cause = f": {first.impl} said “{first.reason}”"
-    elif not case.trace.rejections.height:
+    reasons = _explaining(case, top)
+    cause = " and ".join(f"{each.impl} said “{each.reason}”" for each in reasons)
+    if not case.trace.rejections.height:
         case.notes.append(HOW_TO_RECORD)
-    category = "groups" if _has_thin_groups(case, top) else first.category if first else _guess(top)
+    known = [each.category for each in reasons if each.category in _REMEDIES]
+    category = "groups" if _has_thin_groups(case, top) else known[0] if known else _guess(top)
     others = f" and {counted(rows.height - 1, 'other primitive')}" if rows.height > 1 else ""
     yield claim(
         "reference-fallback",
         f"{top['kind']} {top['problem']}{others} fell back to reference code ({top['impl']})"
-        + cause,
-        f"{_REMEDIES.get(category, _REMEDIES['layout'])}\n{_TUNE}",
+        + (cause and f": {cause}"),
+        f"{_REMEDIES[category]}\n{_TUNE}",
         rows,
         evidence,
         primitives=rows.height,
-        reason=first and first.reason,
+        reasons=[each.reason for each in reasons],
     )
 
 
@@ -76,22 +75,27 @@ def _with_costs(case: Case, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _described(row: Row) -> str:
-    text = f"{named(row)}, {row['dtype']}: {counted(row['calls'], 'call')} of {duration(row['usual_ms'])}"
+    calls = f"{counted(row['calls'], 'call')} of {duration(row['usual_ms'])}"
+    text = f"{named(row)}, {row['dtype']}: {calls}"
     if row["best_ms"] is None:
         return text
     return f"{text}, against {duration(row['best_ms'])} on {row['best_impl']}"
 
 
 def _explaining(case: Case, row: Row) -> list[Rejected]:
-    """What the user can act on, one rejection for each reason, the most specific first."""
+    """From kernels that could have served, in the order tried, one for each reason."""
     if not case.trace.rejections.height:
         return []
     rejected = case.dispatch.decision(row["sig"]).rejected
-    useful = [each for each in rejected if not each.is_routine]
+    useful = [each for each in rejected if not each.is_routine or "heuristic" in each.reason]
     useful = useful or [each for each in rejected if each.category != "routine"][-1:]
     # A wrapper's time is its inner kernel's, so the inner search explains it.
-    ranked = sorted(useful, key=lambda each: "+" in row["impl"] and not each.nested)
-    return list({each.reason: each for each in reversed(ranked)}.values())[::-1][:_REASONS_SHOWN]
+    if "+" in row["impl"]:
+        useful = [each for each in useful if each.nested] or useful
+    by_reason: dict[str, Rejected] = {}
+    for each in useful:
+        by_reason.setdefault(each.reason, each)
+    return list(by_reason.values())[:_REASONS_SHOWN]
 
 
 def _rejection(rejected: Rejected) -> str:

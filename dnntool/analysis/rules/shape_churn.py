@@ -6,8 +6,8 @@ import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
 from dnntool.analysis.identity import WEIGHTED, layer_key
-from dnntool.model import Finding, Shape
 from dnntool.analysis.units import counted, duration
+from dnntool.model import Finding, Shape
 
 _COMPARED = 500  # shapes of one layer
 _MEANINGS = {"mb": "batch size", "ih": "height", "iw": "width", "id": "depth", "t": "time steps"}

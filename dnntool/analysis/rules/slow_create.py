@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
-from dnntool.model import Finding
 from dnntool.analysis.units import counted, duration
+from dnntool.model import Finding
 
 _SLOW_MS = 25  # generating a CPU kernel takes from 0.1 to a few ms
 _LOOKUP_SHARE, _LOOKUP_MS = 0.2, 10
 _BUILD_REMEDY = """Create these at start-up, or run one warm-up pass before timing or serving.
 On a GPU, keep compiled kernels between runs with cache blobs (primitive::get_cache_blob).
-On a CPU, seconds spent generating one kernel come from a very large kernel size or stride: change \
-the shape or the oneDNN version, and see the alternatives with `dnntool tune LOG --engine onednn`."""
+On a CPU, seconds spent generating one kernel come from a very large kernel size or stride. \
+Change the shape or the oneDNN version; `dnntool tune LOG --engine onednn` shows alternatives."""
 _LOOKUP_REMEDY = """Create each primitive once and keep it, or give each call more work.
 PyTorch: use larger batches, or let torch.compile fuse the small operations.
 C and C++: move the primitive_desc and the primitive out of the loop."""
@@ -21,9 +21,7 @@ C and C++: move the primitive_desc and the primitive out of the loop."""
 
 def rule(case: Case) -> Iterator[Finding]:
     # A stall strikes creation as it strikes execution, and says nothing about the primitive.
-    stalled = (
-        case.stalls.select(pl.col("ms").quantile(0.99)).item() if case.stalls.height > 9 else 0
-    )
+    stalled = 2 * case.stalls.select(pl.max("ms")).item() if case.stalls.height >= 3 else 0
     slow = case.first_builds.filter(pl.col("ms") > max(_SLOW_MS, stalled))
     # A graph's compilation contains the creation of its primitives.
     rows = max((slow.filter(op=op) for op in ("create", "graph_compile")), key=_total)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import STALL_FACTOR, Case, Row, cite, claim, named
-from dnntool.model import Finding
 from dnntool.analysis.units import counted, duration
+from dnntool.model import Finding
 
 _LEAST_SHARE = 0.05  # any shared machine has a few
 _REMEDY = """The threads were waiting, most often for a core that something else had.
@@ -30,13 +30,20 @@ def rule(case: Case) -> Iterator[Finding]:
     calls, longest = case.kernels["calls"].sum(), stalls.select(pl.max("ms")).item()
     threads = {case.trace.sources[source].header.threads for source in stalls["source"].unique()}
     count = threads.pop() if len(threads) == 1 else None
+    by_source = stalls.group_by("source").agg(pl.sum("cost_ms")).sort("cost_ms")
+    source, ms = by_source.row(-1)
+    is_local = len(case.trace.sources) > 1 and ms > 0.8 * float(stalls["cost_ms"].sum())
+    place = f", nearly all in {case.trace.sources[source].name}" if is_local else ""
     yield claim(
         "stalls",
         f"{stalls.height:,} of {calls:,} calls took over {STALL_FACTOR} times their usual time, "
-        f"the longest {duration(longest)}" + (f", on {counted(count, 'thread')}" if count else ""),
+        f"the longest {duration(longest)}"
+        + (f", on {counted(count, 'thread')}" if count else "")
+        + place,
         _REMEDY,
         rows,
         cite(rows, _described),
+        op="stall",  # the other rules claim only what remains of these calls
         stalls=stalls.height,
     )
 

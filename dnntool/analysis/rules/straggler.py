@@ -7,9 +7,9 @@ import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, named
 from dnntool.analysis.identity import problem_keys
+from dnntool.analysis.units import duration
 from dnntool.model import Finding
 from dnntool.trace import Source
-from dnntool.analysis.units import duration
 
 _SLOWER = 1.3  # runs on one machine differ by up to about a quarter
 _LEAST_CALLS, _LEAST_MS = 3, 1

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
-from dnntool.model import Finding
 from dnntool.analysis.units import counted, duration
+from dnntool.model import Finding
 
 _MANY_THREADS = 4
 _LEAST_CALLS, _LEAST_SHARE = 20, 0.1
@@ -17,7 +17,7 @@ _TINY_MS = 0.005  # of work for each thread; waking one takes about as long
 _REMEDY = """Use fewer threads for each call (OMP_NUM_THREADS, torch.set_num_threads, \
 tf.config.threading.set_intra_op_parallelism_threads), and run several instances side by side to \
 fill the machine.
-Or give each call more work: larger batches, and small steps fused as post-ops or by torch.compile."""
+Or give each call more work: larger batches, and steps fused as post-ops or by torch.compile."""
 
 
 def rule(case: Case) -> Iterator[Finding]:

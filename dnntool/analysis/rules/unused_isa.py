@@ -8,11 +8,11 @@ import polars as pl
 from dnntool.analysis.case import Case, Row, cite, claim, named
 from dnntool.analysis.fields import with_derived
 from dnntool.analysis.identity import WEIGHTED, size
-from dnntool.model import Finding
 from dnntool.analysis.units import counted, duration, percent
+from dnntool.model import Finding
 
 _SAVING = 0.5  # each step at least doubles the peak, though few kernels reach it
-_LEAST_MS = 5
+_LEAST_MS, _LEAST_F32_MS = 2, 20  # changing the type is the bigger step
 _AMX_ROWS = 16  # fewer rows leave a tile mostly empty, and such calls wait for memory anyway
 _TUNE = "`dnntool tune LOG --engine onednn` measures the gain on this machine."
 _NARROW = """PyTorch: run under torch.autocast("cpu", dtype=torch.bfloat16).
@@ -38,15 +38,15 @@ def rule(case: Case) -> Iterator[Finding]:
     rows = rows.with_columns(offer=offers.gather(rows["source"]))
     rows = rows.with_columns(unused=_unused(), cost_ms=pl.col("own_ms") * _SAVING)
     for (unused,), part in rows.drop_nulls("unused").group_by("unused", maintain_order=True):
-        if part["own_ms"].sum() < _LEAST_MS:
-            continue
         needs_bf16 = unused == "f32"
+        if part["own_ms"].sum() < (_LEAST_F32_MS if needs_bf16 else _LEAST_MS):
+            continue
         kernels = counted(part.height, "kernel")
         yield claim(
             "unused-isa",
-            f"the CPU has AMX, which f32 cannot use, and {kernels} compute in f32"
+            f"the CPU has AMX, which f32 cannot use, and f32 is the type of {kernels}"
             if needs_bf16
-            else f"the CPU has {unused}, but {kernels} of this run use {part['isa'][0]}",
+            else f"the CPU has {unused}, but {part['isa'][0]} code runs in {kernels}",
             f"If accuracy allows, use bf16 or int8.\n{_NARROW}\n{_TUNE}"
             if needs_bf16
             else f"{_PASSED_OVER}\n{_TUNE}",

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dnntool.analysis.case import Case, Row, cite, claim
+from dnntool.analysis.case import Case, cite, claim, converted
+from dnntool.analysis.units import counted
 from dnntool.model import Finding
-from dnntool.analysis.units import counted, duration
 
+_WITHOUT_LOOP = 30
 _REMEDY = """Pack the weights once and keep them.
-PyTorch: torch.jit.optimize_for_inference(torch.jit.script(model.eval())), or torch.compile under \
-torch.no_grad() with TORCHINDUCTOR_FREEZING=1, or torch.utils.mkldnn.to_mkldnn(model).
+PyTorch: torch.compile(model.eval()) under torch.no_grad() with TORCHINDUCTOR_FREEZING=1, or \
+torch.jit.enable_onednn_fusion(True) and torch.jit.freeze(torch.jit.trace(model, x)). \
+to_mkldnn and optimize_for_inference may pack for another kernel, and leave these reorders.
 TensorFlow: freeze the variables (convert_variables_to_constants_v2); constant filters are cached.
 C and C++: reorder into the primitive's weights_desc() once, outside the loop."""
 
@@ -18,8 +20,8 @@ C and C++: reorder into the primitive's weights_desc() once, outside the loop.""
 def rule(case: Case) -> Iterator[Finding]:
     rows = case.reorders.filter("is_weights", pl.col("steady_calls") > 0)
     looped = [loop.source for loop in case.phases.loops]
-    # Equal layers also pack equal shapes, so only a loop shows that the weights are the same.
-    rows = rows.filter(pl.col("source").is_in(looped))
+    # Equal layers pack equal shapes too, so it takes a loop, or more calls than a model has layers.
+    rows = rows.filter(pl.col("source").is_in(looped) | (pl.col("calls") >= _WITHOUT_LOOP))
     if rows.is_empty():
         return
     rows = pl.concat([_of_layers(case, rows), _of_rnns(case, rows)]).unique("sig")
@@ -35,7 +37,7 @@ def rule(case: Case) -> Iterator[Finding]:
         f"{counted(int(rows['steady_calls'].sum()), 'reorder')} after the warm-up",
         _REMEDY,
         rows,
-        cite(rows, _described),
+        cite(rows, converted),
         shapes=rows.height,
     )
 
@@ -46,9 +48,14 @@ def _of_layers(case: Case, reorders: pl.DataFrame) -> pl.DataFrame:
     # Training changes the weights in every step, so they have to be packed again.
     trained = users.filter(pl.col("prop") == "backward_weights")["dims"].implode()
     users = users.filter(~pl.col("dims").is_in(trained) | (pl.col("prop") == "forward_inference"))
-    uses = users.group_by("form", problem="dims").agg(uses=pl.sum("steady_calls"))
-    rows = reorders.join(uses, on="problem").filter(pl.col("after").str.ends_with(pl.col("form")))
-    return rows.filter(pl.col("steady_calls") >= 0.1 * pl.col("uses")).select(reorders.columns)
+    midway = (pl.min("line") / 2 + pl.max("last_line") / 2).alias("midway")
+    uses = users.group_by("form", problem="dims").agg(midway, uses=pl.sum("steady_calls"))
+    rows = reorders.join(uses, on="problem").filter(
+        pl.col("after").str.ends_with(pl.col("form")),
+        pl.col("steady_calls") >= 0.1 * pl.col("uses"),
+        pl.col("last_line") >= pl.col("midway"),  # not a first pass over equal layers
+    )
+    return rows.select(reorders.columns)
 
 
 def _of_rnns(case: Case, reorders: pl.DataFrame) -> pl.DataFrame:
@@ -57,10 +64,3 @@ def _of_rnns(case: Case, reorders: pl.DataFrame) -> pl.DataFrame:
     tags = tags.str.extract(r":[apo0]*:(?:blocked:)?([^:]+)").unique().implode()
     packed = pl.col("after").str.split(" ").list.last().is_in(tags)
     return reorders.filter(packed, pl.col("problem").str.count_matches("x") == 4)
-
-
-def _described(row: Row) -> str:
-    return (
-        f"{row['problem']} from {row['before']} to {row['after']}: "
-        f"{counted(row['calls'], 'call')} of {duration(row['usual_ms'])}"
-    )

@@ -1,0 +1,29 @@
+"""`doctor` against `summary` of the same log, and `diff` against a summary of each side.
+
+python benchmarks/doctor.py [MEGABYTES]
+"""
+
+import sys
+
+from logs import build
+from measure import cost, dnntool, report
+
+KINDS = ("clean", "dispatch", "distinct")
+
+
+def main(megabytes: int) -> None:
+    for kind in KINDS:
+        log = build(kind, megabytes)
+        summary = cost(dnntool("summary", log), repeats=2)
+        for what, command, logs in (("doctor", [log], 1), ("diff", [log, log], 2)):
+            taken = cost(dnntool(what, *command), repeats=2 // logs)
+            report(
+                f"{what} / {'two summaries' if logs > 1 else 'summary'}, {megabytes} MB {kind}",
+                taken.seconds / (logs * summary.seconds),
+                at_most=2,
+                detail=f"{taken.seconds:.2f} s, {taken.megabytes:.0f} MB",
+            )
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

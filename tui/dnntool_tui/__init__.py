@@ -1,0 +1,1 @@
+"""The terminal UI. It computes nothing: every number comes from `dnntool.analysis`."""

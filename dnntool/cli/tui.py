@@ -1,0 +1,112 @@
+"""`dnntool LOG...`, and `show` for the commands that end in the UI."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from dnntool.cli.engine_options import lib_option
+from dnntool.cli.options import console, filter_options, load_logs, logs_argument
+from dnntool.errors import DnntoolError
+from dnntool.trace.follow import Feed, LogFeed
+
+if TYPE_CHECKING:
+    from dnntool.analysis.filters import Filter
+    from dnntool.trace import Trace
+
+
+@click.command("tui")
+@logs_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep reading as the logs grow or are rotated.")
+@click.option(
+    "--diff",
+    "after",
+    metavar="LOG",
+    multiple=True,
+    type=click.Path(exists=True),
+    help="A later run, for the Diff view.",
+)
+@click.option(
+    "-e",
+    "--engine",
+    metavar="NAME[:INDEX]",
+    help="Where rows are replayed, tuned and checked.  [default: onednn if installed, else numpy]",
+)
+@lib_option
+@click.option("--isa", help="Dispatch there as on a CPU with this instruction set.")
+@filter_options
+def command(
+    logs: tuple[str, ...],
+    follow: bool,
+    after: tuple[str, ...],
+    only: Filter,
+    **engine: str | None,
+) -> None:
+    """Open logs in the terminal UI. If stdout is no terminal, print their summary.
+
+    LOG is a file, a folder, or - for a pipe, which is shown live. Press ? for the keys.
+    """
+    if not sys.stdout.isatty():
+        if follow and "-" not in logs:
+            raise DnntoolError("--follow needs a terminal; without it the summary is printed")
+        _print(only.apply(load_logs(logs)), only.apply(load_logs(after)) if after else None)
+        return
+    if "-" in logs and (len(logs) > 1 or sys.stdin.isatty()):
+        raise DnntoolError("the UI takes - alone and from a pipe, as in `program | dnntool -`")
+    feed = LogFeed(logs, follow=follow).start()  # it reads while Textual loads
+    try:
+        sys.exit(_open(feed, only, LogFeed(after) if after else None, **engine))
+    finally:
+        feed.stop()
+
+
+def show(source: Trace | Feed) -> None:
+    """Returns when the user quits. If stdout is no terminal, prints the summary instead."""
+    from dnntool.analysis.filters import Filter
+
+    if sys.stdout.isatty():
+        _open(source if isinstance(source, Feed) else _Finished(source), Filter())
+    else:
+        _print(source.wait() if isinstance(source, Feed) else source)
+
+
+class _Finished(Feed):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace.sources[0].path if trace.sources else "", is_live=False)
+        self._trace = trace
+
+    def _read(self) -> Trace:
+        return self._trace
+
+
+def _open(
+    feed: Feed,
+    only: Filter,
+    other: Feed | None = None,
+    engine: str | None = None,
+    lib: str | None = None,
+    isa: str | None = None,
+) -> int:
+    from dnntool_tui import terminal
+    from dnntool_tui.jobs import EngineChoice, Jobs
+    from dnntool_tui.session import Session
+
+    session = Session(feed, only, other, Jobs(EngineChoice(engine, lib, isa)))
+    status = 0 if feed.error else terminal.run(session)
+    if feed.error:
+        raise feed.error
+    return status
+
+
+def _print(trace: Trace, after: Trace | None = None) -> None:
+    from dnntool.analysis.summary import summary
+    from dnntool.report.summary import render
+
+    console().print(render(summary(trace)))
+    if after:
+        from dnntool.analysis.diff import diff
+        from dnntool.report import diff as diff_report
+
+        console().print("", diff_report.render(diff(trace, after)))

@@ -1,0 +1,47 @@
+"""Charts made of characters."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from dnntool.analysis.distribution import Distribution
+from dnntool.report.text import counted, duration
+
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
+
+
+def columns(values: Sequence[float], top: float, height: int = 1) -> list[str]:
+    """The lines of a column chart, topmost first. No value above zero is drawn as nothing."""
+    levels = [max(round(min(v / top, 1) * height * 8), 1) if v > 0 else 0 for v in values]
+    return [
+        "".join(_EIGHTHS[min(max(level - 8 * row, 0), 8)] for level in levels)
+        for row in reversed(range(height))
+    ]
+
+
+def axis(ends: tuple[str, str], width: int) -> str:
+    return f"{ends[0]} {'─' * (width - len(ends[0]) - len(ends[1]) - 2)} {ends[1]}"
+
+
+def chart(
+    title: Text, values: Sequence[float], ends: tuple[str, str], size: tuple[int, int], style: str
+) -> Text:
+    """Columns, widened to fill `size`, over an axis that has a label at each end."""
+    width, height = size
+    each = max(width // len(values), 1)
+    gap = [0.0] * (each > 2)
+    widened = [level for value in values for level in [value] * (each - len(gap)) + gap]
+    lines = [Text(line, style) for line in columns(widened, max(values), height)]
+    below = Text(axis(ends, len(widened) - len(gap)), "dim")
+    return Text("\n", no_wrap=True, overflow="crop").join([title, *lines, below])
+
+
+def histogram(times: Distribution, size: tuple[int, int], style: str) -> Text:
+    title = Text.assemble("Histogram", (f"  median {duration(times.median_ms)}", "dim"))
+    ends = duration(times.min_ms), duration(times.max_ms)
+    return chart(title, times.counts, ends, size, style)
+
+
+def time_over_calls(times: Distribution, size: tuple[int, int], style: str) -> Text:
+    title = Text.assemble("Time over calls", (f"  top {duration(times.max_ms)}", "dim"))
+    return chart(title, times.course, ("first", counted(times.calls, "call")), size, style)

@@ -1,0 +1,90 @@
+"""Small questions, asked over the current view. Esc answers None."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, TypeVar
+
+from rich.console import RenderableType
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Input, OptionList, SelectionList, Static
+
+from dnntool.report.text import visible
+from dnntool_tui.widgets.pane import Pane
+
+T = TypeVar("T")
+
+
+class Dialog(ModalScreen[T | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q", "dismiss(None)"),
+        Binding("j", "app.simulate_key('down')"),
+        Binding("k", "app.simulate_key('up')"),
+    ]
+
+    def __init__(self, title: str, keys: str, *parts: Widget) -> None:
+        super().__init__()
+        self._box = Vertical(*parts, classes="dialog")
+        self._box.border_title, self._box.border_subtitle = Content(visible(title)), keys
+
+    def compose(self) -> ComposeResult:
+        yield self._box
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self:
+            self.dismiss(None)
+
+
+class Choice(Dialog[str]):
+    def __init__(self, title: str, options: Sequence[str], current: str = "") -> None:
+        self._options = options
+        choices = OptionList(*options, markup=False, compact=True)
+        choices.highlighted = options.index(current) if current in options else 0
+        super().__init__(title, "Enter chooses", choices)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._options[event.option_index])
+
+
+class Choices(Dialog[list[str]]):
+    """Space ticks several. Enter with none ticked takes the one under the cursor."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "accept", priority=True)]
+
+    def __init__(self, title: str, options: dict[str, str]) -> None:
+        self._names = list(options)
+        prompts = [
+            (Content.assemble(f"{name:9}", (about, "dim")), name) for name, about in options.items()
+        ]
+        self._list = SelectionList[str](*prompts, compact=True)
+        super().__init__(title, "Space ticks several, Enter applies", self._list)
+
+    def action_accept(self) -> None:
+        self.dismiss(self._list.selected or [self._names[self._list.highlighted or 0]])
+
+
+class Prompt(Dialog[str]):
+    def __init__(self, title: str, about: str, value: str = "") -> None:
+        super().__init__(
+            title, "Enter accepts", Static(about, markup=False), Input(value, compact=True)
+        )
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip() or None)
+
+
+class Reading(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "dismiss(None)")]
+
+    def __init__(self, title: str, content: RenderableType) -> None:
+        self._text, self._pane = content, Pane()
+        super().__init__(title, "Esc closes", self._pane)
+
+    def on_mount(self) -> None:
+        self._pane.show(self._text)

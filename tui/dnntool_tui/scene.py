@@ -1,0 +1,109 @@
+"""One snapshot of a trace under one selection, with what has been worked out about it."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from dnntool.analysis.doctor import Diagnosis, doctor
+from dnntool.analysis.filters import Filter
+from dnntool.analysis.phases import Phases, phases
+from dnntool.analysis.query import Query
+from dnntool.analysis.timeline import with_offsets, within
+from dnntool.trace import Trace
+from dnntool_tui.selection import Selection
+
+T = TypeVar("T")
+
+
+class Memo:
+    """Each value is made once, also when several threads ask for it."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._locks: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+
+    def __call__(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._locks[key]:
+            if key not in self._values:
+                self._values[key] = make()
+            return self._values[key]
+
+    def last(self, name: str, version: object, make: Callable[[], T]) -> T:
+        """For large values: only the version last asked for is kept."""
+        with self._locks[name]:
+            if name not in self._values or self._values[name][0] != version:
+                self._values[name] = version, make()
+            return self._values[name][1]
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """Making one costs nothing. Its properties may take long: use them in a worker."""
+
+    whole: Trace
+    only: Filter  # from the command line
+    selection: Selection
+    per_trace: Memo = field(default_factory=Memo)
+    per_period: Memo = field(default_factory=Memo)  # lasts while only the query changes
+    per_scene: Memo = field(default_factory=Memo)
+
+    def under(self, selection: Selection) -> Scene:
+        if selection == self.selection:
+            return self
+        same_period = replace(selection, query="") == replace(self.selection, query="")
+        per_period = self.per_period if same_period else Memo()
+        return replace(self, selection=selection, per_period=per_period, per_scene=Memo())
+
+    @property
+    def query(self) -> Query:
+        return Query.parse(self.selection.query)
+
+    @property
+    def phases(self) -> Phases:
+        return self.per_trace("phases", lambda: phases(self.whole))
+
+    @property
+    def placed(self) -> Trace:
+        """All times of the run, with the offset of each event."""
+        key = ("placed", self.selection.warm_up)
+        return self.per_trace(key, lambda: self._chosen(with_offsets(self.whole)))
+
+    @property
+    def period(self) -> Trace:
+        """Under all of the selection but the query."""
+        span = self.selection.span
+        return self.per_period(
+            "period", lambda: within(self.placed, span) if span else self._chosen(self.whole)
+        )
+
+    @property
+    def narrowed(self) -> Trace:
+        return self.per_scene("narrowed", lambda: self.query.apply(self.period))
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """Rules judge calls by their neighbours, so the query must not hide any from them."""
+        return self.per_period("doctor", lambda: doctor(self.period))
+
+    def _chosen(self, trace: Trace) -> Trace:
+        return self.only.apply(trace if self.selection.warm_up else self.phases.apply(trace))
+
+    def why_empty(self, what: str, otherwise: str) -> str:
+        """Why there are no `what`: the selection, if there is one, else `otherwise`."""
+        selection = self.selection
+        causes = [
+            f"match the filter “{selection.query.strip()}”" if selection.query.strip() else "",
+            "lie in the selected time range" if selection.span else "",
+            "" if selection.warm_up else "come after the warm-up",
+            "pass the filters of the command line" if self.only else "",
+        ]
+        if not any(causes):
+            return otherwise
+        undo = (
+            "Esc widens the selection." if any(causes[:2]) else "" if self.only else "w shows it."
+        )
+        return f"No {what} {' and '.join(filter(None, causes))}.\n{undo}".strip()

@@ -1,0 +1,125 @@
+"""What all views do: work out their content in the background, or say why there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+import polars as pl
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.widget import Widget
+from textual.widgets import Static
+
+from dnntool.errors import DnntoolError
+from dnntool.report.text import plain
+from dnntool_tui import exporting
+from dnntool_tui.latest import Latest
+from dnntool_tui.scene import Scene
+from dnntool_tui.session import Session
+from dnntool_tui.widgets.grid import Grid
+
+T = TypeVar("T")
+
+
+class Empty(DnntoolError):
+    """There is nothing to show. The message says why."""
+
+
+class View(Container, Generic[T]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("right,l", "pane(1)", show=False),
+        Binding("left,h", "pane(-1)", show=False),
+        Binding("e", "export", "export", tooltip="Export this view"),
+    ]
+
+    scene: Scene
+
+    def __init__(self, name: str, session: Session) -> None:
+        super().__init__(id=name)
+        self.session = session
+        self.content: T | None = None
+        self._presented: Scene | None = None
+        self._wanted_place: Mapping[str, Any] = {}
+        self._loader = Latest(self, self._say)
+        self._cover = Static("Working…", classes="cover")
+        self._last_focused: Widget | None = None
+
+    def panes(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def work_out(self, scene: Scene) -> T:
+        """Runs in a thread. Raises Empty."""
+        raise NotImplementedError
+
+    def fill(self, content: T, place: Mapping[str, Any]) -> None:
+        """`place` is that of the jump that led here, if any."""
+        raise NotImplementedError
+
+    def settings(self) -> Mapping[str, Any]:
+        """What `go_to` needs to bring the view back to how it is now."""
+        return {}
+
+    def go_to(self, place: Mapping[str, Any]) -> None:
+        self._wanted_place, self._presented = place, None
+
+    @property
+    def can_step_back(self) -> bool:
+        """Whether the view has a use for Esc, which then calls `step_back`."""
+        return False
+
+    def step_back(self) -> None:
+        raise NotImplementedError
+
+    def exported(self) -> pl.DataFrame:
+        """The table that has the focus, or else the first."""
+        grids = list(self.query(Grid))
+        return next((grid for grid in grids if grid is self._last_focused), grids[0]).sheet.rows
+
+    def compose(self) -> ComposeResult:
+        yield from self.panes()
+        yield self._cover
+
+    def present(self, scene: Scene) -> None:
+        if scene is not self._presented:
+            self.scene = self._presented = scene
+            self.reload()
+
+    def reload(self) -> None:
+        scene = self.scene
+        self._loader.run(lambda: self.work_out(scene), self._show)
+
+    def _show(self, content: T) -> None:
+        self.content, self._cover.display = content, False
+        place, self._wanted_place = self._wanted_place, {}
+        self.fill(content, place)
+        self.refresh_bindings()
+
+    def _say(self, why: str) -> None:
+        self.content, self._cover.display = None, True
+        self._cover.update(plain(why))
+        self.refresh_bindings()
+
+    @property
+    def focusable_panes(self) -> list[Widget]:
+        return [pane for pane in self.query("Grid, Pane, Lanes") if pane.display]
+
+    def take_focus(self) -> None:
+        panes = self.focusable_panes
+        self.screen.set_focus(self._last_focused if self._last_focused in panes else panes[0])
+
+    def on_descendant_focus(self) -> None:
+        if self.screen.focused in self.focusable_panes:
+            self._last_focused = self.screen.focused
+
+    def action_pane(self, step: int) -> None:
+        panes, focused = self.focusable_panes, self.screen.focused
+        at = panes.index(focused) if focused in panes else 0
+        self.screen.set_focus(panes[(at + step) % len(panes)])
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "export" or self.content is not None
+
+    def action_export(self) -> None:
+        exporting.Export(self, self.exported(), self.scene).ask()

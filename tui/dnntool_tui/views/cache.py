@@ -1,0 +1,139 @@
+"""How the primitive cache fared."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+from rich.console import RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Container
+from textual.widgets import Static
+
+from dnntool.analysis.cache import DEFAULT_CAPACITY, SIMULATED, CacheUse, cache_use
+from dnntool.report import charts
+from dnntool.report.text import counted, duration, percent
+from dnntool_tui.scene import Scene
+from dnntool_tui.session import Session
+from dnntool_tui.views.acting import ActingView, Describe
+from dnntool_tui.views.base import Empty
+from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.sheet import Sheet
+
+_HOW_TO_RECORD = (
+    "This log has no create line with a cache state. Record them with `dnntool run -- CMD`, or "
+    "with ONEDNN_VERBOSE=profile (2 before oneDNN 3.2)."
+)
+_SERIES = {
+    "hits": ("hits", "green"),
+    "first_misses": ("first misses", "yellow"),
+    "evictions": ("evictions", "red"),
+}
+_LABEL = 14
+_CAPACITIES = [
+    col.number("capacity", style="bold"),
+    col.number("misses", width=6),
+    col.number("hit_rate", "hits", percent, width=6),
+    col.share_bar(20, lambda row: "green", "hit_rate", drop=1),
+    col.time("ms", "to build"),
+]
+_PRIMITIVES = [
+    col.ID.but(name="id"),
+    col.KIND.but(drop=2),
+    col.PROBLEM.but(width=10),
+    col.number("hits", width=4, drop=3, style="green"),
+    col.number("misses", width=4, style="yellow"),
+    col.number("evictions", "evicted", drop=1, style="red"),
+    col.time("miss_ms", "to build", style="bold"),
+]
+
+
+class CacheView(ActingView[tuple[CacheUse, pl.DataFrame]]):
+    def __init__(self, name: str, session: Session) -> None:
+        super().__init__(name, session)
+        self._lead = Static(classes="lead")
+        self._primitives = Grid("Primitives", id="primitives")
+        self._capacities = Grid("What each capacity would give", id="capacities")
+        self.detail.border_title = "Over time"
+
+    def panes(self) -> ComposeResult:
+        yield from (self._lead, self.detail)
+        yield Container(self._primitives, self._capacities, classes="side-by-side")
+
+    def on_mount(self) -> None:
+        self._last_focused = self._primitives
+
+    def work_out(self, scene: Scene) -> tuple[CacheUse, pl.DataFrame]:
+        # What is evicted depends on all that is created, so the query narrows only the list.
+        use = scene.per_period("cache", lambda: cache_use(scene.period))
+        if use.creates.is_empty():
+            has_none = scene.whole.events["cache"].null_count() == scene.whole.events.height
+            raise Empty(
+                _HOW_TO_RECORD if has_none else scene.why_empty("creations", _HOW_TO_RECORD)
+            )
+        _ = use.capacities  # simulated here, off the UI's thread
+        signatures, rows = scene.whole.signatures, use.primitives
+        rows = rows.filter(scene.query.matches(signatures)[rows["sig"]])
+        rows = rows.with_columns(signatures["kind", "impl", "problem"][rows["sig"]])
+        return use, rows.rename({"sig": "id"})
+
+    def fill(self, content: tuple[CacheUse, pl.DataFrame], place: Mapping[str, Any]) -> None:
+        use, rows = content
+        self._lead.update(_lead(use))
+        self._primitives.show(Sheet(rows, _PRIMITIVES, ["id"], "None matches the filter."))
+        self._capacities.show(Sheet(use.capacities, _CAPACITIES, ["capacity"]))
+
+    @property
+    def target(self) -> str:
+        row = self._primitives.row
+        return f"id={row['id']}" if row and not self._capacities.has_focus else ""
+
+    def describe(self) -> Describe | None:
+        content, (width, height) = self.content, self.detail.room
+        return (lambda: _course(content[0], width, height)) if content else None
+
+    def on_grid_chosen(self, event: Grid.Chosen) -> None:
+        if event.grid is self._primitives:
+            self.jump("hotspots", self.target, op="create")
+        else:
+            setting = f"ONEDNN_PRIMITIVE_CACHE_CAPACITY={event.row['capacity']}"
+            self.app.copy_to_clipboard(setting)
+            self.notify(f"Copied {setting}")
+
+
+def _lead(use: CacheUse) -> Text:
+    sampled = f", judging by the first {SIMULATED:,} creations" if use.sampled else ""
+    return Text.assemble(
+        (counted(use.hits, "hit"), "bold green"),
+        f" ({percent(use.hit_rate)})   ",
+        (counted(use.misses, "miss", "misses"), "bold yellow"),
+        f" ({duration(use.miss_ms)})   of those, ",
+        (counted(use.evictions, "eviction"), "bold red" if use.evictions else "bold"),
+        f" ({duration(use.eviction_ms)})" if use.evictions else "",
+        f"\n{counted(use.distinct, 'distinct primitive')}. A capacity of ",
+        f"{use.needed_capacity:,} would evict none{sampled}; the default is {DEFAULT_CAPACITY:,}.",
+    )
+
+
+def _course(use: CacheUse, width: int, height: int) -> RenderableType:
+    room = max(width - _LABEL, 1)
+    buckets = use.timeline(room)
+    top = max(buckets.select(pl.max_horizontal(*_SERIES).max()).item(), 1)
+    lines = []
+    for name, (label, colour) in _SERIES.items():
+        drawn = charts.columns(buckets[name].to_list(), top, max((height - 1) // len(_SERIES), 1))
+        for number, line in enumerate(reversed(drawn)):
+            base = Text(line.replace(" ", "·")) if number == 0 else Text(line)
+            base.stylize(colour)
+            base.highlight_regex("·+", "bright_black")
+            shown = Text.assemble((label * (number == 0)).ljust(_LABEL), base)
+            lines.insert(len(lines) - number, shown)
+    if buckets["start"][0] is None:
+        ends = f"line {buckets['line'][0]:,}", f"line {buckets['line'][-1]:,}"
+    else:
+        ends = "first creation", f"{duration(buckets['start'][-1])} later"
+    scale = f"full: {top:,}".ljust(_LABEL)
+    return Text("\n", no_wrap=True).join([*lines, Text(scale + charts.axis(ends, room), "dim")])

@@ -1,0 +1,164 @@
+"""This run beside another."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import polars as pl
+from rich.console import Group, RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Static
+
+from dnntool.analysis.diff import Diff, diff
+from dnntool.analysis.phases import steady_state
+from dnntool.report.diff import STATUS_STYLES, headlines
+from dnntool.report.text import counted, duration, plain
+from dnntool.trace import Trace
+from dnntool.trace.follow import LogFeed
+from dnntool_tui import detail
+from dnntool_tui.dialogs import Prompt
+from dnntool_tui.scene import Scene
+from dnntool_tui.session import Session
+from dnntool_tui.views.acting import ActingView, Describe
+from dnntool_tui.views.base import Empty
+from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.sheet import Sheet
+
+_NO_SECOND_RUN = (
+    "There is no second run.\nPress O to open one, or start with "
+    "`dnntool before.log --diff after.log`."
+)
+_SIDES = ("before", "after")
+
+
+def _status_style(row: col.Row) -> str:
+    return STATUS_STYLES[row["status"]]
+
+
+def _effect(row: col.Row) -> col.Cell:
+    return "+" * (row["delta_ms"] > 0) + duration(row["delta_ms"]), _status_style(row)
+
+
+def _impl_style(row: col.Row) -> str:
+    return "bold" if row["impl_changed"] else "dim"
+
+
+_COLUMNS = [
+    col.text("status", least=7, style=_status_style),
+    col.Column("delta_ms", "effect", _effect, 9),
+    col.KIND,
+    col.PROBLEM.but(width=16),
+    col.time("ms_before", "before"),
+    col.time("ms_after", "after"),
+    col.number("ratio", show="{:,.2f}×".format, drop=1),
+    col.text("impl_before", "impl before", 20, drop=3, style=_impl_style),
+    col.text("impl_after", "impl after", 20, drop=2, style=_impl_style),
+]
+
+
+class Comparison(NamedTuple):
+    result: Diff
+    changes: pl.DataFrame  # under the query
+    traces: tuple[Trace, Trace]  # before and after
+    own_side: str
+
+
+class DiffView(ActingView[Comparison]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("O", "open", "other run", tooltip="Open a run to compare with"),
+        Binding("X", "swap", "swap", tooltip="Swap before and after"),
+    ]
+
+    def __init__(self, name: str, session: Session) -> None:
+        super().__init__(name, session)
+        self._lead = Static(classes="lead")
+        self._grid = Grid(id="rows", classes="main")
+        self._is_swapped = False
+
+    def panes(self) -> ComposeResult:
+        yield from (self._lead, self._grid, self.detail)
+
+    def work_out(self, scene: Scene) -> Comparison:
+        feed, is_swapped = self.session.other, self._is_swapped
+        if not feed:
+            raise Empty(_NO_SECOND_RUN)
+
+        def compare() -> tuple[Diff, tuple[Trace, Trace]]:
+            other = feed.wait() if scene.selection.warm_up else steady_state(feed.wait())
+            own, other = scene.period, scene.only.apply(other)
+            traces = (other, own) if is_swapped else (own, other)
+            return diff(*traces), traces
+
+        result, traces = scene.per_period((feed, is_swapped), compare)
+        changes = result.changes
+        if scene.query:
+            passes = (
+                scene.query.matches(trace.signatures)[changes[f"sig_{side}"]].fill_null(False)
+                for side, trace in zip(_SIDES, traces, strict=True)
+            )
+            changes = changes.filter(pl.any_horizontal(*passes))
+        if changes.is_empty():
+            raise Empty(scene.why_empty("problems", "Neither run has an execution."))
+        return Comparison(result, changes, traces, _SIDES[is_swapped])
+
+    def fill(self, content: Comparison, place: Mapping[str, Any]) -> None:
+        result = content.result
+        first, *rest = headlines(result)
+        notes = (plain(note, "dim") for note in result.notes)
+        self._lead.update(Text("\n").join([plain(first, "bold"), *map(plain, rest), *notes]))
+        names = (os.path.basename(side.name) for side in (result.before, result.after))
+        title = f"{' → '.join(names)} · {counted(content.changes.height, 'problem')}"
+        self._grid.border_title = plain(f"{title} · time of a call")
+        self._grid.show(Sheet(content.changes, _COLUMNS, ["sig_before", "sig_after"]))
+
+    @property
+    def _row(self) -> col.Row | None:
+        is_current = self.content and self._grid.is_showing(self.content.changes)
+        return self._grid.row if is_current else None
+
+    @property
+    def target(self) -> str:
+        sig = self._row[f"sig_{self.content.own_side}"] if self._row and self.content else None
+        return "" if sig is None else f"id={sig}"
+
+    def describe(self) -> Describe | None:
+        row, content, width = self._row, self.content, self.detail.room.width
+        if not (row and content):
+            return None
+
+        def side(name: str, trace: Trace) -> RenderableType:
+            title = Text(name.title(), "bold underline")
+            if row[f"sig_{name}"] is None:
+                return Group(title, Text("Not in this run.", "dim"))
+            each, calls = duration(row[f"ms_{name}"]), row[f"calls_{name}"]
+            figures = f"  {each} a call, {calls:,.4g} per {content.result.unit}"
+            return Group(
+                Text.assemble(title, figures), detail.problem_detail(trace, row[f"sig_{name}"])
+            )
+
+        def work_out() -> RenderableType:
+            before, after = map(side, _SIDES, content.traces)
+            half = width // 2 - 1
+            return detail.side_by_side((before, half), ("", 2), (after, half))
+
+        return work_out
+
+    def on_grid_chosen(self, event: Grid.Chosen) -> None:
+        self.action_enlarge()
+
+    def action_open(self) -> None:
+        def compare_with(path: str | None) -> None:
+            if path and path != "-":
+                self.session.other = LogFeed([os.path.expanduser(path)])
+                self.reload()
+
+        self.app.push_screen(Prompt("Compare with", "A log, or a folder of logs"), compare_with)
+
+    def action_swap(self) -> None:
+        self._is_swapped = not self._is_swapped
+        self.reload()

@@ -1,0 +1,116 @@
+"""Why each implementation was chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import polars as pl
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from dnntool.analysis.dispatch import HOW_TO_RECORD, Dispatch, why
+from dnntool.report.dispatch_tree import render_tree
+from dnntool.report.text import counted, plain
+from dnntool_tui.scene import Scene
+from dnntool_tui.session import Session
+from dnntool_tui.views.acting import ActingView, Describe
+from dnntool_tui.views.base import Empty
+from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.sheet import Sheet
+
+_PRIMITIVES = [
+    col.ID,
+    col.KIND,
+    col.IMPL.but(title="chosen"),
+    col.text("dtype", least=4, drop=3, style="magenta"),
+    col.PROBLEM,
+    col.CALLS.but(drop=2),
+    col.TOTAL,
+    col.number("rejections", "rejected", drop=1, style="dim"),
+    col.number("actionable", "fixable", lambda count: str(count or ""), style="yellow"),
+]
+_REASONS = [
+    col.text("reason", least=30, style=lambda row: "dim" if row["is_routine"] else "yellow"),
+    col.number("primitives"),
+    col.TOTAL,
+    col.text("action", "what to try", least=20),
+]
+
+
+class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "fold", "routine", tooltip="Fold or unfold routine rejections"),
+    ]
+
+    def __init__(self, name: str, session: Session) -> None:
+        super().__init__(name, session)
+        self._primitives = Grid(id="primitives", classes="main")
+        self._reasons = Grid("Reasons, by the time of the primitives that met them", id="reasons")
+        self._is_folded = True
+        self._reason: str | None = None  # only the primitives that met it are listed
+        self.detail.border_title = "Candidates, in the order tried"
+
+    def panes(self) -> ComposeResult:
+        yield from (self._primitives, self.detail, self._reasons)
+
+    def settings(self) -> Mapping[str, Any]:
+        row = self._primitives.row
+        return {"reason": self._reason, "at": row and {"id": row["id"]}}
+
+    def go_to(self, place: Mapping[str, Any]) -> None:
+        self._reason = place.get("reason")
+        super().go_to(place)
+
+    def work_out(self, scene: Scene) -> tuple[Dispatch, pl.DataFrame]:
+        if scene.whole.rejections.is_empty():
+            raise Empty(HOW_TO_RECORD)
+        whole = scene.per_trace("why", lambda: why(scene.whole))
+        found = scene.per_period("why", lambda: whole.within(scene.period, scene.only))
+        if query := scene.query:
+            if not query.is_of_signatures:
+                found = whole.within(scene.narrowed, scene.only)
+            passes = query.matches(found.table.rename({"id": "sig"}).fill_null(""))
+            found = replace(found, table=found.table.filter(passes))
+        if found.table.is_empty():
+            raise Empty(scene.why_empty("primitives", "The log has no primitive."))
+        reasons = found.reasons
+        if self._reason is not None:
+            ids = found.rejections.filter(reason=self._reason)["id"].implode()
+            found = replace(found, table=found.table.filter(pl.col("id").is_in(ids)))
+        return found, reasons
+
+    def fill(self, content: tuple[Dispatch, pl.DataFrame], place: Mapping[str, Any]) -> None:
+        found, reasons = content
+        met = f" that met “{self._reason}”" if self._reason else ", slow and fixable ones first"
+        self._primitives.border_title = plain(counted(found.table.height, "primitive") + met)
+        none = "None of the selected primitives met this reason."
+        self._primitives.show(Sheet(found.table, _PRIMITIVES, ["id"], none), place.get("at"))
+        none = "No rejection was logged for these primitives."
+        self._reasons.show(Sheet(reasons, _REASONS, ["reason", "is_routine"], none))
+        if place.get("reason"):
+            self.screen.set_focus(self._primitives)
+
+    @property
+    def target(self) -> str:
+        row = self._primitives.row
+        return f"id={row['id']}" if row and row["impl"] is not None else ""
+
+    def describe(self) -> Describe | None:
+        row, is_folded = self._primitives.row, self._is_folded
+        if not (row and self.content and self._primitives.is_showing(self.content[0].table)):
+            return None
+        found = self.content[0]
+        return lambda: render_tree(found.decision(row["id"]), fold_routine=is_folded)
+
+    def action_fold(self) -> None:
+        self._is_folded = not self._is_folded
+        self.update_detail()
+
+    def on_grid_chosen(self, event: Grid.Chosen) -> None:
+        if event.grid is self._reasons:
+            self.jump("dispatch", self.scene.selection.query, reason=event.row["reason"])
+        else:
+            self.action_enlarge()

@@ -1,0 +1,165 @@
+"""What `doctor` found, and what checks run from here found."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+from rich.console import Group, RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+
+from dnntool.analysis.doctor import Diagnosis
+from dnntool.model import Finding
+from dnntool.report import check, doctor
+from dnntool.report.text import counted, duration, percent, plain
+from dnntool_tui.scene import Scene
+from dnntool_tui.session import Session
+from dnntool_tui.views.acting import ActingView, Describe
+from dnntool_tui.views.base import Empty
+from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.sheet import Sheet
+
+_NOTHING_TO_FIX = "Nothing to fix was found."
+_EVIDENCE = [col.text("where", least=10, style="yellow"), col.text("text", least=30)]
+
+
+def _is_of_check(finding: Finding) -> bool:
+    return "reproduce" in finding.details
+
+
+def _signatures(finding: Finding) -> list[int]:
+    return list(dict.fromkeys(e.signature for e in finding.evidence if e.signature is not None))
+
+
+def listed_findings(scene: Scene, checked: Sequence[Finding]) -> list[Finding]:
+    """Under a query: those with its words, or with evidence among the calls that it selects."""
+    findings, query = [*checked, *scene.diagnosis.findings], scene.query
+    if not query:
+        return findings
+    selected = set(scene.narrowed.events["sig"].unique())
+    said = query.found_in(pl.Series([f"{f.rule} {f.message}" for f in findings], dtype=str))
+    return [
+        finding
+        for finding, is_said in zip(findings, said, strict=True)
+        if is_said or selected.intersection(_signatures(finding))
+    ]
+
+
+def findings_sheet(scene: Scene, findings: Sequence[Finding]) -> Sheet:
+    rows = pl.DataFrame(
+        [
+            (f.rule, f.cost_ms or None, f.share, f.message, f.remedy, _is_of_check(f))
+            for f in findings
+        ],
+        {
+            "rule": str,
+            "cost_ms": float,
+            "share": float,
+            "message": str,
+            "remedy": str,
+            "check": bool,
+        },
+        orient="row",
+    )
+    rows = rows.with_row_index("index").with_columns(nth=pl.int_range(pl.len()).over("rule"))
+
+    def colour(row: col.Row) -> str:
+        return "bold red" if row["check"] or row["share"] >= 0.2 else "bold yellow"
+
+    columns = [
+        col.text("rule", least=20, style=colour),
+        col.time("cost_ms", "at stake", style="bold"),
+        col.number("share", show=lambda share: percent(share) if share else "", width=6),
+        col.text("message", least=20),
+    ]
+    why = scene.why_empty("findings", _NOTHING_TO_FIX).partition("\n")[0]
+    return Sheet(rows, columns, ["rule", "nth"], why)
+
+
+class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
+    def __init__(self, name: str, session: Session) -> None:
+        super().__init__(name, session)
+        self._list = Grid(id="list", classes="main")
+        self._evidence = Grid("Evidence", id="evidence", has_header=False)
+
+    def panes(self) -> ComposeResult:
+        yield from (self._list, self.detail, self._evidence)
+
+    def work_out(self, scene: Scene) -> tuple[Diagnosis, list[Finding], Sheet]:
+        findings = listed_findings(scene, self.session.jobs.findings)
+        if not findings:
+            remarks = "".join(f"\n\n{remark}" for remark in _remarks(scene.diagnosis))
+            raise Empty(scene.why_empty("findings", _NOTHING_TO_FIX) + remarks)
+        return scene.diagnosis, findings, findings_sheet(scene, findings)
+
+    def fill(
+        self, content: tuple[Diagnosis, list[Finding], Sheet], place: Mapping[str, Any]
+    ) -> None:
+        diagnosis, findings, sheet = content
+        stake = f"{duration(diagnosis.at_stake_ms)} of {duration(diagnosis.total_ms)} at stake"
+        self._list.border_title = f"{counted(len(findings), 'finding')} · {stake}"
+        self._list.show(sheet, place)
+
+    @property
+    def _finding(self) -> Finding | None:
+        row = self._list.row
+        is_current = self.content and self._list.is_showing(self.content[2].rows)
+        return self.content[1][row["index"]] if row and self.content and is_current else None
+
+    @property
+    def target(self) -> str:
+        finding, evidence = self._finding, self._evidence.row
+        ids = _signatures(finding) if finding else []
+        if self._evidence.has_focus and evidence:
+            ids = [] if evidence["id"] is None else [evidence["id"]]
+        return f"id={','.join(map(str, ids))}" if ids else ""
+
+    def describe(self) -> Describe | None:
+        finding = self._finding
+        if not (finding and self.content):
+            return None
+        diagnosis = self.content[0]
+
+        def work_out() -> RenderableType:
+            if _is_of_check(finding):
+                return check.render_finding(replace(finding, evidence=()))
+            remarks = (plain(remark, "dim") for remark in _remarks(diagnosis))
+            shown = doctor.render_finding(replace(finding, evidence=()), diagnosis)
+            return Group(shown, Text(), *remarks)
+
+        return work_out
+
+    def on_grid_moved(self, event: Grid.Moved) -> None:
+        if event.grid is self._list and (finding := self._finding):
+            sources = self.scene.whole.sources
+            rows = []
+            for item in finding.evidence:
+                name = sources[item.source].name if item.source is not None and sources[1:] else ""
+                where = " ".join(filter(None, [name, item.line and f"line {item.line}"]))
+                rows.append((where, item.text, item.signature, item.source, item.line))
+            schema = {"where": str, "text": str, "id": int, "source": int, "line": int}
+            frame = pl.DataFrame(rows, schema, orient="row")
+            self._evidence.show(Sheet(frame, _EVIDENCE, ["text"], "It is about the whole run."))
+
+    def on_grid_chosen(self, event: Grid.Chosen) -> None:
+        first = event.row if event.grid is self._evidence else self._evidence.row
+        if event.grid is self._list and self.target:
+            executed = self.scene.whole.events.filter(op="exec")["sig"]
+            op = "exec" if self._finding and _signatures(self._finding)[0] in executed else "create"
+            self.jump("hotspots", self.target, op=op)
+        elif first and first["line"] is not None:
+            self.jump("lines", "", source=first["source"] or 0, line=first["line"])
+        elif self.target:
+            self.jump("hotspots", self.target, op="exec")
+        else:
+            self.jump("timeline", "")
+
+
+def _remarks(diagnosis: Diagnosis) -> list[str]:
+    trivial = ", ".join(finding.rule for finding in diagnosis.folded)
+    failed = (f"Rule failed: {failure}" for failure in diagnosis.broken)
+    return [*([f"Too small to list: {trivial}."] if trivial else []), *diagnosis.notes, *failed]

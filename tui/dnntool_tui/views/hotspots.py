@@ -1,0 +1,183 @@
+"""Time by any fields."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import polars as pl
+from rich.console import RenderableType
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from dnntool.analysis.breakdown import DEFAULT_FIELDS, MAX_RATED_SIGNATURES, RATES
+from dnntool.analysis.hotspots import Hotspots
+from dnntool.analysis.query import query_for
+from dnntool.report.text import counted, rate
+from dnntool.trace import tables
+from dnntool_tui import detail
+from dnntool_tui.dialogs import Choices
+from dnntool_tui.scene import Scene
+from dnntool_tui.session import Session
+from dnntool_tui.views.acting import ActingView, Describe
+from dnntool_tui.views.base import Empty
+from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.sheet import Order, Sheet
+
+FIELDS = {
+    "id": "each primitive on its own",
+    "kind": "convolution, matmul, reorder, ...",
+    "impl": "the implementation's name",
+    "family": "brgemm, jit, gemm, reference, ...",
+    "isa": "the kernel's instruction set",
+    "dtype": "data types",
+    "layout": "format tags",
+    "problem": "the shape",
+    "prop": "forward or backward",
+    "alg": "the algorithm",
+    "attrs": "post-ops, scales and other attributes",
+    "module": "the module or scope",
+    "source": "the file, rank or process",
+    "cache": "hit or miss, of creations",
+    "engine": "cpu or gpu",
+    "mds": "memory descriptors",
+    "aux": "auxiliary values",
+}
+_OPERATIONS = {
+    "exec": "executions",
+    "create": "creations",
+    "create_nested": "nested creations",
+    "external": "external kernel calls",
+    "ukernel": "ukernel calls",
+    "graph_exec": "graph executions",
+    "graph_compile": "graph compilations",
+    "graph_op": "graph ops",
+}
+_FIELD_COLUMNS = {"id": col.ID, "kind": col.KIND, "impl": col.IMPL, "problem": col.PROBLEM}
+_FIGURES = [
+    col.CALLS,
+    col.TOTAL,
+    col.SHARE,
+    col.share_bar(10, col.colour_of_kind, drop=4),
+    col.time("mean_ms", "mean", drop=9),
+    col.time("median_ms", "median", drop=2),
+    col.time("p95_ms", "p95", drop=6),
+    col.time("max_ms", "max", drop=7),
+    col.GFLOPS.but(drop=3),
+    col.number("gbps", "GB/s", rate, width=5, drop=8),
+]
+
+
+class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("b", "group", "group by", tooltip="Group by fields"),
+        Binding("v", "operation", show=False, tooltip="Executions, creations or graph calls"),
+    ]
+
+    def __init__(self, name: str, session: Session) -> None:
+        super().__init__(name, session)
+        self._fields: tuple[str, ...] = DEFAULT_FIELDS
+        self._op = "exec"
+        self._grid = Grid(id="rows", order=Order("ms"), classes="main")
+
+    def panes(self) -> ComposeResult:
+        yield from (self._grid, self.detail)
+
+    def settings(self) -> Mapping[str, Any]:
+        at = self._grid.sheet.key_of(self._grid.cursor) if self._grid.row else None
+        return {"fields": self._fields, "op": self._op, "at": at}
+
+    def go_to(self, place: Mapping[str, Any]) -> None:
+        self._fields, self._op = place.get("fields", DEFAULT_FIELDS), place.get("op", self._op)
+        super().go_to(place)
+
+    def work_out(self, scene: Scene) -> tuple[Hotspots, Sheet]:
+        fields, op = self._fields, self._op
+        if scene.query and not ("id" in fields and scene.query.is_of_signatures):
+            found = Hotspots(scene.narrowed, fields, op)
+        else:
+            whole = scene.per_period((fields, op), lambda: Hotspots(scene.period, fields, op))
+            found = whole.matching(scene.query)
+        if found.rows.is_empty():
+            lacking = f"The log has no {_OPERATIONS[op]}. v shows other operations."
+            raise Empty(scene.why_empty(_OPERATIONS[op], lacking))
+        return found, _sheet(found)
+
+    def fill(self, content: tuple[Hotspots, Sheet], place: Mapping[str, Any]) -> None:
+        found, sheet = content
+        by = "" if "id" in found.fields else f" by {', '.join(found.fields)}"
+        what = f"{_OPERATIONS[found.op].capitalize()}{by}"
+        self._grid.border_title = f"{what} · {counted(sheet.height, 'row')}"
+        self._grid.show(sheet, place.get("at"))
+
+    @property
+    def target(self) -> str:
+        sheet, row = self._grid.sheet, self._grid.row
+        if not row:
+            return ""
+        own = query_for({field: row[field] for field in sheet.key})
+        return own if "id" in sheet.key else f"{self.scene.selection.query} {own}".strip()
+
+    def describe(self) -> Describe | None:
+        row, size = self._grid.row, self.detail.room
+        if not (row and self.content and self._grid.is_showing(self.content[1].rows)):
+            return None
+        found = self.content[0]
+
+        def work_out() -> RenderableType:
+            calls = found.calls_of(row)
+            problems = 1 if "id" in row else calls["sig"].n_unique()
+            if problems == 1:
+                what = detail.problem_detail(found.trace, calls["sig"][0])
+            else:
+                what = detail.group_title(row, found.fields, problems)
+            return detail.calls_detail(found.trace, calls, row, what, size)
+
+        return work_out
+
+    def exported(self) -> pl.DataFrame:
+        return self._grid.sheet.rows
+
+    def on_grid_chosen(self, event: Grid.Chosen) -> None:
+        if "id" in event.row:
+            self.action_enlarge()
+        else:
+            self.jump("hotspots", self.target)
+
+    def action_group(self) -> None:
+        def regroup(fields: list[str] | None) -> None:
+            if fields:
+                others = [field for field in fields if field not in DEFAULT_FIELDS]
+                self._fields = (*DEFAULT_FIELDS, *others) if "id" in fields else tuple(fields)
+                self.reload()
+
+        self.app.push_screen(Choices("Group by", FIELDS), regroup)
+
+    def action_operation(self) -> None:
+        present = self.scene.whole.events["op"].unique()
+        ops = [op for op in tables.Op.categories if op in present or op in ("exec", self._op)]
+        self._op = ops[(ops.index(self._op) + 1) % len(ops)]
+        self.reload()
+
+
+def _sheet(found: Hotspots) -> Sheet:
+    fields = found.fields
+    is_by_id = "id" in fields
+    names = [
+        _FIELD_COLUMNS.get(field) or col.text(field, least=4 if field == "dtype" else 12)
+        for field in fields
+    ]
+    if is_by_id:
+        names = [c.but(drop=5) if c.name == "dtype" else c for c in names]
+    key = [field for field in fields if not is_by_id or field not in DEFAULT_FIELDS[1:]]
+    figures = [c for c in _FIGURES if c.name not in RATES or "create" not in found.op]
+    if not is_by_id or found.rows.height <= MAX_RATED_SIGNATURES // 10:
+        return Sheet(found.rated(found.rows), [*names, *figures], key)
+    return Sheet(
+        found.rows,
+        [*names, *figures],
+        key,
+        complete=found.rated,
+        sort_key=lambda name: found.rated(found.rows)[name],
+    )

@@ -1,0 +1,122 @@
+"""Wall time beside oneDNN time, by module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import polars as pl
+from rich.console import Group, RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from dnntool.analysis.breakdown import top
+from dnntool.analysis.query import Query, query_for
+from dnntool.analysis.scopes import AMBIGUOUS, has_scopes, module_tree
+from dnntool.report.text import percent, plain
+from dnntool.report.top import frame_table
+from dnntool_tui.scene import Scene
+from dnntool_tui.session import Session
+from dnntool_tui.views.acting import ActingView, Describe
+from dnntool_tui.views.base import Empty
+from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.sheet import Sheet
+
+_HOW_TO_RECORD = (
+    "This log names no modules. To record them, run `dnntool run --modules -- python script.py`, "
+    "or use `dnntool.profile(model)` or `dnntool.scope(name)` in Python."
+)
+_CALLS_LISTED = 8
+_BAR = 20
+
+
+class ModulesView(ActingView[pl.DataFrame]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "fold", "fold", tooltip="Fold or unfold the module"),
+    ]
+
+    def __init__(self, name: str, session: Session) -> None:
+        super().__init__(name, session)
+        self._grid = Grid("Modules, in the order first run", id="rows", classes="main")
+        self._folded: set[str] = set()
+        self.detail.border_title = "Its oneDNN calls"
+
+    def panes(self) -> ComposeResult:
+        yield from (self._grid, self.detail)
+
+    def work_out(self, scene: Scene) -> pl.DataFrame:
+        if not has_scopes(scene.whole):
+            raise Empty(_HOW_TO_RECORD)
+        rows = module_tree(scene.narrowed)
+        if query := scene.query:  # a word may name a module, or select calls
+            whole = scene.per_period("modules", lambda: module_tree(scene.period))
+            named = whole.filter(query.found_in(whole["module"]))
+            rows = rows.filter(pl.col("calls") > 0) if scene.narrowed.events.height else named
+        if rows.is_empty():
+            raise Empty(scene.why_empty("modules", _HOW_TO_RECORD))
+        has_children = (pl.col("depth").shift(-1) > pl.col("depth")).fill_null(False)
+        inside = pl.when(pl.col("wall_ms") > 0).then(pl.col("ms") / pl.col("wall_ms"))
+        return rows.with_columns(has_children=has_children, inside=inside)
+
+    def fill(self, content: pl.DataFrame, place: Mapping[str, Any]) -> None:
+        hidden = (pl.col("module").str.starts_with(f"{name}.") for name in self._folded)
+        longest = content.select(pl.max_horizontal("wall_ms", "ms").max()).item() or 1
+
+        def name(row: col.Row) -> col.Cell:
+            if self._grid.order:
+                return row["module"], ""
+            mark = "▸" if row["module"] in self._folded else "▾" if row["has_children"] else " "
+            own = row["module"].rpartition(".")[2]
+            return f"{'  ' * row['depth']}{mark} {own}", "" if row["calls"] else "yellow"
+
+        def times(row: col.Row) -> col.Cell:
+            inside = round(min(row["ms"] / longest, 1) * _BAR)
+            wall = round((row["wall_ms"] or 0) / longest * _BAR)
+            return ("█" * inside).ljust(wall, "░").ljust(_BAR), "blue"
+
+        columns = [
+            col.text("module", least=24).but(cell=name, widest=48),
+            col.time("wall_ms", "wall", style="bold"),
+            col.time("ms", "oneDNN", style="bold"),
+            col.number("inside", show=percent, width=6),
+            col.Column("bars", "█ oneDNN  ░ outside ", times, _BAR, drop=1, is_sortable=False),
+            col.time("self_ms", "own", drop=3),
+            col.CALLS.but(drop=2),
+            col.number("entries", "entered", drop=4),
+        ]
+        rows = content.filter(~pl.any_horizontal(False, *hidden))
+        self._grid.show(Sheet(rows, columns, ["module"]))
+
+    @property
+    def target(self) -> str:
+        row = self._grid.row
+        return query_for({"module": row["module"]}) if row and row["calls"] else ""
+
+    def describe(self) -> Describe | None:
+        row, scene, target = self._grid.row, self.scene, self.target
+        if not row:
+            return None
+
+        def work_out() -> RenderableType:
+            title = plain(row["module"], "bold")
+            if not target:
+                return Group(title, Text("It makes no oneDNN call: its time is spent elsewhere."))
+            if row["module"] == AMBIGUOUS:
+                title.append("  several threads were in a scope, and oneDNN logs no thread", "dim")
+            calls = Query.parse(target).apply(scene.period)
+            rows = top(calls, limit=_CALLS_LISTED).rows
+            return Group(title, frame_table(rows["id", "kind", "impl", "problem", "calls", "ms"]))
+
+        return work_out
+
+    def action_fold(self) -> None:
+        row = self._grid.row
+        if row and row["has_children"] and self.content is not None:
+            self._folded ^= {row["module"]}
+            self.fill(self.content, {})
+
+    def on_grid_chosen(self, event: Grid.Chosen) -> None:
+        if self.target:
+            self.jump("hotspots", self.target, op="exec")

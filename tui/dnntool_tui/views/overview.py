@@ -1,0 +1,171 @@
+"""Where the time went, at a glance."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Container
+from textual.widgets import Static
+
+from dnntool.analysis.coverage import Coverage, coverage
+from dnntool.analysis.query import query_for
+from dnntool.analysis.summary import Summary, summary
+from dnntool.report.summary import describe_header
+from dnntool.report.text import counted, duration, plain
+from dnntool_tui.latest import Latest
+from dnntool_tui.look import family_colour
+from dnntool_tui.scene import Scene
+from dnntool_tui.selection import Jump
+from dnntool_tui.views.base import View
+from dnntool_tui.views.findings import findings_sheet, listed_findings
+from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.sheet import Sheet
+
+_MACHINES_SHOWN = 3
+_NOTED = {"error": "error", "warning": "warning", "damaged": "damaged line"}
+_TOTAL_COLOURS = {"exec": "blue", "create": "red", "inside": "green"}
+
+
+class OverviewView(View[Summary]):
+    def panes(self) -> ComposeResult:
+        self._lead = Static(classes="lead")
+        self._totals = Grid("Time", id="totals", has_header=False)
+        self._kinds = Grid("By kind", id="kinds", has_header=False)
+        self._families = Grid("By implementation family", id="families", has_header=False)
+        self._findings = Grid("Top findings", id="top-findings", has_header=False)
+        self._costliest = Grid("Costliest problems", id="costliest", has_header=False)
+        self._doctor = Latest(self, lambda why: self._findings.show(_nothing(why)))
+        self._measurer = Latest(self, lambda why: self._totals.show(_nothing(why)))
+        for grid in (self._totals, self._kinds, self._families, self._findings, self._costliest):
+            grid.at_edge = self._leave
+        self._findings.show(_nothing("Looking…"))
+        yield from (self._lead, self._totals)
+        yield Container(self._kinds, self._families, classes="side-by-side")
+        yield from (self._findings, self._costliest)
+
+    def work_out(self, scene: Scene) -> Summary:
+        return summary(scene.narrowed)
+
+    def fill(self, content: Summary, place: Mapping[str, Any]) -> None:
+        scene, found = self.scene, self.session.jobs.findings
+        why = scene.why_empty("executions", "The log has no exec line.").partition("\n")[0]
+        self._lead.update(Text("\n").join(_lead(content)))
+        self._kinds.show(self._shares(content.by_kind, col.KIND, col.colour_of_kind, why))
+        family = col.text("family", least=9, style=_colour_of_family)
+        self._families.show(self._shares(content.by_family, family, _colour_of_family, why))
+        self._costliest.show(Sheet(content.hotspots, _COSTLIEST, ["id"], why))
+        if not self._totals.sheet.height:
+            self._totals.show(_totals(content, None, "measuring…"))
+
+        def measure() -> Sheet:
+            inside = scene.per_period("coverage", lambda: coverage(scene.period))
+            return _totals(content, inside, "not known: the log has no timestamps")
+
+        self._measurer.run(measure, self._totals.show)
+        self._doctor.run(
+            lambda: findings_sheet(scene, listed_findings(scene, found)), self._findings.show
+        )
+
+    def _shares(self, rows: pl.DataFrame, name: col.Column, colour: Any, why: str) -> Sheet:
+        calls = col.CALLS.but(cell=lambda row: (counted(row["calls"], "call"), "dim"), drop=1)
+        columns = [name, col.wide_bar(colour), col.SHARE, col.TOTAL, calls]
+        return Sheet(rows, columns, [name.name], why)
+
+    def _leave(self, step: int) -> None:
+        panes = self.focusable_panes
+        at = next(index for index, pane in enumerate(panes) if pane.has_focus) + step
+        if 0 <= at < len(panes):
+            self.screen.set_focus(panes[at])
+
+    def exported(self) -> pl.DataFrame:
+        grid = self._last_focused
+        return self._kinds.sheet.rows if grid in (None, self._totals) else super().exported()
+
+    def on_grid_chosen(self, event: Grid.Chosen) -> None:
+        row, selection = event.row, self.scene.selection
+        if event.grid is self._findings:
+            jump = Jump("findings", selection, {"rule": row["rule"], "nth": row["nth"]})
+        elif event.grid is self._costliest:
+            jump = Jump("hotspots", selection, {"op": "exec", "at": {"id": row["id"]}})
+        elif event.grid is not self._totals:
+            [field] = event.grid.sheet.key
+            query = f"{selection.query} {query_for({field: row[field]})}".strip()
+            jump = Jump("hotspots", replace(selection, query=query), {"op": "exec"})
+        elif row["what"] == "inside":
+            jump = Jump("timeline", selection)
+        else:
+            jump = Jump("hotspots", selection, {"op": row["what"]})
+        self.post_message(jump)
+
+
+def _colour_of_family(row: col.Row) -> str:
+    return family_colour(row["family"])
+
+
+_COSTLIEST = [
+    col.ID,
+    col.KIND,
+    col.IMPL.but(drop=1),
+    col.text("dtype", least=4, drop=3, style="magenta"),
+    col.PROBLEM,
+    col.share_bar(16, col.colour_of_kind, drop=2),
+    col.SHARE,
+    col.TOTAL,
+]
+
+
+def _nothing(why: str) -> Sheet:
+    return Sheet(pl.DataFrame(), (), why_empty=why)
+
+
+def _lead(result: Summary) -> Iterator[Text]:
+    headers = Counter(describe_header(source.header) for source in result.sources)
+    for text, count in headers.most_common(_MACHINES_SHOWN):
+        yield plain(f"{counted(count, 'source')}: {text}" if len(result.sources) > 1 else text)
+    counts = result.line_counts
+    notes = [counted(counts[level], noun) for level, noun in _NOTED.items() if counts.get(level)]
+    if result.untimed_calls:
+        notes.append(f"{counted(result.untimed_calls, 'call')} with no time")
+    if notes:
+        yield Text(f"{', '.join(notes)}; the Lines view has them", "yellow")
+    if result.skipped:
+        yield plain(
+            f"Skipped {counted(len(result.skipped), 'file')}: {result.skipped[0]}", "yellow"
+        )
+
+
+def _totals(result: Summary, inside: Coverage | None, why_unknown: str) -> Sheet:
+    both = result.exec_ms + result.create_ms
+    states = [
+        f"{total.calls:,} {state.replace('_', ' ')}" for state, total in result.by_cache.items()
+    ]
+    created = ", ".join(states) or counted(result.create_calls, "call")
+    rows: list[tuple[str, str, float | None, float | None, str]] = [
+        (what, label, ms / both if both else None, ms, note)
+        for what, label, ms, note in (
+            ("exec", "Execute", result.exec_ms, counted(result.exec_calls, "call")),
+            ("create", "Create", result.create_ms, created if result.create_calls else "none"),
+        )
+    ]
+    if inside:
+        whole = "wall time" if inside.basis == "wall" else "from first call to last"
+        note = f"of {duration(inside.wall_ms)} {whole}"
+        rows.append(("inside", "Inside oneDNN", inside.share, inside.inside_ms, note))
+    else:
+        rows.append(("inside", "Inside oneDNN", None, None, why_unknown))
+    schema = {"what": str, "label": str, "share": float, "ms": float, "note": str}
+    columns = [
+        col.text("label", least=13),
+        col.wide_bar(lambda row: _TOTAL_COLOURS[row["what"]]).but(widest=60),
+        col.SHARE,
+        col.TOTAL,
+        col.text("note", least=36, style="dim"),
+    ]
+    return Sheet(pl.DataFrame(rows, schema, orient="row"), columns, ["what"])

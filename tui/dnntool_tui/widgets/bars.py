@@ -1,0 +1,89 @@
+"""The lines at the top and the bottom of the screen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.widget import Widget
+
+from dnntool_tui.views import VIEWS
+
+_DIGITS = "¹²³⁴⁵⁶⁷⁸⁹"
+_ALWAYS = ("slash", "question_mark", "q")
+
+
+def _pressing(key: str) -> Style:
+    return Style(meta={"key": key})
+
+
+class Bar(Widget):
+    """A click on text that names a key presses that key."""
+
+    ALLOW_SELECT = False
+
+    def on_click(self, event: events.Click) -> None:
+        if key := event.style.meta.get("key"):
+            self.app.simulate_key(key)
+
+
+class TabBar(Bar):
+    current = ""
+
+    def render(self) -> Text:
+        pad = " " * (self.size.width >= 100)
+        line = Text(no_wrap=True, overflow="crop")
+        if self.size.width >= 112:
+            line.append(" dnntool  ", "bold yellow")
+        for number, name in enumerate(VIEWS):
+            is_current = name == self.current
+            title = name.title() if is_current or self.size.width >= 80 else name[:3].title()
+            tab = Text.assemble(pad, (_DIGITS[number], "" if is_current else "blue"), title, " ")
+            tab.stylize_before("bold reverse blue" if is_current else "")
+            tab.stylize(_pressing(str(number + 1)))
+            line += tab
+        return line
+
+
+class StatusBar(Bar):
+    _parts: tuple[Text, Sequence[Text], Text] = (Text(), (), Text())
+
+    def update(self, name: Text, chips: Sequence[Text], state: Text) -> None:
+        if (name, chips, state) != self._parts:
+            self._parts = (name, chips, state)
+            self.refresh()
+
+    def render(self) -> Text:
+        name, chips, state = self._parts
+        middle = Text().join(Text(" ") + chip for chip in chips)
+        room = self.size.width - state.cell_len - 3
+        name = name.copy()
+        name.truncate(max(room - middle.cell_len, 12), overflow="ellipsis")
+        left = name + middle
+        left.truncate(max(room, 1), overflow="ellipsis", pad=True)
+        return Text.assemble(" ", left, " ", state, no_wrap=True, overflow="crop")
+
+
+class KeyBar(Bar):
+    """As many of the keys that work now as there is room for, the view's own first."""
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
+
+    def render(self) -> Text:
+        hints: dict[str, tuple[str, Text]] = {}
+        for key, (_, binding, _, _) in self.screen.active_bindings.items():
+            if binding.show and binding.action not in hints:
+                shown = self.app.get_key_display(binding)
+                hint = Text.assemble(" ", (shown, "bold yellow"), f" {binding.description} ")
+                hint.stylize(_pressing(key))
+                hints[binding.action] = key, hint
+        last = Text().join(hint for key, hint in hints.values() if key in _ALWAYS)
+        line, room = Text(), self.size.width - last.cell_len
+        for key, hint in hints.values():
+            if key not in _ALWAYS and line.cell_len + hint.cell_len <= room:
+                line += hint
+        line.truncate(max(room, 0), pad=True)
+        return Text.assemble(line, last, no_wrap=True, overflow="crop")

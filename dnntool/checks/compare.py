@@ -119,6 +119,15 @@ def failing_points(got: NDArray[Any], expected: NDArray[Any], tolerance: Toleran
     return mask.reshape(got.shape)
 
 
+def allowance(expected: NDArray[Any], tolerance: Tolerance) -> NDArray[np.float64]:
+    """For each point, before it is rounded to the destination's type."""
+    return _floor(expected.reshape(-1), tolerance) + tolerance.relative * _magnitude(expected)
+
+
+def _floor(flat: NDArray[Any], tolerance: Tolerance) -> float:
+    return tolerance.absolute + tolerance.of_typical * _norm(flat) / math.sqrt(flat.size)
+
+
 def _differences(
     result: NDArray[Any], reference: NDArray[Any], tolerance: Tolerance, slack: ArrayLike
 ) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
@@ -133,10 +142,10 @@ def _differences(
         if not (where := np.flatnonzero(flat[chunk] != wanted[chunk]) + start).size:
             continue
         if floors is None:
-            typical = _norm(wanted) / math.sqrt(flat.size)
-            floor = tolerance.absolute + tolerance.of_typical * typical + np.asarray(slack)
+            floor = _floor(wanted, tolerance) + np.asarray(slack)
             floors = np.broadcast_to(floor, result.shape).reshape(-1)
         error = _unexplained(flat[where], wanted[where], tolerance)
+        error[floors[where] == np.inf] = 0  # so that they do not count in the norm either
         yield where, error, error > floors[where] + tolerance.relative * _magnitude(wanted[where])
 
 

@@ -12,6 +12,7 @@ from dnntool.checks.compare import compare
 from dnntool.checks.fills import Examination, FillProbe
 from dnntool.checks.job import ON_DEVICE, Job
 from dnntool.checks.pages import Side
+from dnntool.checks.post_op_slack import post_op_slack
 from dnntool.checks.results import CheckFailed
 from dnntool.checks.settings import Settings
 from dnntool.checks.tolerance import tolerance_for
@@ -118,7 +119,11 @@ class ProblemJob(Job):
             return
         for name, raw in outputs.items():
             got = arrays.decode(raw, problem[name])
-            comparison = compare(got, expected[name], tolerance_for(problem, name, self.impl))
+            tolerance = tolerance_for(problem, name, self.impl)
+            comparison = compare(got, expected[name], tolerance)
+            if comparison.failing and name == "dst" and problem.attrs.post_ops:
+                slack = post_op_slack(self.problem, self.inputs, expected[name])
+                comparison = compare(got, expected[name], tolerance, slack=slack)
             if not comparison:
                 journal.tell(findings.mismatch(name, comparison))
             elif comparison.passed_by_norm:

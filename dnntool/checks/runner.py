@@ -159,6 +159,8 @@ class _Run:
                 case = replace(case, reason=last.message)
         if not found:
             return case
+        if any(finding.rule == "exception" for finding in found):
+            self.worker.close()  # after one failure, libdnnl's code generator fails for good
         unreached = set(self.settings.checks) - {*case.ran, *case.not_run}
         stopped = self.settings.without("a finding came first", *sorted(unreached))
         forced = self.impl if isinstance(self.impl, type) else None

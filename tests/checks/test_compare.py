@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from dnntool.checks.compare import compare
 from dnntool.checks.tolerance import Tolerance, tolerance_for
 from dnntool.model import Attributes, MemoryDesc, build
+from dnntool.runtime import Implementation
 from dnntool.runtime.arrays import convert
 from tests.checks.kernels import only_finding, relu
 
@@ -92,3 +93,18 @@ def test_computing_in_bf16_is_a_mismatch_and_the_seed_fixes_the_inputs(check):
     first, again, other = (only_finding(check(problem, impl=coarse, seed=s)) for s in (1, 1, 2))
     assert first.rule == "mismatch"
     assert first.details["worst"] == again.details["worst"] != other.details["worst"]
+
+
+@pytest.mark.parametrize(("error", "rules"), [(1e-6, []), (1e-2, ["mismatch"])])
+def test_post_ops_may_magnify_rounding_errors_and_no_others(check, error, rules):
+    class Rounding(Implementation):
+        name, kind, attributes = "test:rounding", "eltwise", ["post_ops"]
+
+        def execute(self, call):
+            call.write("dst", np.rint(np.maximum(call.read("src"), 0) * (1 + error) * 512))
+
+    # Every positive input lands on a tie, which the least error decides the other way.
+    attrs = Attributes.parse("attr-post-ops:eltwise_linear:512+eltwise_round")
+    result = check(build.eltwise(MemoryDesc.plain((8, 8)), "relu", attrs=attrs), impl=Rounding)
+    assert [finding.rule for finding in result.findings] == rules
+    assert not result.skipped

@@ -8,7 +8,6 @@ LIBDNNL is oneDNN 3.13; it defaults to DNNTOOL_TEST_LIBDNNL.
 import os
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
 from measure import report
@@ -74,11 +73,9 @@ if __name__ == "__main__":
     newest = sys.argv[1] if len(sys.argv) > 1 else os.environ.get("DNNTOOL_TEST_LIBDNNL")
     if not newest:
         sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ[LOG_VARIABLE] = f"{folder}/libdnnl.log"
-        for build in None, newest:
-            against_verbose(build)
-        del os.environ[LOG_VARIABLE]  # tune's worker loads the library anew
-        coverage(newest)
-        tuning(newest)
-        get_engine("onednn", lib=newest).library.take_output()
+    os.environ[LOG_VARIABLE] = os.devnull  # turns the library's own timing on
+    for build in None, newest:
+        against_verbose(build)
+    del os.environ[LOG_VARIABLE]  # tune's worker loads the library anew
+    coverage(newest)
+    tuning(newest)

@@ -140,7 +140,7 @@ class Library:
         self.call("dnnl_set_primitive_cache_capacity", 0)
         self.engine = self.new("dnnl_engine_create", _CPU, 0)
         if self._log:
-            atexit.register(self.take_output)
+            atexit.register(self._finish_log)
 
     def __str__(self) -> str:
         return f"oneDNN {'.'.join(map(str, self.version))}"
@@ -205,7 +205,14 @@ class Library:
             finally:
                 lines += self.take_output().splitlines()
 
+    def _finish_log(self) -> None:
+        try:
+            self.take_output()
+        except DnntoolError as error:
+            print(f"dnntool: {error}", file=sys.stderr)
+
     def take_output(self) -> str:
+        """What the library has printed since the last call."""
         text = self._namespace.take_output()
         if self._log and text:
             try:

@@ -35,6 +35,9 @@ def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
         raise NotRunnable(f"{problem.not_understood[0][:80]} is not understood")
     if any(arg.desc.has_runtime_dims for arg in problem.arguments.values()):
         raise NotRunnable("its sizes were given at execution, and the log does not have them")
+    for name in ("src", "src0", "weights", "dst"):
+        if name in problem.arguments and problem.arguments[name].slot is None:
+            raise NotRunnable(f"the line has no descriptor for {name}")
     notes: list[str] = []
     descs = tuple(
         (name, _desc(problem, slot, notes))

@@ -78,7 +78,7 @@ def command(
         raise DnntoolError(
             "no problem passes the filters"
             if only
-            else "the log has no exec or create line; record one with ONEDNN_VERBOSE=1"
+            else "the log has no exec or create line of a primitive; set ONEDNN_VERBOSE=1"
         )
     emit(result, as_json, lambda result: render(result, None) if show_all else render(result))
     sys.exit(1 if result.failed else 0)

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dnntool.model import Problem, build
+from dnntool.model import MemoryDesc, Problem, build
 from dnntool.runtime import Engine, Implementation, InvalidArguments, Unimplemented
 from dnntool.runtime.conv_as_ip import ConvolutionAsInnerProduct
+from dnntool_numpy.compensation import CompensatingReorder, size_with_compensation
 from dnntool_numpy.convolution import Depthwise, Im2col
 from dnntool_numpy.kernel import Reference
 from dnntool_numpy.linear import BlockedInnerProduct, GemmInnerProduct, GemmMatmul
@@ -26,6 +27,7 @@ class NumpyEngine(Engine):
         GemmInnerProduct,
         BlockedInnerProduct,
         GemmMatmul,
+        CompensatingReorder,
         DirectCopy,
         SimpleReorder,
         Ufunc,
@@ -34,9 +36,15 @@ class NumpyEngine(Engine):
 
     def implementation_list(self, problem: Problem) -> list[type[Implementation]]:
         listed = super().implementation_list(problem)
-        if problem.kind == "reorder" and problem["src"].dtype != problem["dst"].dtype:
-            listed.remove(DirectCopy)
-        return listed
+        if problem.kind != "reorder":
+            return listed
+        src, dst = problem["src"], problem["dst"]
+        suits = {DirectCopy: src.dtype == dst.dtype, CompensatingReorder: bool(dst.flags)}
+        return [impl for impl in listed if suits.get(impl, True)]
+
+    def size_of(self, desc: MemoryDesc) -> int:
+        size = super().size_of(desc)
+        return size_with_compensation(desc) if desc.flags and desc.has_layout else size
 
     @staticmethod
     def reference(problem: Problem, inputs: Mapping[str, np.ndarray]) -> Arrays:

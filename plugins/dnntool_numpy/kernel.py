@@ -26,13 +26,15 @@ class Kernel(Implementation):
 
     props = (*FORWARD, *BACKWARD)
     attributes: tuple[str, ...] = ("scales", "zero_points", "post_ops")
+    with_flags: tuple[str, ...] = ()  # the arguments that may have compensation
 
     def setup(self) -> None:
         problem = self.problem
         if reason := refusal(problem):
             self.reject(reason)
         for name, argument in problem.arguments.items():
-            self.require(not argument.desc.flags, f"unsupported md flags: {name} has compensation")
+            if argument.desc.flags and name not in self.with_flags:
+                self.reject(f"unsupported md flags: {name} has compensation")
         if problem.alg == "convolution_auto":
             self.problem = problem.but(aux=(("alg", "convolution_direct"),))
         self.work_type = work_type(problem)

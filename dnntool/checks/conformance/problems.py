@@ -41,6 +41,7 @@ def _convolutions() -> Named:
         "1x1": ((3, 18, 5, 4), (9, 18, 1, 1), {}),
         "dilated": ((1, 4, 9, 8), (6, 4, 3, 2), {"dilation": (1, 2), "padding": 1}),
         "grouped": ((2, 12, 6, 5), (3, 5, 4, 3, 3), {"strides": 2, "padding": 1}),
+        "halves": ((2, 10, 6, 5), (2, 7, 5, 3, 3), {"padding": 1}),
         "depthwise": ((2, 18, 6, 5), (18, 1, 1, 3, 3), {"padding": 1}),
         "whole": ((3, 5, 6, 7), (70, 5, 6, 7), {}),
     }
@@ -64,7 +65,8 @@ def _convolutions() -> Named:
                     yield f"{shape}-{tag}", make(shape, "f32:f32:f32", tag, prop=prop)
                 if shape in ("2d", "whole"):
                     yield f"{shape}-bf16", make(shape, "bf16:bf16:bf16", "any", prop=prop)
-        for shape, mask in ("2d", 1), ("grouped", 3), ("whole", 1):
+        # No strides here: oneDNN 3.13 gets the border of a strided int8 deconvolution wrong.
+        for shape, mask in ("2d", 1), ("halves", 3), ("whole", 1):
             for index, attrs in enumerate(_POST_OPS):
                 yield f"{shape}-post{index}", make(shape, "f32:f32:f32", "last", attrs=attrs)
             yield f"{shape}-int8", make(shape, "u8:s8:u8", "any", attrs=_INT8.format(mask))

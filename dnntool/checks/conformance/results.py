@@ -44,8 +44,8 @@ def check_problem(engine: Engine, problem: Problem) -> list[str]:
             for name in (name for name in roles if roles[name] == "out"):
                 trial.memory[name].write(_STALE)
             expect_outputs(trial.run(), problem)
-        for name, raw in before.items():
-            expect(np.array_equal(trial.memory[name].raw, raw), f"{offer.name} changed {name}")
+            for name, raw in before.items():
+                expect(np.array_equal(trial.memory[name].raw, raw), f"{offer.name} changed {name}")
         for name in roles.keys() - before.keys():
             whole = trial.memory[name].read(padded=True).astype(np.float32)
             whole[tuple(map(slice, trial.problem[name].dims))] = 0

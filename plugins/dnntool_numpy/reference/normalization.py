@@ -50,7 +50,7 @@ def normalization(problem: Problem, arrays: Arrays) -> Arrays:
 
 def _average(values: np.ndarray, view: _View) -> np.ndarray:
     axes = collapsed_axes(view.data, view.statistics)
-    return values.mean(axes, np.float64, keepdims=True).astype(values.dtype)
+    return total(values, axes) / math.prod(view.data[axis] for axis in axes)
 
 
 def _inverse_deviation(problem: Problem, variance: np.ndarray) -> np.ndarray:

@@ -24,7 +24,8 @@ def axes_of(problem: Problem) -> tuple[Axis, ...]:
 
 
 def _axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
-    for position in range(axis.kernel):
+    within_input = (axis.input - 1 + axis.padding) // (axis.dilation + 1) + 1
+    for position in range(min(axis.kernel, within_input)):
         offset = position * (axis.dilation + 1) - axis.padding
         first = max(0, -(offset // axis.stride))
         last = min(axis.output - 1, (axis.input - 1 - offset) // axis.stride)

@@ -218,4 +218,5 @@ def _explained(library: Library, failure: str) -> Iterator[None]:
             yield
     except LibraryError as error:
         reasons = [line.split(",", 5)[-1].rpartition(",")[0] for line in lines if ",graph," in line]
-        raise CannotRun(f"{library} {failure}: {reasons[-1] if reasons else error}") from None
+        reason = reasons[-1] if reasons else str(error).removeprefix(f"{library} ")
+        raise CannotRun(f"{library} {failure} ({reason})") from None

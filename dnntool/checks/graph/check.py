@@ -10,16 +10,28 @@ from dnntool.checks.graph.fused import Fused
 from dnntool.checks.graph.inputs import graph_inputs
 from dnntool.checks.graph.model import CannotRun
 from dnntool.checks.graph.parse import located, read_graph
-from dnntool.checks.graph.plan import Plan, make_plan
-from dnntool.checks.graph.runners import Announce, Diverged, OnEngine, Tensors
+from dnntool.checks.graph.plan import make_plan
+from dnntool.checks.graph.runners import (
+    EVERY_IMPLEMENTATION,
+    Announce,
+    Choice,
+    Diverged,
+    OnEngine,
+    Tensors,
+)
 from dnntool.checks.results import Case
 from dnntool.model import Finding
-from dnntool.runtime import Engine, Unimplemented
-from dnntool.runtime.trial import memory_limit
+from dnntool.runtime import Engine, Unimplemented, trial
 
 
 def check_graph(
-    path: str | Path, engine: Engine, *, seed: int = 0, step: Announce = lambda text: None
+    path: str | Path,
+    engine: Engine,
+    *,
+    impl: Choice = None,
+    seed: int = 0,
+    memory_limit: int | None = None,
+    step: Announce = lambda text: None,
 ) -> Case:
     """Runs in this process. `step` hears of each piece of work before it starts.
 
@@ -30,24 +42,26 @@ def check_graph(
     try:
         with located(str(path)):
             plan = make_plan(graph)
-        plan.require_room(memory_limit())
-        return _run(str(path), plan, engine, seed, step)
+        plan.require_room(memory_limit or trial.memory_limit())
+        return _run(str(path), OnEngine(plan, step, engine, impl, notes=list(plan.notes)), seed)
     except CannotRun as reason:
         return Case(str(path), reason=str(reason))
     except Unimplemented as reason:
         return Case(str(path), reason=f"there is no reference for it: {reason}")
 
 
-def _run(name: str, plan: Plan, engine: Engine, seed: int, step: Announce) -> Case:
-    step("reference: drawing the inputs")
-    tensors = Tensors(plan.graph, graph_inputs(plan, seed))
-    unfused = OnEngine(plan, step, engine, notes=list(plan.notes))
-    fused = Fused(engine.partitions, unfused, seed) if hasattr(engine, "partitions") else None
+def _run(name: str, unfused: OnEngine, seed: int) -> Case:
+    graph, engine = unfused.plan.graph, unfused.engine
+    unfused.announce("reference: drawing the inputs")
+    tensors = Tensors(graph, graph_inputs(unfused.plan, seed))
+    # A library's partitions would pass by the kernels that the user has asked for.
+    partitions = None if unfused.impl or engine.registered else getattr(engine, "partitions", None)
+    fused = partitions and Fused(partitions, unfused, seed)
     try:
         if fused:
-            fused.run(plan.graph, tensors)
+            fused.run(graph, tensors)
         else:
-            for op in plan.graph.ops:
+            for op in graph.ops:
                 unfused.run(op, tensors)
     except Diverged as first:
         return Case(name, first.impl, (_finding(first),), ("reference",), notes=(*unfused.notes,))
@@ -55,9 +69,12 @@ def _run(name: str, plan: Plan, engine: Engine, seed: int, step: Announce) -> Ca
         more = len(unfused.refusals) - 1
         also = f" (and {more} more)" if more else ""
         raise CannotRun(f"the engine cannot run {unfused.refusals[0]}{also}")
+    if unfused.impl not in (None, EVERY_IMPLEMENTATION) and not unfused.forced:
+        raise CannotRun(f"{getattr(unfused.impl, 'name', unfused.impl)} takes none of its ops")
     counts = {"partition": fused.compared if fused else 0, "primitive": unfused.compared}
     impl = ", ".join(f"{n} {what}{'s' * (n > 1)}" for what, n in counts.items() if n)
-    return Case(name, impl, ran=("reference",), notes=tuple(unfused.notes))
+    notes = (*unfused.notes, *(fused.notes if fused else ()))
+    return Case(name, impl, ran=("reference",), notes=notes)
 
 
 def _finding(first: Diverged) -> Finding:
@@ -65,6 +82,6 @@ def _finding(first: Diverged) -> Finding:
     op = {"id": first.op.id, "kind": first.op.kind, "name": first.op.name}
     return replace(
         finding,
-        message=f"{first.op} is the first to diverge: {first.buffer!r} has {first.comparison}",
+        message=f"{first.op} is the first to diverge. In {first.buffer!r}, {first.comparison}",
         details={**finding.details, "op": op, "primitive": first.problem and str(first.problem)},
     )

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 
 from dnntool.checks.compare import Comparison, compare
-from dnntool.checks.graph.model import CannotRun, Graph, Op
+from dnntool.checks.graph.model import CannotRun, Graph, Op, listed
 from dnntool.checks.graph.runners import (
     Disturbed,
     Diverged,
@@ -45,6 +45,11 @@ class Fused:
     unfused: OnEngine  # takes the ops of a refused partition, and keeps the notes
     seed: int
     compared: int = 0
+    refused: dict[str, list[Op]] = field(default_factory=dict)  # by reason
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{listed(ops)} ran unfused: {reason}" for reason, ops in self.refused.items()]
 
     def run(self, graph: Graph, tensors: Tensors, *, locate: bool = True) -> None:
         self.unfused.announce("partitioning")
@@ -54,7 +59,7 @@ class Fused:
             try:
                 results = partition.run({id_: tensors[id_] for id_ in part.inputs})
             except CannotRun as reason:
-                self.unfused.notes.append(f"{_name(part)} ran unfused: {reason}")
+                self.refused.setdefault(str(reason), []).extend(part.ops)
                 for op in part.ops:
                     self.unfused.run(op, tensors)
                 continue
@@ -71,7 +76,7 @@ class Fused:
         """A partition hides its inner tensors, so cut it after each op in turn and run that."""
         for op in part.ops:
             start = part.leading_to(op)
-            trial = replace(self, unfused=replace(self.unfused, notes=[], refusals=[]))
+            trial = Fused(self.partitions, replace(self.unfused, notes=[], refusals=[]), self.seed)
             try:
                 trial.run(start, Tensors(start, tensors), locate=False)
             except Diverged as found:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from dnntool.errors import DnntoolError
 from dnntool.model import Dims, MemoryDesc
 
 UNKNOWN_DIM = -1
+_OPS_NAMED = 3
 
 
 class GraphError(DnntoolError):
@@ -30,10 +31,14 @@ class Tensor:
     usage: str = "undef"  # variable, constant or host_scalar
 
     @property
+    def has_shape(self) -> bool:
+        return self.dims is not None and UNKNOWN_DIM not in self.dims
+
+    @property
     def shape(self) -> Dims:
-        if self.dims is None or UNKNOWN_DIM in self.dims:
+        if not self.has_shape:
             raise CannotRun(f"the file gives no shape for tensor {self.id}")
-        return self.dims
+        return self.dims or ()
 
     @property
     def rank(self) -> int:
@@ -81,6 +86,11 @@ class Op:
             if option.lower() == value.lower():
                 return option
         raise GraphError(f"{attribute} is {value[:40]!r}, not one of {', '.join(allowed)}")
+
+
+def listed(ops: Sequence[Op]) -> str:
+    more = f" and {len(ops) - _OPS_NAMED} more" * (len(ops) > _OPS_NAMED)
+    return ", ".join(map(str, ops[:_OPS_NAMED])) + more
 
 
 @dataclass(frozen=True)

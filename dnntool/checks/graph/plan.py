@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 
-from dnntool.checks.graph.model import CannotRun, Graph, GraphError, Op, Tensor
+from dnntool.checks.graph.model import CannotRun, Graph, GraphError, Op, Tensor, listed
 from dnntool.checks.graph.ops import LOWERINGS
 from dnntool.checks.graph.parse import located
 from dnntool.checks.graph.steps import Step, Steps, Value, agrees
@@ -78,11 +78,8 @@ def make_plan(graph: Graph) -> Plan:
             hint = f"; did you mean {close[0]}?" if close else ""
             raise GraphError(f"op {op.id} has the unknown kind {op.kind!r}{hint}")
     outside = [op for op in graph.ops if op.kind not in LOWERINGS]
-    notes = [
-        f"{op} stands for work outside oneDNN: its outputs were drawn like inputs"
-        for op in outside
-        if op.outputs
-    ]
+    wildcards = listed([op for op in outside if op.outputs])
+    notes = [f"not checked, with outputs drawn like inputs: {wildcards}"] if wildcards else []
     graph = graph.only({op.id for op in graph.ops if op.kind in LOWERINGS})
     if not graph.ops:
         raise CannotRun("it has no op but End and Wildcard")

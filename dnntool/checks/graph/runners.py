@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import ml_dtypes
@@ -15,12 +16,14 @@ from dnntool.checks.graph.plan import Plan
 from dnntool.checks.graph.steps import Key, Step, Value
 from dnntool.checks.tolerance import Tolerance, tolerance_for
 from dnntool.model import Problem, dtypes
-from dnntool.runtime import Engine, Unimplemented
+from dnntool.runtime import Engine, Implementation, Unimplemented
 from dnntool.runtime.arrays import Array, convert, numpy_type
 from dnntool.runtime.reference import reference
 from dnntool.runtime.trial import Trial
 
 Announce = Callable[[str], None]
+Choice = str | type[Implementation] | None
+EVERY_IMPLEMENTATION = "all"
 _CUSTOM_STEP = Tolerance(relative=1e-5)
 
 
@@ -124,7 +127,9 @@ class OnEngine(Reference):
     """
 
     engine: Engine
+    impl: Choice = None  # for the primitives that it accepts
     compared: int = 0
+    forced: int = 0
     notes: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
 
@@ -137,22 +142,33 @@ class OnEngine(Reference):
             inputs[name] = convert(inputs[name], problem[name].dtype)
         self.announce(str(op))
         try:
-            trial = Trial(self.engine, problem, inputs).run()
+            chosen = self._implementations(problem)
         except Unimplemented as error:
             reasons = Counter(rejection.reason for rejection in error.rejections)
             self.refusals.append(f"{op}: {max(reasons, key=reasons.__getitem__, default=error)}")
             return reference(problem, inputs)
-        impl, results = trial.primitive.name, trial.outputs()
-        del trial  # its copies of the inputs would add to the peak
-        self.announce(f"reference of {op}")
-        for name, expected in reference(problem, inputs).items():
-            comparison = compare(results[name], expected, tolerance_for(problem, name, impl))
-            if not comparison:
-                raise Diverged(op, name, comparison, impl, problem)
-            self.accept(op, name, comparison)
-        self.compared += 1
+        expected: dict[str, Array] = {}
+        for impl in chosen:
+            self.announce(f"{op} on {impl.name}")
+            results = Trial(self.engine, impl, inputs).run().outputs()
+            self.announce(f"reference of {op}")
+            expected = expected or reference(problem, inputs)
+            for name, values in expected.items():
+                comparison = compare(results[name], values, tolerance_for(problem, name, impl.name))
+                if not comparison:
+                    raise Diverged(op, name, comparison, impl.name, problem)
+                self.accept(op, name, comparison)
+            self.compared += 1
         return results
 
+    def _implementations(self, problem: Problem) -> list[Implementation]:
+        if self.impl not in (None, EVERY_IMPLEMENTATION):
+            with suppress(Unimplemented):
+                forced = self.engine.dispatch(problem, impl=self.impl)
+                self.forced += 1
+                return [forced]
+        offers = self.engine.offers(problem) if self.impl == EVERY_IMPLEMENTATION else ()
+        return list(offers) or [self.engine.dispatch(problem)]
+
     def _stored(self, step: Step, name: str, result: Array) -> Array:
-        value = step.outputs[name]
-        return convert(result, value.dtype)
+        return convert(result, step.outputs[name].dtype)

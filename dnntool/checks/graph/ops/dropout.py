@@ -29,7 +29,7 @@ def _drop(src: Array, seed: Array, offset: Array, probability: Array) -> Array:
     chance, keep = float(probability), np.empty(src.size, np.bool_)
     for at in range(0, src.size, _CHUNK):
         part = keep[at : at + _CHUNK]
-        starts = np.arange(at, at + part.size, 4, np.uint64)
+        starts = np.arange(at, at + part.size, 4, dtype=np.uint64)
         part[:] = philox(starts, int(seed), int(offset))[: part.size] > _WORD * chance
     gain = np.float32(1 / (1 - chance) if chance < 1 else 0)
     return np.where(keep.reshape(src.shape), src.astype(np.float32) * gain, np.float32(0))

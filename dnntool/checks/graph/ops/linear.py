@@ -33,5 +33,6 @@ def _matmul(op: Op, steps: Steps, src: Value, weights: Value, bias: Value | None
     dst, attrs = dst.reshaped(*full), steps.math_attributes
     if (mode := op.choice("accumulation_mode", *_ACCUMULATION_MODES)) != "strict":
         attrs = attrs.but(options=(("acc-mode", mode),))
-    problem = build.matmul(left.desc, right.desc, dst.desc, bias and bias.desc, attrs=attrs)
+    bias_desc = bias.desc if bias else None
+    problem = build.matmul(left.desc, right.desc, dst.desc, bias_desc, attrs=attrs)
     steps.primitive(problem, src=left, weights=right, bias=bias, dst=dst)

@@ -107,9 +107,9 @@ def _batch_backward(
     src, diff_dst, diff_src = (
         channels_first(op, value) for value in (src, diff_dst, steps.output(src.dims))
     )
-    # With no gradient for gamma, the op is defined to ignore gamma.
+    # With no gradient for gamma, oneDNN ignores gamma and takes the statistics as constants.
     affine = _affine_gradients(op, steps, scale if len(op.outputs) > 1 else None, src.dims[1])
-    flags, prop = _backward_kind(affine)
+    flags, prop = _backward_kind(affine) if affine else ("G", "backward_data")
     problem = build.batch_normalization(src.desc, flags, eps=_epsilon(op), prop=prop)
     steps.primitive(
         problem,

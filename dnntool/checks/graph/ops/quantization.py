@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from dnntool.checks.graph.model import CannotRun, GraphError, Op
+from dnntool.checks.graph.ops.elementwise import binary
 from dnntool.checks.graph.steps import Steps, Value, lowers
-from dnntool.model import Attributes, Quantization, build
+from dnntool.model import Attributes, Quantization, build, dtypes
 
 
 def _granularity(op: Op, src: Value, argument: str) -> Quantization:
@@ -63,7 +64,20 @@ def _reorder(op: Op, steps: Steps, src: Value, scales: Value, zero_points: Value
                 f"it has {values.elements} {name[:-4].replace('_', ' ')}, "
                 f"and its qtype needs {problem[name].elements}"
             )
-    steps.primitive(problem, src=src, dst=dst, **parameters)
+    is_narrow = min(dtypes.bits(src.dtype), dtypes.bits(dst.dtype)) < 8
+    if not zero_points or zero_points.elements == 1 or each.groups or is_narrow:
+        return steps.primitive(problem, src=src, dst=dst, **parameters)
+    # libdnnl's reorder accepts a zero point for each channel, and applies the first to all.
+    shift = zero_points.reshaped(*problem[f"zero_points_{side}"].dims)
+    unshifted, attrs = steps.temporary(src.dims), attrs.but(zero_points=())
+    if side == "src":
+        binary(steps, "sub", src, shift, unshifted)
+        problem = build.reorder(unshifted.desc, dst.desc, attrs=attrs)
+        steps.primitive(problem, src=unshifted, dst=dst, scales_src=scales)
+    else:
+        problem = build.reorder(src.desc, unshifted.desc, attrs=attrs)
+        steps.primitive(problem, src=src, dst=unshifted, scales_dst=scales)
+        binary(steps, "add", unshifted, shift, dst)
 
 
 @lowers("Quantize", "Dequantize")

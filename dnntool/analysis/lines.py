@@ -31,3 +31,10 @@ def log_lines(trace: Trace, query: Query) -> pl.DataFrame:
     paths = list(dict.fromkeys(source.path for source in trace.sources))
     file = pl.Series([paths.index(source.path) for source in trace.sources], dtype=pl.UInt64)
     return lines.sort(pl.lit(file).gather(pl.col("source")) * (1 << 32) + pl.col("line"))
+
+
+def spelled_out(trace: Trace, lines: pl.DataFrame) -> pl.DataFrame:
+    """Some of `log_lines`, with the fields of each signature and the text of each reason."""
+    fields = trace.signatures.select(tables.INFO_FIELDS)[lines["sig"]]
+    text = pl.coalesce("text", trace.reasons["text"][lines["reason"]])
+    return lines.hstack(fields).with_columns(text=text).drop("reason")

@@ -45,3 +45,15 @@ def histogram(times: Distribution, size: tuple[int, int], style: str) -> Text:
 def time_over_calls(times: Distribution, size: tuple[int, int], style: str) -> Text:
     title = Text.assemble("Time over calls", (f"  top {duration(times.max_ms)}", "dim"))
     return chart(title, times.course, ("first", counted(times.calls, "call")), size, style)
+
+
+def sparklines(times: Distribution, style: str) -> Text:
+    """Both charts on one line."""
+    [counts], [course] = (columns(values, max(values)) for values in (times.counts, times.course))
+    return Text.assemble(
+        ("histogram ", "dim"),
+        (counts.replace(" ", "_"), style),
+        ("   over calls ", "dim"),
+        (course, style),
+        no_wrap=True,
+    )

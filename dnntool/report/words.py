@@ -7,7 +7,7 @@ from dnntool.model import Argument, Dims, MemoryDesc, Problem, Quantization, lay
 from dnntool.model.shape import format_dims
 
 _DIRECTIONS = {
-    "forward_training": "forward, for training",
+    "forward_training": "forward training",
     "forward_inference": "inference",
     "backward_data": "gradient of the data",
     "backward_weights": "gradient of the weights",
@@ -31,7 +31,7 @@ def times(dims: Dims) -> str:
 
 
 def shape_in_words(problem: Problem) -> str:
-    """`3×3 convolution, 64 → 128 channels, 56×56 → 28×28, stride 2, padding 1, batch 8`"""
+    """Such as `max pooling, 64 channels, stride 2, batch 8`, with the sizes."""
     name = problem.kind.replace("_", " ")
     parts = [f"{name} of {problem.shape.text}" if problem.shape.text else name]
     with suppress(NotationError, IndexError, ValueError):
@@ -44,7 +44,7 @@ def _phrases(problem: Problem, name: str) -> list[str]:
     alg = problem.alg.removeprefix(f"{kind}_").replace("_", " ")
     if kind in _WINDOWED:
         groups = shape.sizes.get("g", 1)
-        is_depthwise = 1 < groups == shape["ic"]
+        is_depthwise = 1 < groups == shape["ic"] == shape["oc"]
         channels = f"{shape['ic']} → {shape['oc']} channels"
         if groups > 1 and not is_depthwise:
             channels += f" in {groups} groups"
@@ -132,6 +132,8 @@ def tensors_in_words(problem: Problem) -> list[tuple[str, str, str, str, str]]:
         return [(name, "", desc.dtype, desc.tag, "") for name, desc in present]
     rows = []
     for argument in arguments:
+        if argument.name.startswith(("scales", "zero_points")):  # told among the attributes
+            continue
         desc, name = argument.desc, layout_name(problem, argument.name)
         rows.append((argument.name, times(desc.dims), desc.dtype, name, _remarks(desc, name)))
     return rows

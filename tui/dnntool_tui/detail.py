@@ -18,7 +18,9 @@ from dnntool_tui.look import kind_colour
 from dnntool_tui.widgets.columns import Row
 
 _TWO_COLUMNS = 130
+_SHORT = 16
 _GAP = 4
+_LABEL = 9
 
 
 def side_by_side(*parts: tuple[RenderableType, int]) -> Table:
@@ -27,7 +29,7 @@ def side_by_side(*parts: tuple[RenderableType, int]) -> Table:
     return grid
 
 
-def problem_detail(trace: Trace, sig: int) -> RenderableType:
+def problem_detail(trace: Trace, sig: int) -> Text:
     signature, problem = trace.signature(sig), trace.problem(sig)
     sentence = words.shape_in_words(problem)
     lines = [plain(sentence[:1].upper() + sentence[1:], f"bold {kind_colour(signature['kind'])}")]
@@ -45,26 +47,29 @@ def problem_detail(trace: Trace, sig: int) -> RenderableType:
 
 
 def calls_detail(
-    trace: Trace, calls: pl.DataFrame, row: Row, what: RenderableType, size: tuple[int, int]
+    trace: Trace, calls: pl.DataFrame, row: Row, what: Text, size: tuple[int, int]
 ) -> RenderableType:
     """`row` has the statistics and rates of `calls`, and `what` says what they are."""
     width, height = size
-    what = Group(what, _rates(row))
-    is_wide = width >= _TWO_COLUMNS
+    is_wide, is_short = width >= _TWO_COLUMNS, height < _SHORT
     chart_width = min((width * 9 // 20 if is_wide else width) // 2 - _GAP, 48)
-    parts: list[RenderableType] = [what]
-    if times := distribution(calls["ms"], chart_width):
-        chart_size = chart_width, 6 if is_wide or height > 24 else 3
-        colour = kind_colour(row.get("kind") or "convolution")
+    title, *facts = what.split()
+    parts: list[RenderableType] = [title, _rates(row), *facts]
+    colour = kind_colour(row.get("kind") or "convolution")
+    times = distribution(calls["ms"], chart_width - _LABEL * (is_short and not is_wide))
+    if times and is_short and not is_wide:
+        parts.insert(2, charts.sparklines(times, colour))
+    elif times:
         drawn = [
-            (draw(times, chart_size, colour), chart_width + _GAP)
+            (draw(times, (chart_width, 7 if is_wide else 5), colour), chart_width + _GAP)
             for draw in (charts.histogram, charts.time_over_calls)
         ]
         if is_wide:
-            parts = [side_by_side((what, width - 2 * (chart_width + _GAP)), *drawn)]
+            words_width = width - 2 * (chart_width + _GAP) - _GAP
+            parts = [side_by_side((Group(*parts), words_width), ("", _GAP), *drawn)]
         else:
             parts += [Text(), side_by_side(*drawn)]
-    return Group(*parts, Text(), *_lines(trace, calls, max(height // 5, 3)))
+    return Group(*parts, Text(), *_lines(trace, calls, max(height // 4, 3)))
 
 
 def _rates(row: Row) -> Text:
@@ -84,10 +89,8 @@ def _lines(trace: Trace, calls: pl.DataFrame, count: int) -> Iterator[Text]:
 
 def logged_line(trace: Trace, row: Row) -> Text:
     source = f"{trace.sources[row['source']].name}:" if len(trace.sources) > 1 else ""
-    place = plain(f"{source}{row['line']} ", "yellow")
-    # A line has few spaces, so wrapping at words would leave ragged holes.
-    text = plain(line_text(trace, row).replace(" ", "\N{NO-BREAK SPACE}"), "dim")
-    return Text.assemble(place[:-1], "\N{NO-BREAK SPACE}", text, overflow="fold")
+    place = plain(f"{source}{row['line']}:", "yellow")
+    return Text.assemble(place, plain(line_text(trace, row), "dim"), overflow="fold")
 
 
 def group_title(row: Row, fields: list[str], problems: int) -> Text:

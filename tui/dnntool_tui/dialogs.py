@@ -13,7 +13,7 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Input, OptionList, SelectionList, Static
+from textual.widgets import Input, OptionList, Static
 
 from dnntool.report.text import visible
 from dnntool_tui.widgets.pane import Pane
@@ -53,20 +53,28 @@ class Choice(Dialog[str]):
 
 
 class Choices(Dialog[list[str]]):
-    """Space ticks several. Enter with none ticked takes the one under the cursor."""
+    """Space ticks several. Enter or a click, with none ticked, takes the one under the cursor."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "accept", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "tick")]
 
     def __init__(self, title: str, options: dict[str, str]) -> None:
-        self._names = list(options)
-        prompts = [
-            (Content.assemble(f"{name:9}", (about, "dim")), name) for name, about in options.items()
-        ]
-        self._list = SelectionList[str](*prompts, compact=True)
+        self._options = options
+        self._ticked: list[str] = []
+        self._list = OptionList(*map(self._prompt, options), compact=True)
         super().__init__(title, "Space ticks several, Enter applies", self._list)
 
-    def action_accept(self) -> None:
-        self.dismiss(self._list.selected or [self._names[self._list.highlighted or 0]])
+    def _prompt(self, name: str) -> Content:
+        box = "[x]" if name in self._ticked else "[ ]"
+        return Content(f"{box} {name:9}{self._options[name]}")
+
+    def action_tick(self) -> None:
+        at = self._list.highlighted or 0
+        name = list(self._options)[at]
+        (self._ticked.remove if name in self._ticked else self._ticked.append)(name)
+        self._list.replace_option_prompt_at_index(at, self._prompt(name))
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._ticked or [list(self._options)[event.option_index]])
 
 
 class Prompt(Dialog[str]):

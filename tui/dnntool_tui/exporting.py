@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
@@ -27,9 +28,9 @@ _KEEP, _REPLACE = "Keep it", "Replace it"
 
 
 class Export:
-    def __init__(self, view: Widget, rows: pl.DataFrame, scene: Scene) -> None:
+    def __init__(self, view: Widget, rows: Callable[[], pl.DataFrame], scene: Scene) -> None:
         self._view, self._scene = view, scene
-        self._rows = rows.drop("group", strict=False)
+        self._rows = rows
         self._picture = view.app.export_screenshot(simplify=True)  # before a dialog covers it
 
     def ask(self) -> None:
@@ -61,7 +62,7 @@ class Export:
 
             notes = export(self._scene.narrowed, suffix[1:], path, force=force).notes
         elif suffix in _OF_TABLE:
-            rows = self._rows
+            rows = self._rows().drop("group", "index", strict=False)
             if suffix == ".csv":
                 rows = inert(rows.with_columns(pl.col(pl.List(pl.String)).list.join(" ")))
             with atomic_file(path, force=force) as file:

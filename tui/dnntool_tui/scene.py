@@ -12,7 +12,7 @@ from dnntool.analysis.doctor import Diagnosis, doctor
 from dnntool.analysis.filters import Filter
 from dnntool.analysis.phases import Phases, phases
 from dnntool.analysis.query import Query
-from dnntool.analysis.timeline import with_offsets, within
+from dnntool.analysis.timeline import Timeline, with_offsets, within
 from dnntool.trace import Trace
 from dnntool_tui.selection import Selection
 
@@ -88,6 +88,12 @@ class Scene:
     def diagnosis(self) -> Diagnosis:
         """Rules judge calls by their neighbours, so the query must not hide any from them."""
         return self.per_period("doctor", lambda: doctor(self.period))
+
+    @property
+    def timeline(self) -> Timeline:
+        """Of the whole run, whatever range is selected."""
+        version = self.selection.warm_up, self.query
+        return self.per_trace.last("timeline", version, lambda: Timeline(self.placed, self.query))
 
     def _chosen(self, trace: Trace) -> Trace:
         return self.only.apply(trace if self.selection.warm_up else self.phases.apply(trace))

@@ -11,7 +11,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from dnntool.analysis.timeline import CREATE, Window
+from dnntool.analysis.timeline import CREATE, Timeline, Window
 from dnntool.report.charts import columns
 from dnntool.report.text import duration
 from dnntool.trace import Trace
@@ -21,9 +21,9 @@ from dnntool_tui.widgets.columns import Cell, padded
 Shares = dict[str, list[float]]  # for each activity, its share of each column
 
 _GAP = "gaps"
-_MARKS = {CREATE: "▒", "reorder": "▚"}  # so that they stand out with no colour too
+_MARKS = {CREATE: "▒", "reorder": "▓"}  # so that they stand out with no colour too
 _NOTABLE_SHARE = 0.3
-_TALLEST_TRACK = 5
+_TALLEST_TRACK = 7
 _TICK_COLUMNS = 12
 
 
@@ -37,15 +37,19 @@ def label_width(width: int) -> int:
     return 22 if width >= 120 else 15
 
 
+def columns_in(width: int) -> int:
+    return max(width - label_width(width) - 1, 1)
+
+
 def draw(
     trace: Trace,
     window: Window,
-    sources: Sequence[int],
-    activities: Sequence[str],
+    timeline: Timeline,
     lane: int,
     size: tuple[int, int],
 ) -> Picture:
     width, height = size
+    sources, activities = timeline.sources, timeline.activities
     left = label_width(width)
     lines = [_strip("", "", left, cells) for cells in _ruler(window)]
     room = max((height - len(lines)) // 2, 1)
@@ -61,9 +65,10 @@ def draw(
         _shares(window, sources[lane]), activities, window.columns, height - len(lines)
     )
     tall = max(min((height - len(lines)) // len(tracks), _TALLEST_TRACK), 1)
+    fill = 1 - (0.5 if tall > 1 else 0.125) / tall  # keeps full tracks apart
     for name, shares in tracks.items():
-        colour = "bright_black" if name == _GAP else kind_colour(name)
-        for row, text in enumerate(columns(shares, 1, tall), 1):
+        colour = "dim bright_black" if name == _GAP else kind_colour(name)
+        for row, text in enumerate(columns([min(share, 1) * fill for share in shares], 1, tall), 1):
             cells = [
                 (c, colour) if c != " " else ("_" if row == tall else c, "black") for c in text
             ]

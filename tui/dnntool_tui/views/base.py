@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 import polars as pl
@@ -19,6 +19,7 @@ from dnntool_tui.latest import Latest
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.sheet import Sheet
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ class View(Container, Generic[T]):
         Binding("left,h", "pane(-1)", show=False),
         Binding("e", "export", "export", tooltip="Export this view"),
     ]
+
+    WORK_WHEN_EMPTY = ("group", "operation", "open")  # actions that may bring content
 
     scene: Scene
 
@@ -72,10 +75,11 @@ class View(Container, Generic[T]):
     def step_back(self) -> None:
         raise NotImplementedError
 
-    def exported(self) -> pl.DataFrame:
-        """The table that has the focus, or else the first."""
+    def exported(self) -> Callable[[], pl.DataFrame]:
+        """What gives the table that has the focus, or else the first. It is called in a thread."""
         grids = list(self.query(Grid))
-        return next((grid for grid in grids if grid is self._last_focused), grids[0]).sheet.rows
+        sheet = next((grid for grid in grids if grid is self._last_focused), grids[0]).sheet
+        return lambda: sheet.complete(sheet.rows)
 
     def compose(self) -> ComposeResult:
         yield from self.panes()
@@ -99,6 +103,8 @@ class View(Container, Generic[T]):
     def _say(self, why: str) -> None:
         self.content, self._cover.display = None, True
         self._cover.update(plain(why))
+        for grid in self.query(Grid):
+            grid.show(Sheet(pl.DataFrame(), ()))
         self.refresh_bindings()
 
     @property
@@ -119,7 +125,7 @@ class View(Container, Generic[T]):
         self.screen.set_focus(panes[(at + step) % len(panes)])
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "export" or self.content is not None
+        return action in self.WORK_WHEN_EMPTY or self.content is not None
 
     def action_export(self) -> None:
         exporting.Export(self, self.exported(), self.scene).ask()

@@ -20,6 +20,7 @@ from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
 from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
 
@@ -41,7 +42,7 @@ _CAPACITIES = [
     col.time("ms", "to build"),
 ]
 _PRIMITIVES = [
-    col.ID.but(name="id"),
+    col.ID,
     col.KIND.but(drop=2),
     col.PROBLEM.but(width=10),
     col.number("hits", width=4, drop=3, style="green"),
@@ -57,7 +58,7 @@ class CacheView(ActingView[tuple[CacheUse, pl.DataFrame]]):
         self._lead = Static(classes="lead")
         self._primitives = Grid("Primitives", id="primitives")
         self._capacities = Grid("What each capacity would give", id="capacities")
-        self.detail.border_title = "Over time"
+        entitle(self.detail, "Over time")
 
     def panes(self) -> ComposeResult:
         yield from (self._lead, self.detail)
@@ -105,7 +106,9 @@ class CacheView(ActingView[tuple[CacheUse, pl.DataFrame]]):
 
 
 def _lead(use: CacheUse) -> Text:
-    sampled = f", judging by the first {SIMULATED:,} creations" if use.sampled else ""
+    sampled = (
+        f"; other capacities are judged by the first {SIMULATED:,} creations" if use.sampled else ""
+    )
     return Text.assemble(
         (counted(use.hits, "hit"), "bold green"),
         f" ({percent(use.hit_rate)})   ",
@@ -113,8 +116,8 @@ def _lead(use: CacheUse) -> Text:
         f" ({duration(use.miss_ms)})   of those, ",
         (counted(use.evictions, "eviction"), "bold red" if use.evictions else "bold"),
         f" ({duration(use.eviction_ms)})" if use.evictions else "",
-        f"\n{counted(use.distinct, 'distinct primitive')}. A capacity of ",
-        f"{use.needed_capacity:,} would evict none{sampled}; the default is {DEFAULT_CAPACITY:,}.",
+        f"\n{counted(use.distinct, 'distinct primitive')}; ",
+        f"a capacity of {use.needed_capacity:,} evicts none (default {DEFAULT_CAPACITY:,}){sampled}",
     )
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import polars as pl
 from rich.console import Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -15,17 +17,18 @@ from textual.widgets import Static
 
 from dnntool.analysis.diff import Diff, diff
 from dnntool.analysis.phases import steady_state
+from dnntool.report import words
 from dnntool.report.diff import STATUS_STYLES, headlines
 from dnntool.report.text import counted, duration, plain
 from dnntool.trace import Trace
 from dnntool.trace.follow import LogFeed
-from dnntool_tui import detail
 from dnntool_tui.dialogs import Prompt
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
 from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
 
@@ -113,7 +116,7 @@ class DiffView(ActingView[Comparison]):
         self._lead.update(Text("\n").join([plain(first, "bold"), *map(plain, rest), *notes]))
         names = (os.path.basename(side.name) for side in (result.before, result.after))
         title = f"{' → '.join(names)} · {counted(content.changes.height, 'problem')}"
-        self._grid.border_title = plain(f"{title} · time of a call")
+        entitle(self._grid, title)
         self._grid.show(Sheet(content.changes, _COLUMNS, ["sig_before", "sig_after"]))
 
     @property
@@ -127,26 +130,8 @@ class DiffView(ActingView[Comparison]):
         return "" if sig is None else f"id={sig}"
 
     def describe(self) -> Describe | None:
-        row, content, width = self._row, self.content, self.detail.room.width
-        if not (row and content):
-            return None
-
-        def side(name: str, trace: Trace) -> RenderableType:
-            title = Text(name.title(), "bold underline")
-            if row[f"sig_{name}"] is None:
-                return Group(title, Text("Not in this run.", "dim"))
-            each, calls = duration(row[f"ms_{name}"]), row[f"calls_{name}"]
-            figures = f"  {each} a call, {calls:,.4g} per {content.result.unit}"
-            return Group(
-                Text.assemble(title, figures), detail.problem_detail(trace, row[f"sig_{name}"])
-            )
-
-        def work_out() -> RenderableType:
-            before, after = map(side, _SIDES, content.traces)
-            half = width // 2 - 1
-            return detail.side_by_side((before, half), ("", 2), (after, half))
-
-        return work_out
+        row, content = self._row, self.content
+        return partial(_both_sides, row, content) if row and content else None
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         self.action_enlarge()
@@ -162,3 +147,28 @@ class DiffView(ActingView[Comparison]):
     def action_swap(self) -> None:
         self._is_swapped = not self._is_swapped
         self.reload()
+
+
+def _both_sides(row: col.Row, comparison: Comparison) -> RenderableType:
+    sides: list[dict[str, str]] = []
+    for side, trace in zip(_SIDES, comparison.traces, strict=True):
+        if (sig := row[f"sig_{side}"]) is None:
+            sides.append({"kernel": "not in this run"})
+            continue
+        problem = trace.problem(sig)
+        calls = f"{round(row[f'calls_{side}'], 2):,.10g} per {comparison.result.unit}"
+        facts = {
+            "kernel": row[f"impl_{side}"],
+            "time": f"{duration(row[f'ms_{side}'])} a call, {calls}",
+        }
+        facts |= {name: " ".join(rest[:3]) for name, *rest in words.tensors_in_words(problem)}
+        sides.append(facts | dict(words.attributes_in_words(problem)))
+    table = Table.grid(padding=(0, 2))
+    for label in sides[0] | sides[1]:
+        before, after = (facts.get(label, "") for facts in sides)
+        style = "" if before == after else "yellow"
+        arrow = "=" if before == after else "→"
+        table.add_row(
+            plain(label, "dim"), plain(before, style), Text(arrow, "dim"), plain(after, style)
+        )
+    return Group(plain(words.shape_in_words(problem), "bold"), table)

@@ -12,12 +12,13 @@ from textual.binding import Binding, BindingType
 
 from dnntool.analysis.dispatch import HOW_TO_RECORD, Dispatch, why
 from dnntool.report.dispatch_tree import render_tree
-from dnntool.report.text import counted, plain
+from dnntool.report.text import counted
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
 from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
 
@@ -51,7 +52,7 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
         self._reasons = Grid("Reasons, by the time of the primitives that met them", id="reasons")
         self._is_folded = True
         self._reason: str | None = None  # only the primitives that met it are listed
-        self.detail.border_title = "Candidates, in the order tried"
+        entitle(self.detail, "Candidates, in the order tried")
 
     def panes(self) -> ComposeResult:
         yield from (self._primitives, self.detail, self._reasons)
@@ -85,7 +86,7 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
     def fill(self, content: tuple[Dispatch, pl.DataFrame], place: Mapping[str, Any]) -> None:
         found, reasons = content
         met = f" that met “{self._reason}”" if self._reason else ", slow and fixable ones first"
-        self._primitives.border_title = plain(counted(found.table.height, "primitive") + met)
+        entitle(self._primitives, counted(found.table.height, "primitive") + met)
         none = "None of the selected primitives met this reason."
         self._primitives.show(Sheet(found.table, _PRIMITIVES, ["id"], none), place.get("at"))
         none = "No rejection was logged for these primitives."

@@ -20,6 +20,7 @@ from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
 from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
 
@@ -101,7 +102,7 @@ class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
     ) -> None:
         diagnosis, findings, sheet = content
         stake = f"{duration(diagnosis.at_stake_ms)} of {duration(diagnosis.total_ms)} at stake"
-        self._list.border_title = f"{counted(len(findings), 'finding')} · {stake}"
+        entitle(self._list, f"{counted(len(findings), 'finding')} · {stake}")
         self._list.show(sheet, place)
 
     @property

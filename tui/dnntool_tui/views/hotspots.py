@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import polars as pl
 from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from dnntool.analysis.breakdown import DEFAULT_FIELDS, MAX_RATED_SIGNATURES, RATES
+from dnntool.analysis.breakdown import RATES
+from dnntool.analysis.fields import EVENT_FIELDS
 from dnntool.analysis.hotspots import Hotspots
 from dnntool.analysis.query import query_for
 from dnntool.report.text import counted, rate
@@ -22,6 +22,7 @@ from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
 from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Order, Sheet
 
@@ -54,12 +55,19 @@ _OPERATIONS = {
     "graph_compile": "graph compilations",
     "graph_op": "graph ops",
 }
+_BY_ID = ("id", "kind", "prop", "impl", "dtype", "problem")
+_DIRECTIONS = {
+    "undef": "",
+    "backward": "bwd",
+    "backward_data": "bwd d",
+    "backward_weights": "bwd w",
+}
 _FIELD_COLUMNS = {"id": col.ID, "kind": col.KIND, "impl": col.IMPL, "problem": col.PROBLEM}
 _FIGURES = [
     col.CALLS,
     col.TOTAL,
     col.SHARE,
-    col.share_bar(10, col.colour_of_kind, drop=4),
+    col.share_bar(10, col.colour_of_kind, drop=4).but(full=None),
     col.time("mean_ms", "mean", drop=9),
     col.time("median_ms", "median", drop=2),
     col.time("p95_ms", "p95", drop=6),
@@ -77,7 +85,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
 
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
-        self._fields: tuple[str, ...] = DEFAULT_FIELDS
+        self._fields: tuple[str, ...] = _BY_ID
         self._op = "exec"
         self._grid = Grid(id="rows", order=Order("ms"), classes="main")
 
@@ -89,7 +97,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         return {"fields": self._fields, "op": self._op, "at": at}
 
     def go_to(self, place: Mapping[str, Any]) -> None:
-        self._fields, self._op = place.get("fields", DEFAULT_FIELDS), place.get("op", self._op)
+        self._fields, self._op = place.get("fields", _BY_ID), place.get("op", self._op)
         super().go_to(place)
 
     def work_out(self, scene: Scene) -> tuple[Hotspots, Sheet]:
@@ -108,7 +116,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         found, sheet = content
         by = "" if "id" in found.fields else f" by {', '.join(found.fields)}"
         what = f"{_OPERATIONS[found.op].capitalize()}{by}"
-        self._grid.border_title = f"{what} · {counted(sheet.height, 'row')}"
+        entitle(self._grid, f"{what} · {counted(sheet.height, 'row')}")
         self._grid.show(sheet, place.get("at"))
 
     @property
@@ -136,9 +144,6 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
 
         return work_out
 
-    def exported(self) -> pl.DataFrame:
-        return self._grid.sheet.rows
-
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         if "id" in event.row:
             self.action_enlarge()
@@ -148,8 +153,8 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
     def action_group(self) -> None:
         def regroup(fields: list[str] | None) -> None:
             if fields:
-                others = [field for field in fields if field not in DEFAULT_FIELDS]
-                self._fields = (*DEFAULT_FIELDS, *others) if "id" in fields else tuple(fields)
+                others = [field for field in fields if field not in _BY_ID]
+                self._fields = (*_BY_ID, *others) if "id" in fields else tuple(fields)
                 self.reload()
 
         self.app.push_screen(Choices("Group by", FIELDS), regroup)
@@ -161,23 +166,24 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         self.reload()
 
 
+def _direction(row: col.Row) -> col.Cell:
+    return _DIRECTIONS.get(row["prop"], "fwd"), "dim"
+
+
 def _sheet(found: Hotspots) -> Sheet:
-    fields = found.fields
-    is_by_id = "id" in fields
-    names = [
-        _FIELD_COLUMNS.get(field) or col.text(field, least=4 if field == "dtype" else 12)
-        for field in fields
-    ]
-    if is_by_id:
-        names = [c.but(drop=5) if c.name == "dtype" else c for c in names]
-    key = [field for field in fields if not is_by_id or field not in DEFAULT_FIELDS[1:]]
+    fields, is_by_id = found.fields, "id" in found.fields
+    names = {name: _FIELD_COLUMNS.get(name) or col.text(name) for name in fields}
     figures = [c for c in _FIGURES if c.name not in RATES or "create" not in found.op]
-    if not is_by_id or found.rows.height <= MAX_RATED_SIGNATURES // 10:
-        return Sheet(found.rated(found.rows), [*names, *figures], key)
+    if not is_by_id:
+        return Sheet(found.rated(found.rows), [*names.values(), *figures], fields)
+    names["dtype"] = col.text("dtype", least=4, drop=5, style="magenta")
+    names["prop"] = col.Column("prop", "pass", _direction, 5, 5, is_text=True, drop=1)
+    if not found.rows["prop"].str.starts_with("backward").any():
+        del names["prop"]
     return Sheet(
         found.rows,
-        [*names, *figures],
-        key,
+        [*names.values(), *figures],
+        [name for name in fields if name == "id" or name in EVENT_FIELDS],
         complete=found.rated,
         sort_key=lambda name: found.rated(found.rows)[name],
     )

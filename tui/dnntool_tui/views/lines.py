@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import polars as pl
 from rich.console import Group, RenderableType
 from textual.app import ComposeResult
 
-from dnntool.analysis.lines import log_lines
+from dnntool.analysis.lines import log_lines, spelled_out
 from dnntool.report.lines import line_text
 from dnntool.report.text import counted
 from dnntool.trace import Trace
@@ -21,6 +21,7 @@ from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
 from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
 
@@ -46,7 +47,7 @@ class LinesView(ActingView[Sheet]):
         return Sheet(rows, _columns(trace), ["source", "line"], follows_tail=is_live)
 
     def fill(self, content: Sheet, place: Mapping[str, Any]) -> None:
-        self._grid.border_title = counted(content.height, "line")
+        entitle(self._grid, counted(content.height, "line"))
         self._grid.show(content, place)
 
     @property
@@ -65,11 +66,8 @@ class LinesView(ActingView[Sheet]):
 
         return work_out
 
-    def exported(self) -> pl.DataFrame:
-        trace, rows = self.scene.whole, self._grid.sheet.rows
-        rows = rows.with_columns(trace.signatures.drop("sig", "extra")[rows["sig"]])
-        text = trace.reasons["text"][rows["reason"]]
-        return rows.with_columns(text=pl.coalesce("text", text)).drop("reason")
+    def exported(self) -> Callable[[], pl.DataFrame]:
+        return partial(spelled_out, self.scene.whole, self._grid.sheet.rows)
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         if self.target:

@@ -21,6 +21,7 @@ from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
 from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
 
@@ -41,7 +42,7 @@ class ModulesView(ActingView[pl.DataFrame]):
         super().__init__(name, session)
         self._grid = Grid("Modules, in the order first run", id="rows", classes="main")
         self._folded: set[str] = set()
-        self.detail.border_title = "Its oneDNN calls"
+        entitle(self.detail, "Its oneDNN calls")
 
     def panes(self) -> ComposeResult:
         yield from (self._grid, self.detail)
@@ -74,14 +75,14 @@ class ModulesView(ActingView[pl.DataFrame]):
         def times(row: col.Row) -> col.Cell:
             inside = round(min(row["ms"] / longest, 1) * _BAR)
             wall = round((row["wall_ms"] or 0) / longest * _BAR)
-            return ("█" * inside).ljust(wall, "░").ljust(_BAR), "blue"
+            return ("▆" * inside).ljust(wall, "▁").ljust(_BAR), "blue"
 
         columns = [
             col.text("module", least=24).but(cell=name, widest=48),
             col.time("wall_ms", "wall", style="bold"),
             col.time("ms", "oneDNN", style="bold"),
             col.number("inside", show=percent, width=6),
-            col.Column("bars", "█ oneDNN  ░ outside ", times, _BAR, drop=1, is_sortable=False),
+            col.Column("bars", "▆ oneDNN  ▁ outside ", times, _BAR, drop=1, is_sortable=False),
             col.time("self_ms", "own", drop=3),
             col.CALLS.but(drop=2),
             col.number("entries", "entered", drop=4),

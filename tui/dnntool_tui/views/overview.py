@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from dnntool_tui.views.base import View
 from dnntool_tui.views.findings import findings_sheet, listed_findings
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.grid import Grid
+from dnntool_tui.widgets.preview import Preview
 from dnntool_tui.widgets.sheet import Sheet
 
 _MACHINES_SHOWN = 3
@@ -41,6 +42,7 @@ class OverviewView(View[Summary]):
         self._families = Grid("By implementation family", id="families", has_header=False)
         self._findings = Grid("Top findings", id="top-findings", has_header=False)
         self._costliest = Grid("Costliest problems", id="costliest", has_header=False)
+        self._preview = Preview()
         self._doctor = Latest(self, lambda why: self._findings.show(_nothing(why)))
         self._measurer = Latest(self, lambda why: self._totals.show(_nothing(why)))
         for grid in (self._totals, self._kinds, self._families, self._findings, self._costliest):
@@ -48,7 +50,7 @@ class OverviewView(View[Summary]):
         self._findings.show(_nothing("Looking…"))
         yield from (self._lead, self._totals)
         yield Container(self._kinds, self._families, classes="side-by-side")
-        yield from (self._findings, self._costliest)
+        yield from (self._findings, self._costliest, self._preview)
 
     def work_out(self, scene: Scene) -> Summary:
         return summary(scene.narrowed)
@@ -68,6 +70,7 @@ class OverviewView(View[Summary]):
             inside = scene.per_period("coverage", lambda: coverage(scene.period))
             return _totals(content, inside, "not known: the log has no timestamps")
 
+        self._preview.present(scene)
         self._measurer.run(measure, self._totals.show)
         self._doctor.run(
             lambda: findings_sheet(scene, listed_findings(scene, found)), self._findings.show
@@ -84,9 +87,10 @@ class OverviewView(View[Summary]):
         if 0 <= at < len(panes):
             self.screen.set_focus(panes[at])
 
-    def exported(self) -> pl.DataFrame:
-        grid = self._last_focused
-        return self._kinds.sheet.rows if grid in (None, self._totals) else super().exported()
+    def exported(self) -> Callable[[], pl.DataFrame]:
+        if self._last_focused in (None, self._totals, self._preview):
+            return lambda: self._kinds.sheet.rows
+        return super().exported()
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         row, selection = event.row, self.scene.selection
@@ -115,7 +119,7 @@ _COSTLIEST = [
     col.IMPL.but(drop=1),
     col.text("dtype", least=4, drop=3, style="magenta"),
     col.PROBLEM,
-    col.share_bar(16, col.colour_of_kind, drop=2),
+    col.share_bar(16, col.colour_of_kind, drop=2).but(full=None),
     col.SHARE,
     col.TOTAL,
 ]

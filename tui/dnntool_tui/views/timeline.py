@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 from textual.app import ComposeResult
 
 from dnntool.analysis.timeline import Timeline
-from dnntool.report.text import plain
 from dnntool_tui.latest import Latest
 from dnntool_tui.look import kind_colour
 from dnntool_tui.scene import Scene
@@ -20,6 +20,7 @@ from dnntool_tui.timeline_picture import Picture, draw
 from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
 from dnntool_tui.widgets import columns as col
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.lanes import Lanes
 from dnntool_tui.widgets.sheet import Sheet
@@ -48,13 +49,9 @@ class TimelineView(ActingView[Timeline]):
         yield from (self._lanes, self._calls, self.detail)
 
     def work_out(self, scene: Scene) -> Timeline:
-        selection = scene.selection
-        version = selection.warm_up, scene.query
-        timeline = scene.per_trace.last(
-            "timeline", version, lambda: Timeline(scene.placed, scene.query)
-        )
+        timeline = scene.timeline
         if timeline.is_empty:
-            unranged = scene.under(replace(selection, span=None))
+            unranged = scene.under(replace(scene.selection, span=None))
             raise Empty(unranged.why_empty("calls", "The log has no exec or create line."))
         return timeline
 
@@ -78,13 +75,13 @@ class TimelineView(ActingView[Timeline]):
 
         def work_out() -> Picture:
             window = timeline.window(span, columns)
-            return draw(trace, window, timeline.sources, timeline.activities, lane, size)
+            return draw(trace, window, timeline, lane, size)
 
         def show(picture: Picture) -> None:
             untimed = (
                 "" if trace.has_timestamps else " · no timestamps, so calls are laid end to end"
             )
-            lanes.border_title = f"{span_text(span)}{untimed}"
+            entitle(lanes, f"{span_text(span)}{untimed}")
             lanes.show(picture, timeline.end, timeline.sources)
             self._list_calls(timeline)
 
@@ -95,7 +92,7 @@ class TimelineView(ActingView[Timeline]):
         source = timeline.sources[min(self._lanes.lane, len(timeline.sources) - 1)]
         where = f" in {trace.sources[source].name}" if len(timeline.sources) > 1 else ""
         what = "At the cursor" if self._lanes.mark_ms is None else "In the range"
-        self._calls.border_title = plain(f"{what}{where}: {span_text(span)}")
+        entitle(self._calls, f"{what}{where}: {span_text(span)}")
 
         def work_out() -> Sheet:
             rows = timeline.calls_in(span, source)
@@ -129,10 +126,10 @@ class TimelineView(ActingView[Timeline]):
         self.detail.display = bool(self.session.jobs.outcomes(self.target))
         return lambda: ""
 
-    def exported(self) -> pl.DataFrame:
+    def exported(self) -> Callable[[], pl.DataFrame]:
         """Every call in sight."""
         assert self.content
-        return self.content.calls(self._lanes.span, self.scene.whole)
+        return partial(self.content.calls, self._lanes.span, self.scene.whole)
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         op = "create" if event.row["activity"] == "create" else "exec"

@@ -13,6 +13,7 @@ from dnntool_tui.views import VIEWS
 
 _DIGITS = "¹²³⁴⁵⁶⁷⁸⁹"
 _ALWAYS = ("slash", "question_mark", "q")
+_MOST_NEEDED = "x escape p o plus minus right_square_bracket space enter b O s y r t c w tab e"
 
 
 def _pressing(key: str) -> Style:
@@ -67,7 +68,7 @@ class StatusBar(Bar):
 
 
 class KeyBar(Bar):
-    """As many of the keys that work now as there is room for, the view's own first."""
+    """As many of the keys that work now as there is room for."""
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
@@ -82,7 +83,8 @@ class KeyBar(Bar):
                 hints[binding.action] = key, hint
         last = Text().join(hint for key, hint in hints.values() if key in _ALWAYS)
         line, room = Text(), self.size.width - last.cell_len
-        for key, hint in hints.values():
+        rank = {key: place for place, key in enumerate(_MOST_NEEDED.split())}
+        for key, hint in sorted(hints.values(), key=lambda each: rank.get(each[0], len(rank))):
             if key not in _ALWAYS and line.cell_len + hint.cell_len <= room:
                 line += hint
         line.truncate(max(room, 0), pad=True)

@@ -16,6 +16,8 @@ Row = Mapping[str, Any]
 Cell = tuple[str, str]  # text and style
 
 GAP = 2
+LUXURY = 6  # a column with this `drop` or more goes before any text is cut much
+_COMFORTABLE = 38
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Column:
     drop: int = 0  # where room is short, the highest goes first; 0 stays
     is_sortable: bool = True
     is_bar: bool = False  # of the share in `name`; `cell` gives only its style
+    full: float | None = 1.0  # the share that fills the bar; None for the largest in the table
 
     def but(self, **changes: Any) -> Column:
         return replace(self, **changes)
@@ -113,8 +116,10 @@ def fit(columns: Sequence[Column], room: int, keep: str | None) -> list[tuple[Co
     def spare() -> int:
         return room - sum(map(least, shown)) - GAP * (len(shown) - 1)
 
+    comfort = sum(max(min(c.widest, _COMFORTABLE) - least(c), 0) for c in shown if c.is_text)
     for column in sorted(columns, key=lambda column: -column.drop):
-        if column.drop and spare() < 0 and not (column.name == keep and column.is_sortable):
+        is_short = spare() < (comfort if column.drop >= LUXURY else 0)
+        if column.drop and is_short and not (column.name == keep and column.is_sortable):
             shown.remove(column)
     widths, left = [least(column) for column in shown], spare()
     texts = [i for i, column in enumerate(shown) if column.is_text]
@@ -125,6 +130,12 @@ def fit(columns: Sequence[Column], room: int, keep: str | None) -> list[tuple[Co
         widths[min(taking, key=widths.__getitem__)] += 1
         left -= 1
     return list(zip(shown, widths, strict=True))
+
+
+def bar(share: float, width: int) -> str:
+    """Lower than its line, so that bars do not run into each other."""
+    cells = min(share, 1) * width
+    return ("▆" * round(cells) or "▏" * (cells > 0.1)).ljust(width)
 
 
 def padded(text: str, width: int, is_left: bool) -> str:

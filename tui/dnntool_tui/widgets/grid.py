@@ -17,10 +17,10 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from dnntool.report.text import bar
 from dnntool_tui.dialogs import Choice
 from dnntool_tui.latest import Latest
-from dnntool_tui.widgets.columns import GAP, Column, Row, fit, padded
+from dnntool_tui.widgets.columns import GAP, Column, Row, bar, fit, padded
+from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.sheet import Order, Sheet
 
 _GUTTER = 1
@@ -66,7 +66,7 @@ class Grid(ScrollView, can_focus=True):
     ) -> None:
         super().__init__(id=id, classes=classes)
         self._top = int(has_header)  # the line of the first row
-        self.border_title = title
+        entitle(self, title)
         self.order = order  # None: as given
         self.sheet = Sheet(pl.DataFrame(), ())
         self.cursor = 0
@@ -175,7 +175,9 @@ class Grid(ScrollView, can_focus=True):
             self.sort(Order(self.order.column, not self.order.descending))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return "sort" not in action or bool(self._top and self.sheet.height)
+        if "sort" in action:
+            return bool(self._top and self.sheet.height)
+        return action != "choose" or bool(self.sheet.height)
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
@@ -248,7 +250,7 @@ class Grid(ScrollView, can_focus=True):
         for column, width in columns:
             text, style = column.cell(row)
             if column.is_bar:
-                text = bar(row[column.name] or 0, width)
+                text = bar((row[column.name] or 0) / (column.full or 1), width)
             cell = padded(text, width, column.is_text) + " " * GAP
             segments.append(Segment(cell, base + Style.parse(style) if style else base))
         return Strip(segments).adjust_cell_length(self.size.width, base)

@@ -16,7 +16,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from dnntool.analysis.timeline import MIN_SPAN_MS, Span
-from dnntool_tui.timeline_picture import Picture, label_width
+from dnntool_tui.timeline_picture import Picture, columns_in, label_width
 
 _ZOOM = 2.0
 _WHEEL_ZOOM = 1.4
@@ -73,7 +73,7 @@ class Lanes(Widget, can_focus=True):
 
     @property
     def columns(self) -> int:
-        return max(self.size.width - label_width(self.size.width) - 1, 1)
+        return columns_in(self.size.width)
 
     @property
     def marked(self) -> Span:

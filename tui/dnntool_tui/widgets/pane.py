@@ -11,6 +11,8 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from dnntool_tui.widgets.frame import entitle
+
 
 class Pane(ScrollView, can_focus=True):
     """Unlike a Static, new content does not lay the screen out again."""
@@ -27,10 +29,9 @@ class Pane(ScrollView, can_focus=True):
 
     def __init__(self, title: str = "", *, id: str | None = None) -> None:
         super().__init__(id=id)
-        self.border_title = title
+        entitle(self, title)
         self._content: RenderableType = ""
         self._lines: list[Strip] = []
-        self._drawn_width = 0
 
     @property
     def room(self) -> Size:
@@ -43,7 +44,7 @@ class Pane(ScrollView, can_focus=True):
             self.scroll_to(y=0, animate=False, force=True)
 
     def _draw(self) -> None:
-        self._drawn_width = width = self.scrollable_content_region.width
+        width = self.room.width
         console = self.app.console
         options = console.options.update(width=max(width, 10), markup=False, highlight=False)
         lines = console.render_lines(self._content, options, pad=False) if width else []
@@ -52,8 +53,7 @@ class Pane(ScrollView, can_focus=True):
         self.refresh()
 
     def on_resize(self) -> None:
-        if self._drawn_width != self.scrollable_content_region.width:
-            self._draw()
+        self._draw()
         self.post_message(self.Resized())
 
     def render_line(self, y: int) -> Strip:

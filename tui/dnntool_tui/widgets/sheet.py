@@ -66,6 +66,8 @@ class Sheet:
         return arranged
 
     def _measured(self, column: Column) -> Column:
+        if column.full is None:
+            return column.but(full=self.rows[column.name].max())
         if column.widest or column.name not in self.rows.columns:
             return column
         values = self.rows[column.name]

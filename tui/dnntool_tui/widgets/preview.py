@@ -1,0 +1,57 @@
+"""The timeline in small, for the Overview."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.strip import Strip
+
+from dnntool_tui.latest import Latest
+from dnntool_tui.scene import Scene
+from dnntool_tui.selection import Jump
+from dnntool_tui.timeline_picture import columns_in, draw
+from dnntool_tui.widgets.frame import entitle
+from dnntool_tui.widgets.pane import Pane
+
+
+class Preview(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open", "open"),
+        Binding("up,k", "app.focus_previous", show=False),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__(id="preview")
+        self._scene: Scene | None = None
+        self._painter = Latest(self, lambda why: self._paint([]))  # the view says what is wrong
+
+    def present(self, scene: Scene) -> None:
+        self._scene = scene
+        entitle(self, "Over time" if scene.whole.has_timestamps else "Calls, laid end to end")
+        self._draw()
+
+    def _draw(self) -> None:
+        scene, size = self._scene, self.room
+        if not (scene and self.display and size.area):
+            return
+
+        def work_out() -> list[Strip]:
+            timeline = scene.timeline
+            if timeline.is_empty:
+                return []
+            window = timeline.window(scene.selection.span or (0, timeline.end), columns_in(size[0]))
+            return draw(scene.whole, window, timeline, 0, size).lines
+
+        self._painter.run(work_out, self._paint)
+
+    def _paint(self, lines: list[Strip]) -> None:
+        self._lines = lines
+        self.refresh()
+
+    def on_click(self) -> None:
+        self.action_open()
+
+    def action_open(self) -> None:
+        if self._scene:
+            self.post_message(Jump("timeline", self._scene.selection))

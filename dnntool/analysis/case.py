@@ -43,7 +43,10 @@ def claim(
     op: str = "exec",
     **details: Any,
 ) -> Claim:
-    """`rows` has the columns sig and cost_ms: the time at stake in the `op` events of each."""
+    """`rows` has the columns sig and cost_ms: the time at stake in each signature.
+
+    Claims overlap only within one `op`: exec, stall, create (first builds), rebuild or lookup.
+    """
     parts = rows.group_by("sig").agg(op=pl.lit(op), ms=pl.sum("cost_ms"))
     cost = float(parts["ms"].sum())
     return Claim(rule, message, remedy, cost, 0.0, tuple(evidence), details, parts)

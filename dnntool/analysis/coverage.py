@@ -10,7 +10,7 @@ import polars as pl
 
 from dnntool.trace import Trace
 
-_CHUNK = 1 << 20  # events at a time, which bounds the memory
+_CHUNK = 1 << 19  # events at a time, which bounds the memory
 _source, _start, _end = pl.col("source"), pl.col("start"), pl.col("end")
 
 
@@ -81,10 +81,14 @@ def _is_one_source(rows: pl.DataFrame) -> bool:
     return rows["source"].min() == rows["source"].max()
 
 
+def _by_source(rows: pl.DataFrame, **totals: pl.Expr) -> pl.DataFrame:
+    if rows.height and _is_one_source(rows):  # several times faster than grouping
+        return rows.select(_source.first(), **totals)
+    return rows.group_by("source").agg(**totals)
+
+
 def _extent(rows: pl.DataFrame) -> pl.DataFrame:
-    if rows.height and _is_one_source(rows):
-        return rows.select(_source.first(), _start.min(), _end.max())
-    return rows.group_by("source").agg(_start.min(), _end.max())
+    return _by_source(rows, start=_start.min(), end=_end.max())
 
 
 def _measured(trace: Trace) -> pl.DataFrame:
@@ -94,34 +98,38 @@ def _measured(trace: Trace) -> pl.DataFrame:
     spans = _extent(pl.concat(extents)).sort("source").with_columns(span_ms=_end - _start)
     count = len(trace.sources)
 
-    def by_source(rows: pl.DataFrame, value: pl.Expr, default: float) -> pl.Expr:
+    def looked_up(rows: pl.DataFrame, value: pl.Expr, default: float) -> pl.Expr:
         values = pl.repeat(default, count, dtype=pl.Float64, eager=True)
         values.scatter(rows["source"], rows.select(value).to_series())
         return pl.lit(values).gather(_source)
 
     # Laying the sources end to end lets one sweep serve them all.
-    shift = by_source(spans, (pl.col("span_ms") + 1).cum_sum() - _end, 0)
+    shift = looked_up(spans, (pl.col("span_ms") + 1).cum_sum() - _end, 0)
     carried, sums = extents[0].clear(), []
     for index, offset in enumerate(offsets):
         rows = pl.concat([carried, _intervals(trace, offset)])
         pieces = _disjoint(rows, pl.lit(0.0) if _is_one_source(rows) else shift)
         later = _extent(pl.concat([carried.clear(), *extents[index + 1 :]]))
-        is_open = pieces.select(_end > by_source(later, _start, math.inf)).to_series()
+        resumes = looked_up(later, _start, math.inf)
+        is_open = pieces.select((_end > resumes) & (_end > _start)).to_series()
         carried = pieces.filter(is_open)
-        closed = pieces.lazy().select("source", inside_ms=(_end - _start) * ~is_open)
-        sums.append(closed.group_by("source").sum().collect())
+        closed = pieces.select("source", ms=(_end - _start).clip(0) * ~is_open)
+        sums.append(_by_source(closed, inside_ms=pl.sum("ms")))
     inside = pl.concat(sums).group_by("source").sum()
     spans = spans.with_columns(pl.col("span_ms") - _between_runs(trace, spans["source"]))
     return inside.join(spans.select("source", "span_ms"), on="source")
 
 
 def _disjoint(rows: pl.DataFrame, shift: pl.Expr) -> pl.DataFrame:
-    """The same stretches of time, with each instant of a source in one interval only."""
+    """The same stretches of time, with each instant of a source in one interval only.
+
+    An interval that lies within others comes out with its end before its start.
+    """
     rows = rows.with_columns(at=_start + shift, until=_end + shift)
     if not rows["at"].is_sorted():
         rows = rows.sort("at")
     covered = (pl.col("until").cum_max().shift() - pl.col("at")).clip(0).fill_null(0)
-    return rows.select("source", _start + covered, "end").filter(_end > _start)
+    return rows.select("source", _start + covered, "end")
 
 
 def _between_runs(trace: Trace, sources: pl.Series) -> pl.Series:

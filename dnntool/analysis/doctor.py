@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from dnntool.analysis.case import Case, Claim
-from dnntool.analysis.layers import layers_by_signature, some_of
+from dnntool.analysis.layers import in_modules, layers_by_signature
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.rules import BUILT_IN
 from dnntool.errors import DnntoolError
@@ -164,7 +164,7 @@ def _with_layers(trace: Trace, findings: list[Finding]) -> list[Finding]:
 
     def located(item: Evidence) -> Evidence:
         names = layers.get(item.signature)
-        return replace(item, text=f"{item.text}; in {some_of(names)}") if names else item
+        return replace(item, text=f"{item.text}; {in_modules(names)}") if names else item
 
     def with_layers(finding: Finding) -> Finding:
         names = [name for item in finding.evidence for name in layers.get(item.signature, ())]

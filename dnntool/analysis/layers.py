@@ -24,7 +24,7 @@ def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[s
     return dict(ranked.group_by("sig").agg("module").rows())
 
 
-def some_of(names: Sequence[str]) -> str:
-    """`a, b, c and 2 more`"""
+def in_modules(names: Sequence[str]) -> str:
+    """`in modules a, b, c and 2 more`"""
     more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
+    return f"in module{'s' * (len(names) > 1)} {', '.join(names[:_NAMED])}{more}"

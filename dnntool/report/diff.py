@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dnntool.analysis.diff import Diff
-from dnntool.analysis.layers import some_of
+from dnntool.analysis.layers import in_modules
 from dnntool.report.text import counted, duration, plain, table
 
 STATUS_STYLES = {
@@ -71,7 +71,7 @@ def _cells(row: dict[str, Any]) -> list[object]:
     if row["layout_changed"] and not row["impl_changed"]:
         details.append(_pair(row["layout_before"], row["layout_after"]))
     if row["modules"]:
-        details.append(f"in {some_of(row['modules'])}")
+        details.append(in_modules(row["modules"]))
     below = plain("; ".join(details), "bold" if row["impl_changed"] else "dim")
     return [
         plain(row["status"], STATUS_STYLES[row["status"]]),

@@ -74,7 +74,7 @@ def test_findings_name_their_layers():
     scopes = "dnntool_verbose,v1,1000.000000,scope,main,net.stem,10.000000\n"
     (finding,) = doctor(read_text(log.text(calls) + scopes))
     assert finding.details["modules"] == ["net.stem"]
-    assert finding.evidence[0].text.endswith("in net.stem")
+    assert finding.evidence[0].text.endswith("in module net.stem")
 
 
 def test_choosing_rules():

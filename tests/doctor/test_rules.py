@@ -104,6 +104,14 @@ def test_churn_names_the_dimension():
     assert finding.cost_ms == pytest.approx(38)
 
 
+def test_first_builds_and_rebuilds_are_different_time():
+    churn = [line(matmul(rows)) for rows in range(20, 40) for line in (miss, run, miss, run)]
+    assert {rule: f.cost_ms for rule, f in findings(churn).items()} == {
+        "cache-thrash": pytest.approx(20),
+        "shape-churn": pytest.approx(19),
+    }
+
+
 def test_churn_shows_without_create_lines():
     finding = findings([run(conv(size=size)) for size in range(20, 40)])["shape-churn"]
     assert "ih (height) from 20 to 39" in finding.message

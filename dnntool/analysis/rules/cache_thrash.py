@@ -37,7 +37,7 @@ def rule(case: Case) -> Iterator[Finding]:
         "C and C++: or call dnnl::set_primitive_cache_capacity, or keep the primitives yourself.",
         rows,
         cite(rows, _described),
-        op="create",
+        op="rebuild",
         capacity=needed,
         suggested_capacity=capacity,
         evictions=cache.evictions,

@@ -45,7 +45,7 @@ def rule(case: Case) -> Iterator[Finding]:
             _LOOKUP_REMEDY,
             rows,
             cite(rows.join(case.kernels, on="sig"), _looked_up),
-            op="create",
+            op="lookup",
         )
 
 

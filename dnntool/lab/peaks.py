@@ -1,39 +1,49 @@
 """What this machine reaches, for the roofline of a log that the user says came from it."""
 
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import threadpool_limits
 
-from dnntool.analysis.roofline import Peaks
+from dnntool.analysis.roofline import INT8, Peaks
 from dnntool.errors import DnntoolError
+from dnntool.model import Problem
+from dnntool.runtime import EngineUnavailable, Unimplemented, get_engine
 from dnntool.trace import Trace
 
-_SECONDS = 0.6
-_MATRIX_SIDE = 1024
+_SECONDS = 0.25
 _COPIED_BYTES = 256 << 20  # with its copy, beyond the last-level cache of most processors
+_TYPES = {"f32": ("f32",) * 3, "bf16": ("bf16",) * 3, "f16": ("f16",) * 3, INT8: ("u8", "s8", "u8")}
+# Little data and much arithmetic, in runs short enough to fit between interruptions.
+_DENSE_PROBLEMS = (
+    "convolution,forward_inference,{mds},,alg:convolution_direct,"
+    "mb{threads}_ic128oc128_ih30oh28kh3sh1dh0ph0_iw30ow28kw3sw1dw0pw0",
+    "matmul,undef,{mds},,,{threads}x256x512:1x512x512",
+)
 
 
 def measure_peaks(threads: int | None = None) -> Peaks:
-    """The best f32 matrix product of NumPy's BLAS, and the best copy of a large array."""
+    """The best that oneDNN reaches in each type, and the best copy of a large array."""
     if threads is not None and threads < 1:
         raise DnntoolError(f"the number of threads must be at least 1, not {threads}")
-    blas = ThreadpoolController().select(user_api="blas")
-    available = max((library["num_threads"] for library in blas.info()), default=1)
-    used = min(threads or available, available)
-    side = _MATRIX_SIDE * min(4, 1 + used // 8)
-    left, right, product = np.ones((3, side, side), np.float32)
-    with blas.limit(limits=used):
-        gflops = 2 * side**3 / _best_seconds(lambda: np.matmul(left, right, out=product)) / 1e9
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    used = min(filter(None, [threads, cores or 1]))
+    origin = f"measured on this machine with {used} thread{'s' * (used > 1)}"
+    if threads and threads > used:
+        origin += f", not {threads}"
+    try:
+        gflops = _of_onednn(used)
+    except EngineUnavailable:
+        gflops = {"f32": _of_blas(used)}
+        origin += ", by NumPy's BLAS, which can be half as fast as oneDNN"
     sources, copies = np.ones((2, used, _COPIED_BYTES // used), np.uint8)
     with ThreadPoolExecutor(used) as pool:
         seconds = _best_seconds(lambda: list(pool.map(np.copyto, copies, sources)))
-    origin = f"measured on this machine with {used} thread{'s' * (used > 1)}"
-    if threads and threads > used:
-        origin += f", not the {threads} asked for"
-    return Peaks({"f32": gflops}, 2 * sources.nbytes / seconds / 1e9, origin)
+    return Peaks(gflops, 2 * sources.nbytes / seconds / 1e9, origin)
 
 
 def measure_peaks_for(trace: Trace) -> Peaks:
@@ -43,9 +53,31 @@ def measure_peaks_for(trace: Trace) -> Peaks:
     return measure_peaks(max((s.header.threads or 0 for s in trace.sources), default=0) or None)
 
 
+def _of_onednn(threads: int) -> dict[str, float]:
+    engine, peaks = get_engine("onednn", threads=threads), dict[str, float]()
+    for name, types in _TYPES.items():
+        mds = "src:{}::any:any::f0 wei:{}::any:any::f0 dst:{}::any:any::f0".format(*types)
+        for text in _DENSE_PROBLEMS:
+            problem = Problem.parse(text.format(mds=mds, threads=threads))
+            with suppress(Unimplemented):
+                primitive = engine.create(problem)
+                if not primitive.impl.is_reference:
+                    call = primitive.bind(**{n: primitive.allocate(n) for n in primitive.arguments})
+                    gflops = (problem.flops or 0) / _best_seconds(call) / 1e9
+                    peaks[name] = max(gflops, peaks.get(name, 0))
+    return peaks
+
+
+def _of_blas(threads: int) -> float:
+    side = 512 * min(threads, 8)
+    left, right, product = np.ones((3, side, side), np.float32)
+    with threadpool_limits(threads):
+        return 2 * side**3 / _best_seconds(lambda: np.matmul(left, right, out=product)) / 1e9
+
+
 def _best_seconds(work: Callable[[], object]) -> float:
     times: list[float] = []
-    while len(times) < 3 or sum(times) < _SECONDS:
+    while len(times) < 5 or sum(times) < _SECONDS:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

@@ -44,8 +44,8 @@ def _quantization(entry: Quantization, value: str, default_dtype: str) -> str:
 
 def _post_op(op: post_ops.PostOp) -> str:
     if isinstance(op, post_ops.Binary):
-        # An operand with one long dimension prints a tag only if that is `any`.
-        tag = op.tag or ("abx" if op.mask.bit_count() == 1 else "any")
+        # An operand with at most one long dimension prints a tag only if that is `any`.
+        tag = op.tag or ("abx" if op.mask.bit_count() <= 1 else "any")
         operand = [op.dtype, str(op.mask), "" if tag == "any" else tag, format_dims(op.strides)]
         separator = "." if op.alg == "binary_select" else ":"
         return f"{op.alg.removeprefix('binary_')}:{separator.join(filter(None, operand))}"

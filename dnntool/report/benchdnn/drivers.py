@@ -216,7 +216,8 @@ def _binary(case: Case) -> str:
     case.add("sdt", descs[0].dtype, descs[1].dtype)
     case.add("ddt", descs[2].dtype)
     # Next to strides, only the default tag is allowed.
-    case.add("stag", *("abx" if strides_of(desc) else case.tag(desc) for desc in descs[:2]))
+    tags = zip(descs, ("abx", "any"), strict=False)
+    case.add("stag", *(default if strides_of(desc) else case.tag(desc) for desc, default in tags))
     case.add("dtag", "" if strides_of(descs[2]) else case.tag(descs[2]))
     case.add("strides", *map(strides_of, descs))
     return _dims(*descs[:2])

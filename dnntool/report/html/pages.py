@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from importlib.metadata import version
@@ -34,11 +35,11 @@ from dnntool.report.summary import describe_header
 from dnntool.report.summary import render as render_summary
 from dnntool.report.text import counted, duration, percent, table, visible
 from dnntool.report.top import frame_table
-from dnntool.report.top import render as render_top
 from dnntool.report.why import render_decision
-from dnntool.trace import Header, Trace
+from dnntool.trace import Trace
 
-_ROWS, _DETAILED, _FINDINGS, _MODULES, _DIFF_ROWS = 20, 10, 50, 60, 300
+_ROWS, _FINDINGS, _MODULES, _DIFF_ROWS = 15, 50, 60, 300
+_NOT_IN_HOTSPOTS = ("mean_ms", "p95_ms", "gbps", "intensity")
 
 
 class Tile(NamedTuple):
@@ -78,15 +79,17 @@ def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
     return _page(
         "trace.html",
         title=", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else ""),
-        subtitles=[header for header, _ in headers.most_common(_DETAILED)],
+        subtitles=[header for header, _ in headers.most_common(_ROWS)],
         tiles=_tiles(trace, totals, diagnosis),
         phases=describe(diagnosis.phases),
         diagnosis=diagnosis,
         max_findings=_FINDINGS,
         stake=stake,
         where=where,
-        hotspots=to_html(render_top(hotspots)),
-        costliest=[_details(trace, sig) for sig in hotspots.rows["id"].head(_DETAILED)],
+        hotspots=to_html(frame_table(hotspots.rows.drop(_NOT_IN_HOTSPOTS)))
+        if hotspots.groups
+        else "",
+        costliest=[_details(trace, sig) for sig in hotspots.rows["id"]],
         modules=_modules(trace) if has_scopes(trace) else None,
         **_dispatch(trace),
         plots={
@@ -95,7 +98,7 @@ def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
             "timeline": _svg(lambda ax: plots.timeline(ax=ax)),
             "roofline": _svg(lambda ax: roofline_plot.draw(rates, ax)),
         },
-        roofline=to_html(render_roofline(rates, _DETAILED)),
+        roofline=to_html(render_roofline(rates, _ROWS)),
         summary=to_html(render_summary(totals)),
         skipped=trace.skipped[:_ROWS],
     )
@@ -158,7 +161,7 @@ def _dispatch(trace: Trace) -> dict[str, Any]:
         return values | {"how_to_record": HOW_TO_RECORD}
     dispatch = why(trace)
     reasons = dispatch.reasons.filter(is_routine=False)
-    reasons = reasons.select("reason", "primitives", "ms", "action").head(_DETAILED)
+    reasons = reasons.select("reason", "primitives", "ms", "action").head(_ROWS)
     shown = dispatch.head(_ROWS).decisions
     return values | {
         "reasons": to_html(frame_table(reasons)) if reasons.height else "",
@@ -169,7 +172,8 @@ def _dispatch(trace: Trace) -> dict[str, Any]:
 
 def diff_page(result: Diff) -> str:
     def header(side: Side) -> str:
-        return describe_header(Header(side.version, side.isa, threads=side.threads))
+        facts = {"oneDNN {}": side.version, "{}": side.isa, "threads: {}": side.threads}
+        return " · ".join(k.format(v) for k, v in facts.items() if v) or "the log has no header"
 
     def tabulated(rows: pl.DataFrame) -> Markup | None:
         return to_html(diff_report.changes_table(rows.head(_DIFF_ROWS))) if rows.height else None
@@ -187,9 +191,11 @@ def diff_page(result: Diff) -> str:
     changed = result.changes.filter(diff_report.DIFFERS)
     same = result.changes.filter(~diff_report.DIFFERS)
     left_out = sum(max(rows.height - _DIFF_ROWS, 0) for rows in (changed, same))
+    # The folder that both share says nothing, and need not go into a bug report.
+    shared = os.path.commonprefix([before.name, after.name]).rfind(os.sep) + 1
     return _page(
         "diff.html",
-        title=f"{before.name} → {after.name}",
+        title=f"{before.name[shared:]} → {after.name[shared:]}",
         subtitles=[f"Before: {header(before)}", f"After: {header(after)}"],
         tiles=tiles,
         headlines=diff_report.headlines(result),

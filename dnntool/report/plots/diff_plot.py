@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dnntool.analysis.diff import Diff
 
 _COLOURS = {"slower": RED, "added": RED, "faster": GREEN, "removed": GREEN, "same": GREY}
+_WORDS = {"same": "in the noise"}
 
 
 def draw(result: Diff, limit: int, ax: Axes | None) -> Axes:
@@ -25,14 +26,14 @@ def draw(result: Diff, limit: int, ax: Axes | None) -> Axes:
     deltas, statuses = rows["delta_ms"].to_list(), rows["status"].to_list()
     drawn = ax.barh(range(rows.height), deltas, 0.68, color=[_COLOURS[s] for s in statuses])
     texts = [
-        f"{'+' if ms > 0 else '−'}{duration(abs(ms))} {status}"
+        f"{'+' if ms > 0 else '−'}{duration(abs(ms))} {_WORDS.get(status, status)}"
         for ms, status in zip(deltas, statuses, strict=True)
     ]
     ax.bar_label(drawn, texts, padding=4, fontsize=9)
     names = (f"{kind} {problem}" for kind, problem in rows.select("kind", "problem").rows())
     ax.set_yticks(range(rows.height), [label(name, 48) for name in names])
     low, high = min(0, *deltas), max(0, *deltas)
-    room = (high - low) * (0.6 if low and high else 0.4)
+    room = (high - low) * (0.8 if low and high else 0.5)
     ax.set(xlim=(low and low - room, high and high + room), ylim=(rows.height - 0.45, -0.55))
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xlabel(f"change in ms per {result.unit}")

@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from dnntool.analysis.breakdown import grouped, statistics
 from dnntool.analysis.distribution import distribution
 from dnntool.analysis.fields import field_names
+from dnntool.analysis.query import Query
 from dnntool.analysis.timeline import Timeline, with_offsets
 from dnntool.errors import DnntoolError
 from dnntool.report.plots.canvas import BLUE, GREY, axes_for, colour_of, empty, label, log_ticks
@@ -49,7 +50,7 @@ def breakdown(trace: Trace, by: str | Iterable[str], limit: int, ax: Axes | None
 
 
 def timeline(trace: Trace, since_ms: float, until_ms: float | None, ax: Axes | None) -> Axes:
-    calls = Timeline(with_offsets(trace))
+    calls = Timeline(with_offsets(trace), Query())
     if calls.is_empty:
         return empty(ax, _NO_CALLS)
     span = (since_ms, calls.end if until_ms is None else until_ms)

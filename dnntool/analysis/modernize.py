@@ -38,6 +38,8 @@ def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
     for name in ("src", "src0", "weights", "dst"):
         if name in problem.arguments and problem.arguments[name].slot is None:
             raise NotRunnable(f"the line has no descriptor for {name}")
+    if problem.kind == "matmul" and problem["src"].dims[-1] != problem["weights"].dims[-2]:
+        raise NotRunnable(f"inconsistent dimensions {problem.shape}")
     notes: list[str] = []
     descs = tuple(
         (name, _desc(problem, slot, notes))

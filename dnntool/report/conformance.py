@@ -10,9 +10,9 @@ from rich.console import Group, RenderableType
 from dnntool.report.text import heading, plain, table
 
 if TYPE_CHECKING:
-    from dnntool.checks.conformance import Conformance
+    from dnntool.checks.conformance import Conformance, Status
 
-_STATUSES = ("passed", "skipped", "failed")
+_STATUSES: tuple[Status, ...] = ("passed", "skipped", "failed")
 
 
 def render(result: Conformance) -> RenderableType:

@@ -17,17 +17,20 @@ from dnntool.runtime import Call
 from dnntool_numpy.kernel import Kernel, is_channels_last, is_plain
 from dnntool_numpy.reference import Arrays
 from dnntool_numpy.reference.linear import bias_gradient, with_bias
-from dnntool_numpy.reference.windows import axes_of
+from dnntool_numpy.reference.windows import Index, axes_of
 
 _TILE_ELEMENTS = 1 << 17  # of the columns, so that they stay in the second-level cache
 _TILE_POINTS = 512  # BLAS repacks the weights for each tile, which fewer outputs do not repay
+_FEW_CHANNELS = 8
 _MAX_LANES = 8
 
 Tile = tuple[slice, slice]  # of the batch, and of the response's first spatial axis
 
 
 class _Windowed(Kernel):
-    kind: str | tuple[str, ...] = ("convolution", "deconvolution")
+    """The roles and the geometry, whichever way the data flows."""
+
+    kind = ("convolution", "deconvolution")
 
     def setup(self) -> None:
         super().setup()
@@ -57,7 +60,8 @@ class _Windowed(Kernel):
 
     def interior(self, canvas: np.ndarray) -> np.ndarray:
         spans = zip(self.before, self.axes, strict=True)
-        return canvas[..., *(slice(start, start + axis.input) for start, axis in spans)]
+        index: Index = (..., *(slice(start, start + axis.input) for start, axis in spans))
+        return canvas[index]
 
     def padded(self, call: Call, image: np.ndarray) -> np.ndarray:
         if "canvas" not in self.scratchpad.regions:
@@ -71,7 +75,8 @@ class _Windowed(Kernel):
 
     def windows(self, canvas: np.ndarray) -> np.ndarray:
         """A view: group, batch, output position..., kernel position..., channel."""
-        canvas = canvas[..., *(slice(max(-axis.padding, 0), None) for axis in self.axes)]
+        cropped: Index = (..., *(slice(max(-axis.padding, 0), None) for axis in self.axes))
+        canvas = canvas[cropped]
         batch_step, channel_step, *steps = canvas.strides
         channels = canvas.shape[1] // self.groups
         pairs = list(zip(self.axes, steps, strict=True))
@@ -89,36 +94,10 @@ class _Windowed(Kernel):
         """`order` has `group`, `response`, `image` and `kernel`, outermost first."""
         letters = layout.plain(len(self.problem[self.weights].dims))
         group = letters[: -2 - len(self.axes)]
-        channels = letters[len(group) : len(group) + 2]
-        response, image = channels[::-1] if self.swapped else channels
+        response, image = letters[len(group) + self.swapped], letters[len(group) + 1 - self.swapped]
         parts = {"group": group, "response": response, "image": image}
         tag = "".join(parts.get(part, letters[len(group) + 2 :]) for part in order)
         self.choose(**{self.weights: tag})
-
-
-class Depthwise(_Windowed):
-    """One channel a group leaves BLAS nothing to multiply, so this runs along the channels."""
-
-    name, kind = "simple_dw:any", "convolution"
-
-    def setup(self) -> None:
-        super().setup()
-        problem, rank = self.problem, len(self.axes) + 2
-        self.require(problem.is_forward, "bad propagation kind")
-        self.require(
-            problem.shape["ic"] == problem.shape["oc"] == self.groups > 1,
-            "skipping: the convolution is not depthwise",
-        )
-        self.choose_weights("kernel", "response", "image", "group")
-        if self.is_padded or not is_channels_last(problem["src"]):
-            self.book_canvas(layout.channels_last(rank))
-
-    def compute(self, call: Call, problem: Problem, arrays: Arrays) -> Arrays:
-        windows = self.windows(self.padded(call, arrays["src"]))[..., 0]
-        weights = np.ascontiguousarray(np.moveaxis(arrays["weights"][:, 0, 0], 0, -1))
-        points, taps = "xyz"[: len(self.axes)], "ijk"[: len(self.axes)]
-        result = np.einsum(f"gn{points}{taps},{taps}g->n{points}g", windows, weights, order="C")
-        return {"dst": with_bias(np.moveaxis(result, -1, 1), arrays)}
 
 
 class Im2col(_Windowed):
@@ -129,7 +108,9 @@ class Im2col(_Windowed):
     def setup(self) -> None:
         super().setup()
         rank = len(self.axes) + 2
-        if self.data_tag == layout.plain(rank):
+        channels = self.problem[self.image].dims[1] // self.groups
+        # With few channels, copying along the rows makes longer runs than along the channels.
+        if self.data_tag == layout.plain(rank) or (self.groups > 1 and channels < _FEW_CHANNELS):
             self.choose_weights("group", "response", "image", "kernel")
         else:
             self.choose_weights("group", "kernel", "image", "response")

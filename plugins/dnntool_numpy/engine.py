@@ -10,7 +10,8 @@ from dnntool.model import MemoryDesc, Problem, build
 from dnntool.runtime import Engine, Implementation, InvalidArguments, Unimplemented
 from dnntool.runtime.conv_as_ip import ConvolutionAsInnerProduct
 from dnntool_numpy.compensation import CompensatingReorder, size_with_compensation
-from dnntool_numpy.convolution import Depthwise, Im2col
+from dnntool_numpy.convolution import Im2col
+from dnntool_numpy.depthwise import Depthwise
 from dnntool_numpy.kernel import Reference
 from dnntool_numpy.linear import BlockedInnerProduct, GemmInnerProduct, GemmMatmul
 from dnntool_numpy.reference import FORMULAS, Arrays, evaluate
@@ -39,7 +40,10 @@ class NumpyEngine(Engine):
         if problem.kind != "reorder":
             return listed
         src, dst = problem["src"], problem["dst"]
-        suits = {DirectCopy: src.dtype == dst.dtype, CompensatingReorder: bool(dst.flags)}
+        suits: dict[type, bool] = {
+            DirectCopy: src.dtype == dst.dtype,
+            CompensatingReorder: bool(dst.flags),
+        }
         return [impl for impl in listed if suits.get(impl, True)]
 
     def size_of(self, desc: MemoryDesc) -> int:

@@ -54,7 +54,7 @@ class Ufunc(Kernel):
     def _function(self) -> Callable[..., object] | None:
         alg = self.problem.alg.removeprefix("eltwise_").removesuffix("_use_dst_for_bwd")
         if alg == "relu" and not self.problem.number("alpha", 0):
-            return partial(np.maximum, np.float32(0))
+            return lambda src, out: np.maximum(src, 0, out=out)
         return _UNARY.get(alg) or BINARY.get(alg)
 
     def prepare(self, call: Call) -> Callable[[], object]:

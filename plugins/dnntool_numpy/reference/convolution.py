@@ -28,7 +28,7 @@ def _mix(matrices: np.ndarray, window: np.ndarray) -> np.ndarray:
 def _gather(src: np.ndarray, weights: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
     dst = np.zeros((len(src), *weights.shape[:2], *(axis.output for axis in axes)), src.dtype)
     for tap in taps(axes):
-        dst[..., *tap.outputs] += _mix(weights[..., *tap.position], src[..., *tap.inputs])
+        dst[tap.outputs] += _mix(weights[tap.position], src[tap.inputs])
     return dst
 
 
@@ -37,7 +37,7 @@ def _scatter(dst: np.ndarray, weights: np.ndarray, axes: Sequence[Axis]) -> np.n
     weights = weights.swapaxes(1, 2)
     src = np.zeros((len(dst), *weights.shape[:2], *(axis.input for axis in axes)), dst.dtype)
     for tap in taps(axes):
-        src[..., *tap.inputs] += _mix(weights[..., *tap.position], dst[..., *tap.outputs])
+        src[tap.inputs] += _mix(weights[tap.position], dst[tap.outputs])
     return src
 
 
@@ -45,8 +45,8 @@ def _correlate(src: np.ndarray, dst: np.ndarray, axes: Sequence[Axis]) -> np.nda
     """The gradient of `_gather` with respect to the weights."""
     weights = np.zeros((*dst.shape[1:3], src.shape[2], *(axis.kernel for axis in axes)), src.dtype)
     for tap in taps(axes):
-        per_image = _flat(dst[..., *tap.outputs]) @ _flat(src[..., *tap.inputs]).mT
-        weights[..., *tap.position] = per_image.sum(0, np.float64)
+        per_image = _flat(dst[tap.outputs]) @ _flat(src[tap.inputs]).mT
+        weights[tap.position] = per_image.sum(0, np.float64)
     return weights
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from dnntool.model import Axis, Dims, Problem, build
 from dnntool_numpy.reference.eltwise import Arrays
 from dnntool_numpy.reference.pointwise import collapsed_axes, total
-from dnntool_numpy.reference.windows import taps
+from dnntool_numpy.reference.windows import window_sums
 
 LRNS = ("lrn_across_channels", "lrn_within_channel")
 
@@ -100,13 +100,10 @@ def _backward(problem: Problem, view: _View, arrays: Arrays) -> Arrays:
 def _window_sum(values: np.ndarray, over: Iterable[int], size: int) -> np.ndarray:
     """As in oneDNN, a window of even size is one shorter, so that it stays centred."""
     half = (size - 1) // 2
-    for axis in over:
-        lines = np.moveaxis(values, axis, -1)
-        sums, length = np.zeros_like(lines), lines.shape[-1]
+    for dim in over:
+        length = values.shape[dim]
         reach = min(half, length)
-        for tap in taps([Axis(length, length, 2 * reach + 1, padding=reach)]):
-            sums[..., *tap.outputs] += lines[..., *tap.inputs]
-        values = np.moveaxis(sums, -1, axis)
+        values = window_sums(values, dim, Axis(length, length, 2 * reach + 1, padding=reach))
     return values
 
 

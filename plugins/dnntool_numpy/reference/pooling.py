@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from dnntool.model import Axis, Problem, dtypes
 from dnntool.runtime.arrays import numpy_type
 from dnntool_numpy.reference.eltwise import Arrays
-from dnntool_numpy.reference.windows import axes_of, taps
+from dnntool_numpy.reference.windows import axes_of, taps, window_sums
 
 POOLINGS = ("pooling_max", "pooling_avg_include_padding", "pooling_avg_exclude_padding")
 RESAMPLINGS = ("resampling_nearest", "resampling_linear")
@@ -24,10 +25,8 @@ def _resized(like: np.ndarray, sizes: Sequence[int], fill: float = 0) -> np.ndar
 def _divisor(problem: Problem, axes: Sequence[Axis]) -> np.ndarray | int:
     if problem.alg == "pooling_avg_include_padding":
         return math.prod(axis.kernel for axis in axes)
-    counts = np.zeros([axis.output for axis in axes], np.float32)
-    for tap in taps(axes):
-        counts[tap.outputs] += 1
-    return counts
+    counts = (window_sums(np.ones(axis.input, np.float32), 0, axis) for axis in axes)
+    return reduce(np.multiply.outer, counts)
 
 
 def _max_pool(problem: Problem, src: np.ndarray, axes: Sequence[Axis]) -> Arrays:
@@ -37,12 +36,21 @@ def _max_pool(problem: Problem, src: np.ndarray, axes: Sequence[Axis]) -> Arrays
     dst = _resized(src, [axis.output for axis in axes], float(limits(numpy_type(dtype)).min))
     winners = np.zeros_like(dst, np.int32) if problem.prop == "forward_training" else None
     for number, tap in enumerate(taps(axes)):
-        best, candidate = dst[..., *tap.outputs], src[..., *tap.inputs]
+        best, candidate = dst[tap.outputs], src[tap.inputs]
         if winners is not None:
-            won = winners[..., *tap.outputs]
+            won = winners[tap.outputs]
             np.maximum(won, (candidate > best) * np.int32(number), out=won)
         np.fmax(best, candidate, out=best)
     return {"dst": dst} if winners is None else {"dst": dst, "workspace": winners}
+
+
+def _average_pool(problem: Problem, values: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    """A box is summed one axis after another."""
+    if not problem.is_forward:
+        values = values / _divisor(problem, axes)
+    for dim, axis in enumerate(axes, 2):
+        values = window_sums(values, dim, axis, transposed=not problem.is_forward)
+    return values / _divisor(problem, axes) if problem.is_forward else values
 
 
 def pooling(problem: Problem, arrays: Arrays) -> Arrays:
@@ -50,17 +58,14 @@ def pooling(problem: Problem, arrays: Arrays) -> Arrays:
     if problem.is_forward and is_max:
         return _max_pool(problem, arrays["src"], axes)
     if problem.is_forward:
-        dst = _resized(arrays["src"], [axis.output for axis in axes])
-        for tap in taps(axes):
-            dst[..., *tap.outputs] += arrays["src"][..., *tap.inputs]
-        return {"dst": dst / _divisor(problem, axes)}
-    gradient = arrays["diff_dst"] if is_max else arrays["diff_dst"] / _divisor(problem, axes)
+        return {"dst": _average_pool(problem, arrays["src"], axes)}
+    gradient = arrays["diff_dst"]
+    if not is_max:
+        return {"diff_src": _average_pool(problem, gradient, axes)}
     diff_src = _resized(gradient, [axis.input for axis in axes])
     for number, tap in enumerate(taps(axes)):
-        share = gradient[..., *tap.outputs]
-        if is_max:
-            share = np.where(arrays["workspace"][..., *tap.outputs] == number, share, 0)
-        diff_src[..., *tap.inputs] += share
+        won = arrays["workspace"][tap.outputs] == number
+        diff_src[tap.inputs] += np.where(won, gradient[tap.outputs], 0)
     return {"diff_src": diff_src}
 
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from dnntool.model import Axis, Problem
+
+Index = tuple[Any, ...]  # an ellipsis, then an entry for each spatial axis
 
 
 class Tap(NamedTuple):
     """One position in the kernel, and the outputs for which it meets data and not padding."""
 
-    position: tuple[int, ...]
-    outputs: tuple[slice, ...]
-    inputs: tuple[slice, ...]
+    position: Index
+    outputs: Index
+    inputs: Index
 
 
 def axes_of(problem: Problem) -> tuple[Axis, ...]:
@@ -36,4 +40,18 @@ def _axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
 
 def taps(axes: Sequence[Axis]) -> Iterator[Tap]:
     for combination in itertools.product(*map(_axis_taps, axes)):
-        yield Tap(*zip(*combination, strict=True))
+        yield Tap(*((..., *entries) for entries in zip(*combination, strict=True)))
+
+
+def window_sums(
+    values: np.ndarray, dim: int, axis: Axis, *, transposed: bool = False
+) -> np.ndarray:
+    """Along one dimension, the sum of each window; transposed, each value spread over its own."""
+    lines = np.moveaxis(values, dim, -1)
+    sums = np.zeros_like(
+        lines, shape=(*lines.shape[:-1], axis.input if transposed else axis.output)
+    )
+    for _, outputs, inputs in _axis_taps(axis):
+        read, written = (outputs, inputs) if transposed else (inputs, outputs)
+        sums[..., written] += lines[..., read]
+    return np.moveaxis(sums, -1, dim)

@@ -25,6 +25,7 @@ from dnntool.trace import Trace
 Progress = Callable[[int, int, str], object]  # problems done, problems in all, the current step
 
 _CROWDED = "The machine was busy: times on one thread allow for that, those on several cannot."
+_UNLIKE = 3
 _QUIET = {"ONEDNN_VERBOSE": "0"}  # printing a line would be timed too
 
 
@@ -140,6 +141,10 @@ def _judge(target: Target, race: Race) -> Tuned:
     notes = [*logged.notes, race.note]
     if picked.impl != logged.impl:
         notes.append(f"the log ran {logged.impl or 'another implementation'}")
+    elif _is_unlike(target, picked):
+        notes.append(
+            f"a call took over {_UNLIKE} times as long in the log; savings are as measured"
+        )
     if race.wrong_pick:
         notes.append(f"the pick disagrees with the reference: {race.wrong_pick}")
     dropped = (
@@ -157,9 +162,14 @@ def _judge(target: Target, race: Race) -> Tuned:
     )
 
 
+def _is_unlike(target: Target, picked: Timing) -> bool:
+    return target.steady_ms > _UNLIKE * target.logged.calls * picked.ms
+
+
 def _saving(target: Target, picked: Timing, factor: float) -> float:
     """The share saved here, of the time in the log."""
     spent_ms = target.steady_ms
-    if picked.impl != target.logged.impl:  # the share is of another kernel: claim the less
+    # Where the log shows another kernel, a cold call or a stall, claim the less.
+    if picked.impl != target.logged.impl or _is_unlike(target, picked):
         spent_ms = min(spent_ms, target.logged.calls * picked.ms)
     return spent_ms * (1 - 1 / factor)

@@ -94,7 +94,6 @@ class Bench:
             got = self._buffer(name, self._kept(option, name)).read()
             tolerance = tolerance_for(_judged_as(option, self._problem), name, option.impl.name)
             if not (comparison := compare(got, expected, tolerance)):
-                self._buffers.clear(), self._built.clear()  # it may have spoilt the inputs too
                 return sample, f"wrong {name}: {comparison}"
         return sample, ""
 

@@ -22,7 +22,7 @@ _CHEAP_MS = 10.0  # a call this short stays in the rounds even if it is hopeless
 _LONG_MS = 100.0  # a call this long is sampled only as often as a verdict needs
 _CROWDED = 0.25
 _HOPELESS = 5.0  # times slower than the best, after which it gets no more rounds
-_COLD_START_MS = 250.0  # a first run may take this long to generate code and touch pages
+_COLD_START_MS = 2000.0
 _PATIENCE_S, _REFERENCE_PATIENCE_S = 5.0, 1.0  # the least that a first run gets, budget permitting
 
 
@@ -80,7 +80,9 @@ class Race:
 
     def _is_hopeless(self, index: int) -> bool:
         best = min(self._least_ms(i) for i in self.samples() if not self.entries[i].tradeoff)
-        affordable = _CHEAP_MS if index in self.rounds else _COLD_START_MS
+        affordable = _CHEAP_MS
+        if index not in self.rounds:  # a first run may compile code and touch new pages
+            affordable = _LONG_MS if self.entries[index].is_reference else _COLD_START_MS
         return bool(index) and self._least_ms(index) > max(_HOPELESS * best, affordable)
 
     def _try(self, index: int, until: float) -> None:
@@ -88,6 +90,11 @@ class Race:
         self._say(f"verifying {entry.change or entry.impl}")
         try:
             first, wrong = self._ask("verify", index, until=until)
+            if wrong:  # an earlier candidate may have spoilt the inputs
+                self._start_afresh()
+                first, wrong = self._ask("verify", index, until=self._deadline)
+            if wrong:  # and so may this one
+                self._start_afresh()
         except Failure as failure:
             wrong = str(failure)
         if wrong:
@@ -121,6 +128,10 @@ class Race:
     def _least_ms(self, index: int) -> float:
         samples = self.rounds.get(index, {}).values()
         return min(sample.ms for sample in (self._first[index], *samples))
+
+    def _start_afresh(self) -> None:
+        self._worker.close()
+        self._is_set_up = False
 
     def _set_up(self) -> None:
         self.entries, self.note = self._call(partial(tune_bench.set_up, self._task), self._deadline)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from dnntool.runtime import (
     Implementation,
     InvalidArguments,
     Memory,
+    OutOfMemory,
     Rejection,
 )
 from dnntool.runtime.arrays import Array
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from dnntool_onednn.graph import Partition
 
 _MAX_THREADS = 4096
+_SPARE = (1 << 20, 1 << 28)  # at least, at most; address space only, until it is written
 
 
 class OnednnEngine(Engine):
@@ -110,6 +113,17 @@ class OnednnEngine(Engine):
         if desc.flags or (desc.strides and desc.was_any):
             return descriptors.size_of(self.library, desc)
         return size
+
+    def allocate(self, nbytes: int, alignment: int) -> Any:
+        """With unused pages after it: libdnnl has overruns, which should not reach our heap."""
+        if nbytes < mmap.PAGESIZE or alignment > mmap.PAGESIZE:
+            return super().allocate(nbytes, alignment)
+        spare = min(max(8 * nbytes, _SPARE[0]), _SPARE[1])
+        try:
+            pages = mmap.mmap(-1, nbytes + spare, mmap.MAP_PRIVATE)
+        except (OSError, OverflowError):
+            raise OutOfMemory(f"cannot allocate {nbytes:,} bytes on the host") from None
+        return np.frombuffer(pages, np.uint8, nbytes)
 
     def allocate_memory(self, request: Allocation) -> Memory:
         return _with_compensation(super().allocate_memory(request))

@@ -108,7 +108,9 @@ def _load(path: Path, isa: str | None) -> Library:
     try:
         return Library(path, isa)
     except DnntoolError as error:
-        raise LibraryError(f"cannot load {path}: {error}") from None
+        full = "; this process has no room for another libdnnl"
+        hint = full if "static TLS" in str(error) and _loaded else ""
+        raise LibraryError(f"cannot load {path}: {error}{hint}") from None
 
 
 class Library:

@@ -146,6 +146,12 @@ def _reduction(ops: _Operands) -> Call:
     return "reduction", [ops.alg, *ops.descs("src dst"), p, eps]
 
 
+def _reorder(ops: _Operands) -> Call:
+    if 0 in ops.problem["src"].dims and ops.library.version < (3, 13):
+        raise LibraryError(f"{ops.library} may divide by zero in a reorder of an empty tensor")
+    return "reorder", ops.descs("src dst")
+
+
 def _shuffle(ops: _Operands) -> Call:
     axis, group = ops.integer("axis", 1), ops.integer("group", 1)
     return ops.directed("src dst", "diff_src diff_dst", axis, group, has_alg=False)
@@ -164,7 +170,7 @@ _BY_KIND: dict[str, Callable[[_Operands], Call]] = {
         "src weights dst", "src weights diff_src diff_weights diff_dst", has_alg=False
     ),
     "reduction": _reduction,
-    "reorder": lambda ops: ("reorder", ops.descs("src dst")),
+    "reorder": _reorder,
     "resampling": _resampling,
     "shuffle": _shuffle,
     "softmax": lambda ops: ops.directed("src dst", "diff_src diff_dst dst", ops.integer("axis", 1)),

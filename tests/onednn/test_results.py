@@ -99,6 +99,16 @@ def build_matmul(src):
     return build.matmul(src, MemoryDesc.plain((4, 3)), MemoryDesc((-1, 3), "f32", "ab"))
 
 
+@both_builds
+def test_the_librarys_scratchpad_overrun_harms_no_other_buffer(build, samples):
+    engine = engine_of(build)
+    problem = logged_problems(read_logs([samples / "scratchpad_overrun.log"])).runnable[0].problem
+    bystanders = [engine.allocate(1 << 17, 64) for _ in range(20)]
+    trial = Trial(engine, problem.as_requested()).run()
+    assert not any(buffer.any() for buffer in bystanders)
+    assert (trial.memory["src"].read() == trial.inputs["src"]).all()
+
+
 @pytest.mark.parametrize("eps", [1e-5, 0.5])
 def test_values_that_logs_omit_reach_the_library(eps):
     src, dst = np.array([[1, 3]], "f"), np.empty((1, 2), "f")

@@ -40,6 +40,16 @@ class Idle(Right):
         pass
 
 
+class Spoils(Right):
+    """Right itself, but it makes the next candidate look wrong."""
+
+    name = "spoils"
+
+    def execute(self, call):
+        super().execute(call)
+        call.write("src", 1)
+
+
 class Raises(Right):
     name = "raises"
 

@@ -55,6 +55,16 @@ def test_only_a_right_candidate_wins_and_faults_are_reported():
     assert "Projected saving" in text_of(result)
 
 
+def test_a_stall_in_the_log_is_not_projected_as_a_saving():
+    result = tune(log("slow", 1e6), engine_with(kernels.Slow, kernels.Right), **AMPLE)
+    assert 0 < result.saving_ms < result.problems[0].picked.ms
+
+
+def test_a_candidate_is_not_blamed_for_the_one_before():
+    result = tune(log("spoils", 1), engine_with(kernels.Spoils, kernels.Right), **AMPLE)
+    assert "right" in [each.impl for each in result.problems[0].candidates]
+
+
 def test_no_saving_is_claimed_when_the_pick_is_the_best():
     result = tune(log("[red]right", 1), engine_with(kernels.Right, kernels.Slow), **AMPLE)
     (tuned,) = result.problems

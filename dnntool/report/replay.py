@@ -56,12 +56,11 @@ def _parts(result: Replay, rows: int | None) -> Iterator[RenderableType]:
 
 
 def _row(each: Replayed) -> tuple[object, ...]:
-    logged, ratio, impl = each.logged, each.ratio, plain(each.impl)
+    logged, impl = each.logged, plain(each.impl)
     if logged.impl and logged.impl != each.impl:
         impl.append_text(plain(f" (log: {logged.impl})", "dim"))
     prop = logged.problem.prop.replace("backward", "bwd")
     types = [arg.desc.dtype for name, arg in logged.problem.arguments.items() if name in _DATA]
-    colour = "" if not ratio or 1 / _NOTABLE_RATIO < ratio < _NOTABLE_RATIO else "green"
     return (
         logged.sig,
         logged.kind if logged.problem.is_forward else f"{logged.kind} {prop}",
@@ -72,8 +71,15 @@ def _row(each: Replayed) -> tuple[object, ...]:
         duration(logged.median_ms),
         duration(each.ms),
         percent(each.spread),
-        plain(f"{ratio:,.2f}×", colour and ("red" if ratio > 1 else colour)) if ratio else "-",
+        _ratio(each.ratio),
     )
+
+
+def _ratio(ratio: float | None) -> Text:
+    if not ratio:
+        return plain("-")
+    colour = "red" if ratio > _NOTABLE_RATIO else "green" if ratio < 1 / _NOTABLE_RATIO else ""
+    return plain(f"{ratio:,.2f}×" if ratio >= 0.1 else f"1/{1 / ratio:,.0f}", colour)
 
 
 def _by_reason(listed: Iterable[Skipped]) -> Iterator[tuple[object, ...]]:

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from dnntool.checks.conformance.results import check_problem
@@ -139,3 +143,19 @@ def test_gives_way_if_no_inner_product_is_worth_it(engine):
     engine = Fewer(isa="avx512_core")
     assert "failed to create nested" in next(engine.walk(conv())).reason
     assert engine.dispatch(conv()).name == "im2col:gemm"
+
+
+def test_why_shows_the_nesting(cli):
+    code = (
+        "from dnntool.model import Problem; from dnntool.runtime import get_engine\n"
+        f"get_engine('numpy', isa='avx512_core').create(Problem.parse('{conv()}'))"
+    )
+    environment = {**os.environ, "ONEDNN_VERBOSE": "all"}
+    log = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    [decision] = cli("why", "-", "--json", input=log).json["decisions"]
+    [inner] = decision["rejected"]
+    assert (decision["impl"], inner["impl"], inner["nested"]) == (
+        NAME,
+        "gemm:blas",
+        "inner_product",
+    )

@@ -99,7 +99,7 @@ def _failure(engine: Engine, problem: Problem, wanted: Wanted, rejections: list[
         return f"{head} of {problem.kind}"
     # The last candidates are the most general, so their reasons say the most.
     telling = [r for r in rejections if r.reason != "bad propagation kind"] or rejections
-    reasons = (f"{r.impl}: {r.reason}" if r.impl else r.reason for r in telling[-_REASONS_SHOWN:])
+    reasons = map(str, telling[-_REASONS_SHOWN:])
     return f"{head} for this {problem.kind} ({'; '.join(reasons)})"
 
 

@@ -31,6 +31,9 @@ class Rejection:
     problem: Problem
     location: str = ""  # file:line
 
+    def __str__(self) -> str:
+        return f"{self.impl}: {self.reason}" if self.impl else self.reason
+
 
 class Unimplemented(DnntoolError):
     """The engine cannot do this. After a search, `rejections` has each candidate's reason."""

@@ -89,16 +89,22 @@ class Implementation:
 
     def require(self, condition: object, reason: str) -> None:
         if not condition:
-            self._refuse(reason)
+            self.reject(reason)
 
     def reject(self, reason: str) -> NoReturn:
-        self._refuse(reason)
+        frame = sys._getframe()
+        while frame.f_back and frame.f_globals is globals():  # the line to show is the author's
+            frame = frame.f_back
+        raise Refusal(reason, source_location(frame.f_code, frame.f_lineno))
 
     def choose(self, **layouts: str | MemoryDesc) -> None:
         """Give these layouts to the arguments that are still `any`. Absent ones are ignored."""
         for name, wanted in layouts.items():
             if name in self.problem.arguments and self.problem[name].is_any:
                 chosen = wanted if isinstance(wanted, str) else wanted.but(props="a")
+                rank = len(self.problem[name].dims)
+                if isinstance(wanted, str) and layout.rank_of(layout.from_name(wanted)) != rank:
+                    self.reject(f"bad number of dimensions: {name} has {rank}, unlike {wanted}")
                 self.problem = self.problem.with_descs(**{name: chosen})
 
     def choose_defaults(self) -> None:
@@ -115,7 +121,7 @@ class Implementation:
                 have = self.problem[name]
                 want = have.with_tag(wanted) if isinstance(wanted, str) else wanted
                 if not have.same_layout(want):
-                    self._refuse(f"unsupported format tag: {name} must be {want.tag}")
+                    self.reject(f"unsupported format tag: {name} must be {want.tag}")
 
     def book(self, name: str, size: MemoryDesc | int, alignment: int = 64) -> None:
         """Reserve a scratchpad region: a tensor, or a number of bytes."""
@@ -126,7 +132,7 @@ class Implementation:
         try:
             inner = self.engine.dispatch(problem, skip=skip)
         except Unimplemented:
-            self._refuse(f"failed to create nested primitive {problem.kind}")
+            self.reject(f"failed to create nested primitive {problem.kind}")
         self.nested[name] = inner
         self.scratchpad.nest(name, inner.scratchpad)
         return inner
@@ -185,10 +191,6 @@ class Implementation:
         for name in _attributes_in_use(problem.attrs):
             if name not in self.attributes:
                 yield f"unsupported attribute: {name.replace('_', '-')}"
-
-    def _refuse(self, reason: str) -> NoReturn:
-        caller = sys._getframe(2)
-        raise Refusal(reason, source_location(caller.f_code, caller.f_lineno))
 
 
 def _attributes_in_use(attrs: Attributes) -> list[str]:

@@ -4,6 +4,8 @@ from functools import cache
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
+from dnntool.runtime.errors import InvalidArguments
+
 # Each level includes those before it.
 _X86 = {
     "sse41": "SSE41",
@@ -23,7 +25,16 @@ def host_isa() -> str:
     return offered[-1] if offered else "any"
 
 
+def checked(isa: str) -> str:
+    names = [*_X86, *_ARM, "any"]
+    if not isa.lower().startswith(tuple(names)):
+        raise InvalidArguments(f"unknown instruction set {isa!r}; known: {', '.join(names)}")
+    return isa.lower()
+
+
 def includes(isa: str, wanted: str) -> bool:
+    if wanted in _X86 and isa.startswith(("avx10", "avx512_core_amx")):
+        return True
     for family in list(_X86), list(_ARM):
         levels = [at for at, name in enumerate(family) if isa.startswith(name)]
         if wanted in family and levels:

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from dnntool.errors import DnntoolError
+from dnntool.runtime import isa
 from dnntool.runtime.engine import Engine
 from dnntool.runtime.errors import EngineUnavailable, InvalidArguments
 
@@ -37,6 +38,8 @@ def get_engine(engine: str | Engine = "numpy", **options: Any) -> Engine:
     options = {key: value for key, value in options.items() if value is not None}
     if unknown := options.keys() - {"isa", *factory.option_names}:
         raise InvalidArguments(f"the {name} engine has no option {min(unknown)!r}")
+    if "isa" in options:
+        options["isa"] = isa.checked(options["isa"])
     count = factory.count(**options)
     if index not in ("", *map(str, range(count))):
         raise InvalidArguments(f"there is no engine {engine!r}; {name} has {count}, counted from 0")

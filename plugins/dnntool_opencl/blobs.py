@@ -9,7 +9,7 @@ import json
 
 from dnntool.runtime import Implementation, InvalidArguments
 from dnntool_opencl.blocks import kernels_of
-from dnntool_opencl.device import Device, digest, driver
+from dnntool_opencl.device import Device, digest
 
 _MAGIC = b"dnntool opencl blob 1\n"
 _BODY_START = len(_MAGIC) + hashlib.sha256().digest_size
@@ -26,8 +26,7 @@ def _identity(device: Device, impl: Implementation) -> dict[str, object]:
 
 
 def pack(device: Device, impl: Implementation) -> bytes:
-    with driver("give a kernel's binary"):
-        binaries = [bytes(kernel.program.binaries[0]) for kernel in kernels_of(impl)]
+    binaries = [device.binary(kernel.program) for kernel in kernels_of(impl)]
     header = _identity(device, impl) | {"sizes": list(map(len, binaries))}
     body = b"".join([json.dumps(header).encode(), b"\n", *binaries])
     return _MAGIC + hashlib.sha256(body).digest() + body

@@ -39,8 +39,9 @@ class Contraction:
         """So that neighbouring work-items write neighbours, and the depth runs along memory."""
         chosen = self
         if _fastest_axis(source, self.result) in dict(self.rows):
-            sides = {"left": self.right, "right": self.left}
-            chosen = replace(self, rows=self.columns, columns=self.rows, **sides)
+            chosen = replace(
+                self, rows=self.columns, columns=self.rows, left=self.right, right=self.left
+            )
         fastest = [_fastest_axis(source, side) for side in (chosen.left, chosen.right)]
         last = next((axis for axis in fastest if axis in dict(self.depth)), None)
         return replace(chosen, depth=sorted(self.depth, key=lambda axis: axis[0] == last))

@@ -16,6 +16,7 @@ import pyopencl as cl
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Engine, EngineUnavailable, OutOfMemory, Stream
 from dnntool.runtime.cache import Cache
+from dnntool_opencl import nvidia
 
 kernel_cache: Cache[cl.Program] = Cache()
 
@@ -71,6 +72,16 @@ class Device:
             else:
                 program = cl.Program(self.context, [self.handle], [binary])
             return program.build(options, cache_dir=False)
+
+    def binary(self, program: cl.Program) -> bytes:
+        with driver("give a kernel's binary"):
+            binary = bytes(program.binaries[0])
+        if nvidia.is_ptx(self.handle, binary):
+            with suppress(OSError, DriverError):  # PTX loads too, only more slowly
+                code = nvidia.assemble(self.handle, binary)
+                self._compile("", code)  # no specification promises this, so try it now
+                return code
+        return binary
 
     def wait(self) -> None:
         with self.lock:

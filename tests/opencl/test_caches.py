@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -33,8 +34,7 @@ def test_all_five_create_states_occur(engine, forget):
             blob = engine.create(problem).cache_blob()
         forget()
         engine.create(whole_map(3), blob=blob)
-    trace = recorder.trace()
-    assert trace.creates["cache"].to_list() == [
+    assert re.findall(r",create:(\w*cache\w*)", recorder.text()) == [
         "cache_miss",
         "cache_hit",
         "kernel_cache_hit",
@@ -42,7 +42,7 @@ def test_all_five_create_states_occur(engine, forget):
         "nested_primitive_cache_hit",
         "persistent_cache_hit",
     ]
-    nested = trace.events.filter(op="create_nested")["cache"].to_list()
+    nested = re.findall(r",create_nested:(\w+)", recorder.text())
     assert nested == ["cache_miss", "kernel_cache_hit", "persistent_cache_hit"]
 
 
@@ -97,5 +97,9 @@ def test_bad_blobs_never_reach_the_driver(engine, forget, monkeypatch):
         ):
             with pytest.raises(InvalidArguments, match=message):
                 engine.create(problem, blob=bad)
-    assert engine.create(problem, blob=blob).cache_state == "persistent_cache_hit"
+    restored = engine.create(problem, blob=blob)
+    assert restored.cache_state == "persistent_cache_hit"
+    again = restored.cache_blob()
+    forget()
+    assert engine.create(problem, blob=again).cache_state == "persistent_cache_hit"
     assert engine.create(whole_map(3)).cache_state == "nested_primitive_cache_hit"

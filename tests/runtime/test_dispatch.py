@@ -78,6 +78,8 @@ def test_any_is_resolved_and_a_fixed_layout_is_kept():
     engine, open_ = engine_of(ChannelsLast), MemoryDesc((2, 3, 4, 5))
     problem = engine.dispatch(build.binary("add", open_, open_.with_tag("nchw"))).problem
     assert [problem[name].tag for name in ("src0", "src1", "dst")] == ["acdb", "abcd", "acdb"]
+    with pytest.raises(Unimplemented, match="src0 has 1, unlike nhwc"):
+        engine.dispatch(build.binary("add", MemoryDesc((2,)), MemoryDesc((2,))))
     with pytest.raises(Unimplemented, match="src0 must be acdb"):
         engine.dispatch(build.binary("add", open_.with_tag("nchw"), open_))
 
@@ -167,7 +169,12 @@ def test_a_spec_makes_an_equal_engine():
 
 @pytest.mark.parametrize(
     ("name", "options", "message"),
-    [("nunpy", {}, "choose numpy"), ("numpy:1", {}, "has 1"), ("numpy", {"lib": "x"}, "'lib'")],
+    [
+        ("nunpy", {}, "choose numpy"),
+        ("numpy:1", {}, "has 1"),
+        ("numpy", {"isa": "mmx"}, "known: sse41"),
+        ("numpy", {"lib": "x"}, "'lib'"),
+    ],
 )
 def test_a_wrong_engine_is_named(name, options, message):
     with pytest.raises(InvalidArguments, match=message):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from dnntool.errors import DnntoolError
@@ -47,6 +48,9 @@ def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
         if name != "ws"  # the form of a workspace is up to the implementation
     )
     shape = problem.shape
+    if problem.kind.endswith("convolution") and not _has_groups(problem):
+        # Up to 2.2 g1 is always printed, and only the weights' tag, which may become `any`, tells.
+        shape = Shape(re.sub(r"g1(?=mb|ic)", "", shape.text))
     if problem.kind == "lrn" and "ls" not in shape.sizes:
         shape = Shape(f"{shape}ls5beta0.75")
         notes.append("the window is not logged: 5 is assumed")
@@ -59,6 +63,11 @@ def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
         aux=_aux(problem),
     )
     return modern, tuple(dict.fromkeys(notes))
+
+
+def _has_groups(problem: Problem) -> bool:
+    ranks = {len(argument.desc.dims) for argument in problem.arguments.values()}
+    return max(ranks) > len(problem["dst" if problem.is_forward else "diff_dst"].dims)
 
 
 def _desc(problem: Problem, slot: int, notes: list[str]) -> MemoryDesc:
@@ -127,7 +136,7 @@ def _attributes(problem: Problem) -> Attributes:
     elif attrs.output_scale:
         mask = attrs.output_scale.mask
         if mask and problem.kind != "matmul":  # per output channel, which groups split in two
-            mask = 3 if len(problem["weights"].dims) > len(problem["src"].dims) else 1
+            mask = 3 if _has_groups(problem) else 1
         scales.append(Quantization("wei", mask))
     for op in attrs.post_ops:
         if not isinstance(op, post_ops.Eltwise):

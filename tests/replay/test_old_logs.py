@@ -111,3 +111,8 @@ def test_blocked_layouts_are_given_up_only_for_a_better_kernel():
     assert picked("Ab8a", "jit:avx2") == ("jit:any", "the logged layout of weights was not kept")
     assert picked("Ab8a", "ref:any") == ("ref:any", "")
     assert picked("ab", "jit:avx2") == ("ref:any", "")  # the program's own layout: a real slowdown
+
+
+def test_ungrouped_weights_stay_so_when_their_layout_is_opened():
+    [logged] = logged_problems(read_text(f"{next(iter(OLD))},0.5\n")).runnable
+    assert logged.problem.with_descs(weights="any")["weights"].dims == (8, 8, 3, 3)

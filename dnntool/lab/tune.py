@@ -143,7 +143,7 @@ def _judge(target: Target, race: Race) -> Tuned:
         notes.append(f"the log ran {logged.impl or 'another implementation'}")
     elif _is_unlike(target, picked):
         notes.append(
-            f"a call took over {_UNLIKE} times as long in the log; savings are as measured"
+            f"a call took over {_UNLIKE} times as long in the log, so savings use the time here"
         )
     if race.wrong_pick:
         notes.append(f"the pick disagrees with the reference: {race.wrong_pick}")

@@ -75,8 +75,8 @@ class Race:
     @property
     def was_crowded(self) -> bool:
         """Other processes took much of the core."""
-        picks = self.samples()[0].values()
-        return sum(s.queued_ms for s in picks) > _CROWDED * sum(s.ms for s in picks)
+        every = [sample for rounds in self.samples().values() for sample in rounds.values()]
+        return sum(s.queued_ms for s in every) > _CROWDED * sum(s.ms for s in every)
 
     def _is_hopeless(self, index: int) -> bool:
         best = min(self._least_ms(i) for i in self.samples() if not self.entries[i].tradeoff)

@@ -14,7 +14,7 @@ from dnntool.report.text import counted, duration, heading, percent, plain, tabl
 if TYPE_CHECKING:
     from dnntool.lab.tune_result import Candidate, Timing, Tuned, Tuning
 
-_HEADERS = ("change", "implementation", ">time", ">in reorders", ">spread", ">speed-up", ">saves")
+_HEADERS = ("change", "implementation", ">time", ">reorders", ">spread", ">speed-up", ">saves")
 _TRADEOFFS = {"precision": "lower precision", "threads": "another thread count"}
 
 
@@ -77,14 +77,14 @@ def _problem(result: Tuning, tuned: Tuned, rows: int | None) -> Iterator[Rendera
 
 
 def _measured(timing: Timing) -> tuple[object, ...]:
-    reorders = f"{duration(timing.reorder_ms)} ({len(timing.reorders)})" if timing.reorders else "-"
+    reorders = duration(timing.reorder_ms) if timing.reorders else "-"
     return timing.impl, duration(timing.ms), reorders, percent(timing.spread)
 
 
 def _candidate(each: Candidate, is_best: bool) -> tuple[object, ...]:
     style = "bold green" if is_best else "green" if each.verdict == "faster" else "dim"
     factor = f"{each.speedup:,.0f}×" if each.speedup >= 100 else f"{each.speedup:.3g}×"
-    unclear = "in the noise" if len(each.times_ms) > 2 else "too few runs"
+    unclear = "noise" if len(each.times_ms) > 2 else "unclear"
     return (
         plain(each.label, style),
         *_measured(each),

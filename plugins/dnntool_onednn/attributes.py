@@ -80,7 +80,7 @@ def _post_ops(library: Library, problem: Problem) -> Any:
             case post_ops.Eltwise(scale=1):
                 alg = library.value("alg_kind", op.alg)
                 library.call("dnnl_post_ops_append_eltwise", native, alg, op.alpha, op.beta)
-            case post_ops.Binary():
+            case post_ops.Binary() if op.alg != "binary_select":  # its condition is not modelled
                 operand = problem[f"post_op{index}"]
                 md = to_native(library, operand.with_tag("any") if op.tag == "any" else operand)
                 alg = library.value("alg_kind", op.alg)

@@ -131,6 +131,7 @@ ffi.cdef(
     int dnnl_primitive_execute(void *primitive, void *stream, int count, dnnl_exec_arg_t *);
     int dnnl_primitive_destroy(void *primitive);
 
+    int dnnl_threadpool_interop_set_max_concurrency(int count);
     int omp_get_max_threads(void);
     void omp_set_num_threads(int count);
     int omp_pause_resource_all(int kind);

@@ -131,9 +131,9 @@ class Library:
         version = self.c.dnnl_version()
         self.version = (version.major, version.minor, version.patch)
         self.runtime = self.text("dnnl_runtime2str", version.cpu_runtime)
-        if self.runtime not in ("OpenMP", "sequential", "TBB"):
-            raise LibraryError(f"its CPU runtime is {self.runtime}; use an OpenMP or TBB build")
-        self.max_threads = 1 if self.runtime == "sequential" else len(os.sched_getaffinity(0))
+        if self.runtime not in ("OpenMP", "TBB", "sequential", "threadpool"):
+            raise LibraryError(f"its CPU runtime is {self.runtime}; use an OpenMP build")
+        self.max_threads = len(os.sched_getaffinity(0)) if self.runtime == "TBB" else 1
         if self.runtime == "OpenMP":
             self.max_threads = self.c.omp_get_max_threads()
         self._namespace.adopt_thread()
@@ -189,6 +189,8 @@ class Library:
             state = self._threads.state
         except AttributeError:
             self._namespace.adopt_thread()
+            if self.runtime == "threadpool":  # it is given no pool, so it runs on the caller
+                self.call("dnnl_threadpool_interop_set_max_concurrency", 1)
             state = self._threads.state = _ThreadState(self)
         threads = threads or self.max_threads
         if state.threads != threads and self.runtime == "OpenMP":

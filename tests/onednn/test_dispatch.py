@@ -76,6 +76,7 @@ def test_a_registered_kernel_comes_before_the_librarys():
         ("softmax,forward_inference,src:f32::blocked:ab::f0 dst:f32::blocked:ab::f0,,alg:softmax_log axis:7,2x3", "axis"),
         (CONVOLUTION.format("attr-post-ops:eltwise_new"), "no algorithm 'eltwise_new'"),
         (CONVOLUTION.format("attr-scales:wei:1:f16"), "no scales with groups or of type f16"),
+        (CONVOLUTION.format("attr-post-ops:binary_select:f32:2"), "post-op binary_select"),
         (CONVOLUTION.format("attr-dropout"), "dropout attribute"),
         (CONVOLUTION.format("attr-future:1"), "'attr-future:1' is not understood"),
     ],

@@ -109,6 +109,16 @@ def test_the_librarys_scratchpad_overrun_harms_no_other_buffer(build, samples):
     assert (trial.memory["src"].read() == trial.inputs["src"]).all()
 
 
+def test_grouped_scales_and_zero_points_of_4_bit_weights():
+    engine = engine_of("conda")
+    problem = Problem.parse(
+        "matmul,undef,src:f32::blocked:ab::f0 wei:u4::blocked:ab::f0 dst:f32::blocked:ab::f0,"
+        "attr-fpmath:strict:true attr-scales:wei:3:f32:32x1 attr-zero-points:wei:3:u4:32x1,,"
+        "4x128:128x64"
+    )
+    assert not disagreements(engine, engine.dispatch(problem), problem)
+
+
 @pytest.mark.parametrize("eps", [1e-5, 0.5])
 def test_values_that_logs_omit_reach_the_library(eps):
     src, dst = np.array([[1, 3]], "f"), np.empty((1, 2), "f")

@@ -21,6 +21,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "sigaction": [c_int, c_void_p, c_void_p],
     "sigaltstack": [c_void_p, c_void_p],
     "prctl": [c_int, c_ulong],
+    "dl_iterate_phdr": [c_void_p, c_void_p],
     "dladdr": [c_void_p, c_void_p],
     "pthread_attr_init": [c_void_p],
     "pthread_attr_destroy": [c_void_p],

@@ -19,9 +19,9 @@ from dnntool.runtime import Call, Engine, Observer
 
 
 class GraphJob(Job):
-    def __init__(self, settings: Settings, path: Path) -> None:
+    def __init__(self, settings: Settings, path: Path, wanted: str | None) -> None:
         super().__init__(settings, str(path))
-        self.path = path
+        self.path, self.wanted = path, wanted
         self.reason = ""
         self.error: DnntoolError | None = None
 
@@ -47,7 +47,14 @@ class GraphJob(Job):
 
         self.step("reading the graph", tested=False)
         with self.guard_pages("after"):
-            case = check_graph(self.path, self.engine, seed=self.settings.seed, step=step)
+            case = check_graph(
+                self.path,
+                self.engine,
+                seed=self.settings.seed,
+                step=step,
+                impl=self.settings.forced or self.wanted,
+                memory_limit=self.settings.memory_limit,
+            )
         self.impl, self.reason, self.notes = case.impl, case.reason, list(case.notes)
         for finding in case.findings:
             journal.tell(finding)

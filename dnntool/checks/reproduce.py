@@ -20,7 +20,7 @@ def command_for(
     target: Target,
     impl: str,
     engine: Engine,
-    forced: type[Implementation] | None,
+    asked: str | type[Implementation] | None,
     settings: Settings,
     timeout: float | None,
 ) -> str:
@@ -32,11 +32,14 @@ def command_for(
         words += ["--lib", str(Path(library).resolve())]
     if engine.isa != isa.host_isa():
         words += ["--isa", engine.isa]
+    forced = asked if isinstance(asked, type) else None
+    if not (isinstance(target, ProblemTarget) and impl):
+        impl = forced.name if forced else str(asked or "")
     try:
         for kernel in _kernels(engine, forced, impl):
             words += ["--kernels", user_code.spec_of(kernel)]
+        words += ["--impl", impl] if impl else []
         if isinstance(target, ProblemTarget):
-            words += ["--impl", impl] if impl else []
             what = ["--problem", str(target)]
         elif isinstance(target, Path):
             what = [str(target.resolve())]
@@ -54,9 +57,10 @@ def command_for(
 def _kernels(
     engine: Engine, forced: type[Implementation] | None, impl: str
 ) -> list[type[Implementation]]:
-    """Only the one that ran, where its name tells which that is."""
+    """The one that ran and those of other kinds, which it may nest; all if no name fits."""
     kernels = list(dict.fromkeys(filter(None, [forced, *engine.registered])))
-    return [kernel for kernel in kernels if kernel.name == impl][:1] or kernels
+    ran = next((kernel for kernel in kernels if kernel.name == impl), None)
+    return [kernel for kernel in kernels if not ran or kernel is ran or kernel.kind != ran.kind]
 
 
 def _environment(engine: Engine, settings: Settings) -> dict[str, object]:

@@ -58,12 +58,25 @@ class Case:
         }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CheckResult:
     engine: str
     cases: tuple[Case, ...]
     notes: tuple[str, ...] = ()  # such as a library version that differs from the log's
     cancelled: bool = False  # the cases not reached are among the skipped
+
+    def __repr__(self) -> str:
+        return f"<CheckResult: {self.summary}>"
+
+    @property
+    def summary(self) -> str:
+        rules = Counter(finding.rule for finding in self.findings)
+        found = ", ".join(f"{count:,} {rule}" for rule, count in rules.most_common())
+        return (
+            f"{len(self.passed):,} passed, {len(self.failed):,} failed, "
+            f"{len(self.skipped):,} skipped on {self.engine}"
+            f"{found and f': {found}'}{' (cancelled)' * self.cancelled}"
+        )
 
     def _with(self, status: Status) -> tuple[Case, ...]:
         return tuple(case for case in self.cases if case.status == status)

@@ -17,7 +17,7 @@ from dnntool.checks.problem_job import ProblemJob, offered
 from dnntool.checks.program_jobs import FunctionJob, GraphJob
 from dnntool.checks.reproduce import command_for
 from dnntool.checks.results import CHECKS, Case, CheckResult
-from dnntool.checks.settings import Settings
+from dnntool.checks.settings import EVERY_IMPLEMENTATION, Settings
 from dnntool.checks.stack import StackLimits
 from dnntool.checks.targets import ProblemTarget, Target
 from dnntool.checks.user_code import is_kernel
@@ -25,7 +25,6 @@ from dnntool.checks.worker import Cancelled, Death, Worker
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Engine, Implementation, get_engine
 
-EVERY_IMPLEMENTATION = "all"
 _LEAST_TIMEOUT_S = 20.0
 _FUNCTION_TIMEOUT_S, _GRAPH_TIMEOUT_S = 60.0, 300.0
 # Slower than any reference kernel, so that a large problem is not taken for a hang.
@@ -71,12 +70,20 @@ def check(
             raise DnntoolError("there is nothing to check: the input has no primitive or graph")
         run = _Run(process, engine, impl, settings, timeout, cancel, len(todo) > 1)
         cases, cancelled = run.all(todo, progress or (lambda *_: None))
-    notes: list[str] = []
+    notes = _unused_kernels(engine, cases) if impl is None else []
     for trace in traces if engine.name == "onednn" else ():  # its kernels may not be the log's
         from dnntool.lab.replay_setup import differences
 
         notes += differences(trace, engine)
     return CheckResult(engine.name, tuple(cases), tuple(dict.fromkeys(notes)), cancelled)
+
+
+def _unused_kernels(engine: Engine, cases: list[Case]) -> list[str]:
+    """When a user's kernel refuses a problem, another takes it, and it is that one that passes."""
+    used = " ".join({case.impl for case in cases})
+    names = [kernel.name for kernel in engine.registered if kernel.name not in used]
+    listed = ", ".join(names[:5]) + ", …" * (len(names) > 5)
+    return [f"Not checked, since never picked: {listed}. --impl NAME shows why."] * bool(names)
 
 
 def _chosen(checks: str | Iterable[str]) -> tuple[str, ...]:
@@ -95,6 +102,10 @@ class _Run:
     timeout: float | None
     cancel: threading.Event | None
     goes_on_after_errors: bool
+
+    @property
+    def wanted(self) -> str | None:
+        return self.impl if isinstance(self.impl, str) else None
 
     def all(
         self, todo: list[Target], progress: Callable[[int, int, str], object]
@@ -118,7 +129,7 @@ class _Run:
         if isinstance(target, Case):
             yield target
         elif isinstance(target, Path):
-            yield self._case(target, GraphJob(self.settings, target))
+            yield self._case(target, GraphJob(self.settings, target, self.wanted))
         elif isinstance(target, ProblemTarget):
             for name in self._names(target):
                 job = ProblemJob(self.settings, target.problem, target.logged_impl, name)
@@ -129,7 +140,7 @@ class _Run:
 
     def _names(self, target: ProblemTarget) -> list[str | None]:
         if self.impl != EVERY_IMPLEMENTATION:
-            return [self.impl if isinstance(self.impl, str) else None]
+            return [self.wanted]
         job = partial(offered, self.settings, target.problem)
         names = self.worker.run(job, timeout=self._timeout(target), cancel=self.cancel).value
         return names if names and not isinstance(names, Death) else [None]
@@ -153,9 +164,9 @@ class _Run:
                 job.may_misalign = False
                 return self._case(target, job)
             case = Case(job.title, journal.subject.impl)
-            if journal.step.tested or death.fault:
+            if journal.step.tested or not (death.hung or "SIGKILL" in death.cause):
                 found = [*found, last]
-            else:  # out of memory, as a rule, and no fault of the kernel's
+            else:  # our own work ran out of time or memory
                 case = replace(case, reason=last.message)
         if not found:
             return case
@@ -163,8 +174,9 @@ class _Run:
             self.worker.close()  # after one failure, libdnnl's code generator fails for good
         unreached = set(self.settings.checks) - {*case.ran, *case.not_run}
         stopped = self.settings.without("a finding came first", *sorted(unreached))
-        forced = self.impl if isinstance(self.impl, type) else None
-        command = command_for(target, case.impl, self.engine, forced, self.settings, self.timeout)
+        command = command_for(
+            target, case.impl, self.engine, self.impl, self.settings, self.timeout
+        )
         in_function = isinstance(job, FunctionJob) and journal.step.phase == "execute"
         context = {
             "problem": journal.subject.problem if in_function else case.problem,

@@ -10,6 +10,8 @@ from dnntool.checks.results import CHECKS
 from dnntool.checks.stack import StackLimits
 from dnntool.runtime import Engine, Implementation
 
+EVERY_IMPLEMENTATION = "all"
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import inspect
 import io
 import marshal
 import os
@@ -33,6 +34,29 @@ class _Symbol(ctypes.Structure):
     )
 
 
+def _from_anywhere(library: Any) -> Any:
+    return os.path.abspath(library) if os.sep in str(library) else library
+
+
+def _declare(sources: list[str]) -> Any:
+    import cffi
+
+    ffi = cffi.FFI()
+    for source in sources:
+        ffi.cdef(source, override=True)
+    return ffi
+
+
+def _reduce_cffi(obj: Any) -> Any:
+    """An FFI, or a library that it opened, which keeps its origin only in closures."""
+    if type(obj).__name__ == "FFI":
+        return _declare, (obj._cdefsources,)
+    ffi = inspect.getclosurevars(type(obj).__dir__).nonlocals["ffi"]
+    handle = inspect.getclosurevars(type(obj).__cffi_close__).nonlocals["backendlib"]
+    name = repr(handle).removeprefix("<clibrary '").removesuffix("'>")
+    return type(ffi).dlopen, (ffi, None if name == "<None>" else _from_anywhere(name))
+
+
 def _open_function(library: str, name: str, holds_gil: bool, argtypes: Any, restype: Any) -> Any:
     function = (ctypes.PyDLL if holds_gil else ctypes.CDLL)(library)[name]
     function.restype = restype
@@ -46,7 +70,7 @@ def _reduce_function(function: Any) -> Any:
     if not (libc.call("dladdr", address, ctypes.byref(symbol)) and hasattr(function, "__name__")):
         raise TypeError(f"{function} is not exported by a shared library")
     holds_gil = bool(function._flags_ & ctypes._FUNCFLAG_PYTHONAPI)  # type: ignore[attr-defined]
-    where = os.fsdecode(symbol.library), function.__name__
+    where = _from_anywhere(os.fsdecode(symbol.library)), function.__name__
     return _open_function, (*where, holds_gil, function.argtypes, function.restype)
 
 
@@ -56,7 +80,9 @@ class _Pickler(cloudpickle.Pickler):
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, ctypes.CDLL):
             functions = {name: f for name, f in vars(obj).items() if not name.startswith("_")}
-            return type(obj), (obj._name,), functions
+            return type(obj), (_from_anywhere(obj._name),), functions
+        if type(obj).__module__ == "cffi.api":
+            return _reduce_cffi(obj)
         if isinstance(obj, ctypes._CFuncPtr):  # type: ignore[attr-defined]
             return _reduce_function(obj)
         if isinstance(obj, type) and issubclass(obj, ctypes._Pointer):
@@ -71,9 +97,9 @@ def pack(value: object) -> bytes:
     file = io.BytesIO()
     try:
         _Pickler(file).dump(value)
-    except (TypeError, ValueError, AttributeError, pickle.PicklingError) as error:
+    except (TypeError, ValueError, AttributeError, KeyError, pickle.PicklingError) as error:
         raise DnntoolError(
-            f"cannot send the kernel to the worker process: {error}. Open that object inside the "
+            f"cannot send the kernel to the worker process: {error}. Make that object inside the "
             "kernel, or define the kernel at the top level of a module"
         ) from error
     return file.getvalue()

@@ -27,6 +27,7 @@ _MAX_SIZE = 1 << 30
 _GUARD = 4 << 30  # one `alloca` can jump far
 _PAINT = 0xA5
 
+_Visit = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
 _Start = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -59,6 +60,18 @@ def _setting(name: str, default: int) -> int:
     return default
 
 
+def _stack_address() -> int:
+    """`dl_iterate_phdr` hands its callback the address of one of its local variables."""
+    found: list[int] = []
+
+    def note(address: int, _size: int, _data: int) -> int:
+        found.append(address)
+        return 1
+
+    libc.call("dl_iterate_phdr", _Visit(note), None)
+    return found[0]
+
+
 class PaintedStack:
     """One thread, which lives as long as the process so that OpenMP keeps one team for it.
 
@@ -74,26 +87,26 @@ class PaintedStack:
         self._bytes = bytes_at(self._bottom, size)
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._signal_stack = faults.new_signal_stack()
-        libc.call("sigaltstack", None, None)  # looking it up must not count in the baseline
         self._entry = _Start(self._serve)
         attributes, thread = (ctypes.c_long * 16)(), ctypes.c_ulong()
         libc.call("pthread_attr_init", attributes)
         libc.call("pthread_attr_setstack", attributes, self._bottom, size)
         libc.call("pthread_create", ctypes.byref(thread), attributes, self._entry, None)
         libc.call("pthread_attr_destroy", attributes)
-        # Offsets from the bottom: how deep an empty function goes, and how deep the last one went.
-        self._baseline = self._mark = size
-        self.run(lambda: None)
+        # Offsets from the bottom: the deepest of the thread's own frames, the last function's
+        # high-water mark, and where a function's frames begin.
+        self._baseline = self._mark = self._origin = size
+        self._origin = self.run(_stack_address)[0] - self._bottom
         self._baseline = self._mark
 
     def run(self, function: Callable[[], T]) -> tuple[T, int]:
-        """Its result, and its bytes of stack beyond those of an empty function."""
+        """Its result, and the bytes of stack that it used."""
         future: Future[T] = Future()
         self._jobs.put((partial(contextvars.copy_context().run, function), future))
         future.exception()  # waits
         untouched = self._bytes.view(np.uint64) == np.uint64(_PAINT * 0x0101_0101_0101_0101)
         self._mark = 8 * int(np.argmin(untouched))
-        return future.result(), max(self._baseline - self._mark, 0)
+        return future.result(), max(self._origin - self._mark, 0)
 
     def _serve(self, _: Any) -> None:
         libc.call("sigaltstack", self._signal_stack, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from dnntool.runtime import Engine
 if TYPE_CHECKING:
     from dnntool.trace import Trace
 
-_PROBLEM_FIELDS = 6
+_GRAPH_KEY = re.compile(rb'"graph"\s*:\s*\[')  # beside logs, other JSON files are common
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,23 @@ def title_of(target: Target) -> str:
 
 
 def split_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[str]]:
-    """Graphs and logs. A folder counts as logs if it has `*.log` files or no `*.json` files."""
+    """Graphs and logs. A folder may hold both."""
     graphs: list[Path] = []
     logs: list[str] = []
     for given in paths:
         path = Path(given)
-        if path.is_dir() and not any(path.rglob("*.log*")):
+        if path.is_dir():
             found = sorted(file for file in path.rglob("*.json") if file.is_file())
+            if not found or any(path.rglob("*.log*")):
+                logs.append(os.fspath(given))
+                found = [file for file in found if _GRAPH_KEY.search(file.read_bytes())]
+            graphs += found
+        elif path.suffix.lower() != ".json":
+            logs.append(os.fspath(given))
+        elif path.exists():
+            graphs.append(path)
         else:
-            found = [path] * (path.suffix.lower() == ".json" and not path.is_dir())
-        if found and not path.exists():
             raise DnntoolError(f"{path}: no such file")
-        graphs += found
-        logs += [] if found else [os.fspath(given)]
     return graphs, logs
 
 

@@ -127,6 +127,8 @@ class Worker:
             raise
         if isinstance(value, Death):
             self.close()
+            if journal.step == Journal().step and value.cause.startswith("ended"):
+                raise DnntoolError(f"the worker could not start: {output.strip()[-300:]}")
         if isinstance(value, DnntoolError):
             raise value
         return Outcome(value, journal, output)

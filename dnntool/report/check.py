@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dnntool.checks.results import CheckResult
 
 _ROWS_SHOWN = 12
+_NAMES_SHOWN = 5
 _STACK_BAR = 32
 _GUARD, _BUFFER = "░░░░░░", "████████████"
 
@@ -160,17 +161,17 @@ def _brief(problem: str) -> str:
 
 
 def _totals(result: CheckResult) -> Iterator[RenderableType]:
-    if ran := Counter(check for case in result.passed for check in case.ran):
-        yield Text("Checks passed: " + ", ".join(f"{name} {n:,}" for name, n in ran.items()), "dim")
+    for label, counts in (
+        ("Implementations", Counter(case.impl for case in result.passed if case.impl)),
+        ("Checks", Counter(check for case in result.passed for check in case.ran)),
+    ):
+        listed = [f"{name} ({count:,})" for name, count in counts.most_common(_NAMES_SHOWN)]
+        more = f" and {len(counts) - len(listed):,} more" * (len(counts) > len(listed))
+        if listed:
+            yield plain(f"{label} passed: {', '.join(listed)}{more}", "dim")
     peaks = [(n, phase, case.impl) for case in result.cases for phase, n in case.stack.items()]
     if peaks:
         used, phase, impl = max(peaks)
         yield plain(f"Deepest stack: {used:,} bytes, in {phase}{impl and f' of {impl}'}", "dim")
-    rules = Counter(finding.rule for finding in result.findings)
-    found = ", ".join(f"{count:,} {rule}" for rule, count in rules.most_common())
-    yield plain(
-        f"SUMMARY: {len(result.passed):,} passed, {len(result.failed):,} failed, "
-        f"{len(result.skipped):,} skipped on {result.engine}"
-        f"{found and f': {found}'}{' (cancelled)' * result.cancelled}",
-        "bold red" if result.failed else "bold green" if result.ok else "bold yellow",
-    )
+    colour = "red" if result.failed else "green" if result.ok else "yellow"
+    yield plain(f"SUMMARY: {result.summary}", f"bold {colour}")

@@ -123,3 +123,13 @@ def test_the_fixture_fails_a_test_with_the_report(tmp_path):
 def test_the_pytest_plugin_imports_nothing_heavy():
     code = "import sys, dnntool.checks.pytest_plugin; print({'numpy', 'polars'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_folder_may_hold_logs_and_graphs_and_a_bad_graph_loses_nothing(cli, tmp_path):
+    (tmp_path / "run.log").write_text(LINE)
+    (tmp_path / "totals.json").write_text("{}")
+    (tmp_path / "cut.json").write_text('{"graph": [')
+    done = cli("check", tmp_path, "--json")
+    assert (done.returncode, len(done.json["passed"])) == (2, 1)
+    assert [case["problem"] for case in done.json["skipped"]] == [str(tmp_path / "cut.json")]
+    assert "cut.json" in done.stderr.splitlines()[-1]

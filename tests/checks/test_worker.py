@@ -5,12 +5,14 @@ import sys
 import threading
 import time
 
+import cffi
 import psutil
 import pytest
 
 from dnntool import checks
 from dnntool.errors import DnntoolError
 from dnntool.model import MemoryDesc, build
+from dnntool.runtime import get_engine
 from tests.checks.kernels import RELU, only_finding, relu
 
 OTHER = build.eltwise(MemoryDesc.plain((4, 4)), "relu")
@@ -119,3 +121,19 @@ def test_all_means_every_implementation_that_takes_the_problem(check):
     names = [case.impl for case in check(RELU, impl="all").passed]
     assert len(names) > 1
     assert "ref:any" in names
+
+
+def test_a_cffi_library_is_opened_again_in_the_worker(check):
+    ffi = cffi.FFI()
+    ffi.cdef("void *memset(void *, int, size_t);")
+    library = ffi.dlopen("libc.so.6")
+    kernel = relu(lambda call: library.memset(ffi.cast("char *", call["dst"].address), 0, 141))
+    assert only_finding(check(RELU, impl=kernel)).details["offset"] == 140
+
+
+def test_a_registered_kernel_that_never_ran_is_pointed_out(check):
+    engine, kernel = get_engine("numpy"), relu()
+    engine.register(kernel)
+    assert not check(RELU, engine).notes
+    kernel.dtypes = ["bf16"]
+    assert "never picked: test:relu" in check(RELU, engine).notes[0]

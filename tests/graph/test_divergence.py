@@ -8,6 +8,7 @@ import pytest
 from dnntool.checks.graph import check_graph
 from dnntool.checks.graph.model import CannotRun
 from dnntool.runtime import Implementation, get_engine
+from dnntool.runtime.arrays import convert
 from dnntool.runtime.reference import reference
 from tests.graph.writing import Writer, attention, convolution_block, evaluate, quantized_layers
 
@@ -202,3 +203,32 @@ def test_an_implementation_can_be_forced_or_all_be_tried(tmp_path):
     for impl in planted, "planted:any", "all":
         assert first_op(check_graph(path, engine, impl=impl)) == 103
     assert check_graph(path, engine, impl="typo").reason == "typo takes none of its ops"
+
+
+def test_values_outside_a_domain_raise_no_false_alarm(onednn, tmp_path):
+    g = Writer()
+    negative = g.op("Log", g.op("Sigmoid", g.op("MatMul", [8, 16], [16, 8])))
+    g.op("Maximum", g.op("Sqrt", negative), [8, 8])
+    fused = check_graph(g.save(tmp_path), onednn)
+    assert fused.status == "passed" and "NaN in the reference" in fused.notes[0]
+    assert check_graph(g.save(tmp_path), onednn, impl="all").status == "passed"
+
+
+def test_rounding_that_a_later_op_magnifies_is_allowed_for_and_noted(tmp_path):
+    """The partition rounds the sum to bf16, as its type says; the reference does not."""
+
+    class Rounding:
+        op_ids = frozenset([100, 101])
+
+        def run(self, inputs):
+            total = convert(np.float32(inputs[0]) + np.float32(inputs[1]), "bf16")
+            return {3: convert(np.rint(np.float32(total)) * self.gain, "bf16")}
+
+    g, engine = Writer(), get_engine("numpy")
+    sources = (g.tensor([256, 256], "bf16") for _ in range(2))
+    g.op("Round", g.op("Add", *sources, to="bf16"), to="bf16")
+    engine.partitions = lambda graph: [Rounding()] if len(graph.ops) == 2 else []
+    Rounding.gain = 1
+    assert "passed by the rounding check" in check_graph(g.save(tmp_path), engine).notes[0]
+    Rounding.gain = 1.1
+    assert first_op(check_graph(g.save(tmp_path), engine)) == 101

@@ -200,7 +200,7 @@ def test_a_damaged_graph_is_named_skipped_or_checked(tmp_path_factory, write, da
     file.write_text(json.dumps(document))
     try:
         if plan_of(document).peak_bytes < 1 << 24:
-            check_graph(file, ENGINE)
+            assert not check_graph(file, ENGINE).findings
     except (GraphError, CannotRun) as error:
         assert len(str(error).encode()) < 1000
 

@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from dnntool.checks.compare import Comparison, compare
+from dnntool.checks.compare import compare
 from dnntool.checks.graph.model import CannotRun, Graph, Op, listed
 from dnntool.checks.graph.runners import (
     Disturbed,
@@ -21,13 +21,14 @@ from dnntool.checks.graph.runners import (
     OnEngine,
     Reference,
     Tensors,
+    defined,
     tolerance_of,
 )
 from dnntool.checks.tolerance import Tolerance, tolerance_for_chain
 from dnntool.model import dtypes
 from dnntool.runtime.arrays import Array, convert
 
-_LEAST_SAMPLES, _MOST_TRIES = 256, 16  # of the disturbed reference, so that its worst is typical
+_LEAST_SAMPLES, _MOST_TRIES = 16384, 16  # of the disturbed reference, so that its worst is typical
 _MARGIN = 2
 
 
@@ -68,7 +69,7 @@ class Fused:
             except Diverged as whole:
                 raise (self._first_wrong(part, tensors) if locate else None) or whole from None
             self.compared += 1
-            tensors.update(results.items())
+            tensors.update((id_, defined(got, got)) for id_, got in results.items())
             for op in part.ops:
                 tensors.release(op)
 
@@ -85,26 +86,33 @@ class Fused:
 
     def _verify(self, part: Graph, given: Tensors, results: dict[int, Array]) -> None:
         plan, announce = self.unfused.plan, self.unfused.announce
-        expected = Reference(plan, announce).outputs(part, given, results)
+        reference = Reference(plan, announce).outputs(part, given, results)
         disturbed = Disturbed(plan, announce, np.random.default_rng(self.seed % 2**64))
         tries: list[Tensors] = []
-        for op in part.ops:
-            for id_ in (tensor.id for tensor in op.outputs if tensor.id in results):
-                got, buffer = results[id_], f"tensor {id_}"
-                tolerance = self._tolerance(part, op, id_)
-                comparison = compare(got, expected[id_], tolerance)
-                if comparison:
-                    self.unfused.accept(op, buffer, comparison)
-                    continue
-                while len(tries) < min(math.ceil(_LEAST_SAMPLES / got.size), _MOST_TRIES):
-                    tries.append(disturbed.outputs(part, given, results))
-                samples = [each[id_] for each in tries]
-                if not _is_explained(got, expected[id_], tolerance, comparison, samples):
-                    raise Diverged(op, buffer, comparison, _name(part))
+        for op, id_ in ((op, t.id) for op in part.ops for t in op.outputs if t.id in results):
+            got, expected, buffer = results[id_], reference[id_], f"tensor {id_}"
+            if len(part.ops) > 1 and (count := np.count_nonzero(undefined := np.isnan(expected))):
+                # Whether Maximum or ReLU pass a NaN on is not specified.
+                expected = np.where(undefined, got.astype(expected.dtype), expected)
                 self.unfused.notes.append(
-                    f"{buffer!r} of {op} passed by the rounding check: {comparison.failing:,} of "
-                    f"{comparison.total:,} points differ, no more than rounding in between explains"
+                    f"{count:,} of {got.size:,} points of {buffer!r} are NaN in the reference, "
+                    "and were not compared"
                 )
+            tolerance = self._tolerance(part, op, id_)
+            comparison = compare(got, expected, tolerance)
+            if comparison:
+                self.unfused.accept(op, buffer, comparison)
+                continue
+            while len(tries) < min(math.ceil(_LEAST_SAMPLES / got.size), _MOST_TRIES):
+                tries.append(disturbed.outputs(part, given, results))
+            reach, failing = _spread(reference[id_], [each[id_] for each in tries], tolerance)
+            too_far = compare(got, expected, tolerance, slack=_MARGIN * reach).failing
+            if too_far or comparison.failing > _MARGIN * (failing + 1):
+                raise Diverged(op, buffer, comparison, _name(part))
+            self.unfused.notes.append(
+                f"{buffer!r} of {op} passed by the rounding check: {comparison.failing:,} of "
+                f"{comparison.total:,} points differ, no more than rounding in between explains"
+            )
 
     def _tolerance(self, part: Graph, op: Op, id_: int) -> Tolerance:
         ops, plan = part.leading_to(op).ops, self.unfused.plan
@@ -121,20 +129,17 @@ class Fused:
         return Tolerance(dtype, relative, relative, max(t.absolute for t in own), steps)
 
 
-def _is_explained(
-    got: Array, expected: Array, tolerance: Tolerance, comparison: Comparison, samples: list[Array]
-) -> bool:
-    """The result is wrong about as often, and by about as much, as the disturbed reference.
+@np.errstate(all="ignore")
+def _spread(expected: Array, samples: list[Array], tolerance: Tolerance) -> tuple[float, int]:
+    """How far the disturbed reference strays, and at how many points it is out of tolerance.
 
-    Exp, Round or a Quantize between two ops can turn a small error into a large one.
+    Log, Round or a Quantize between two ops can turn a small error into a large one.
     """
-    with np.errstate(all="ignore"):
-        reach = max(np.nan_to_num(np.abs(s - expected), posinf=0).max() for s in samples)
-    failing = max(
-        compare(convert(s, tolerance.dtype), expected, tolerance).failing for s in samples
-    )
-    as_often = comparison.failing <= _MARGIN * (failing + 1)
-    return as_often and not compare(got, expected, tolerance, slack=_MARGIN * reach).failing
+    finite = np.isfinite(expected)
+    errors = (np.abs(sample[finite] - expected[finite]).max(initial=0) for sample in samples)
+    reach = max(math.inf if math.isnan(error) else float(error) for error in errors)
+    stored = (convert(sample, tolerance.dtype) for sample in samples)
+    return reach, max(compare(sample, expected, tolerance).failing for sample in stored)
 
 
 def _name(part: Graph) -> str:

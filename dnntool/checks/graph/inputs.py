@@ -46,6 +46,7 @@ class _Wish:
     zero_point: int = 0
 
 
+@np.errstate(all="ignore")  # absurd attributes overflow, which the comparison allows for
 def graph_inputs(plan: Plan, seed: int) -> dict[Key, Array]:
     graph, values = plan.graph, _from_primitives(plan, seed)
     for id_, wish in _wishes(plan).items():
@@ -88,7 +89,7 @@ def _positive(graph: Graph) -> set[int]:
 
 
 def _scale(op: Op) -> float:
-    return abs(median(op.get("scales", [_DYNAMIC_SCALE]))) or 1
+    return _DYNAMIC_SCALE if op.kind.startswith("Dynamic") else median(map(abs, op["scales"]))
 
 
 def _wishes(plan: Plan) -> dict[int, _Wish]:

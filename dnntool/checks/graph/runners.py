@@ -92,6 +92,12 @@ def _operand(value: Value, tensors: Tensors) -> Array:
     return convert(array, value.dtype) if is_quantized(value.dtype) else array
 
 
+def defined(result: Array, expected: Array) -> Array:
+    """Ones in place of NaN and infinity: what the next op makes of those is not specified."""
+    finite = np.isfinite(expected)
+    return result if finite.all() else np.where(finite, result, np.ones((), result.dtype))
+
+
 @dataclass
 class Disturbed(Reference):
     """Each step errs at random by as much as it may, which shows how far the errors can grow."""
@@ -159,7 +165,7 @@ class OnEngine(Reference):
                     raise Diverged(op, name, comparison, impl.name, problem)
                 self.accept(op, name, comparison)
             self.compared += 1
-        return results
+        return {name: defined(results[name], values) for name, values in expected.items()}
 
     def _implementations(self, problem: Problem) -> list[Implementation]:
         if self.impl not in (None, EVERY_IMPLEMENTATION):

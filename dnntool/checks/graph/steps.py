@@ -18,6 +18,10 @@ from dnntool.runtime.arrays import Array
 Key = int | str  # a tensor's id, or the name of a temporary
 Store = MutableMapping[Key, Array]
 
+_DATA_TYPES = {
+    "f32", "bf16", "f16", "f8_e5m2", "f8_e4m3", "s64", "s32", "s8", "u8", "s4", "u4", "boolean",
+}  # fmt: skip
+
 
 class _View(NamedTuple):
     before: Dims
@@ -39,6 +43,10 @@ class Value:
     def of(cls, tensor: Tensor) -> Value:
         if tensor.dtype == dtypes.ABSENT:
             raise CannotRun(f"the file gives no data type for tensor {tensor.id}")
+        if tensor.dtype not in _DATA_TYPES:
+            raise CannotRun(
+                f"tensor {tensor.id} is {tensor.dtype}, which no graph op is defined for"
+            )
         if 0 in tensor.shape:
             raise CannotRun(f"tensor {tensor.id} has no elements")
         return cls(tensor.id, tensor.dtype, tensor.shape, tensor.desc.outer_strides[: tensor.rank])

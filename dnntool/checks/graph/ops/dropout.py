@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnntool.checks.graph.model import Op
+from dnntool.checks.graph.model import GraphError, Op
 from dnntool.checks.graph.steps import Steps, Value, lowers
 from dnntool.runtime.arrays import Array
 
@@ -37,6 +37,8 @@ def _drop(src: Array, seed: Array, offset: Array, probability: Array) -> Array:
 
 @lowers("Dropout")
 def _dropout(op: Op, steps: Steps, src: Value, seed: Value, offset: Value, chance: Value) -> None:
+    if (seed.dtype, offset.dtype, chance.dtype) != ("s64", "s64", "f32"):
+        raise GraphError("seed and offset must be s64, and the probability f32")
     # The mask follows the order of the values in memory.
     order = sorted(range(src.rank), key=lambda axis: -src.strides[axis])
     steps.custom(

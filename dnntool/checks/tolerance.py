@@ -45,7 +45,8 @@ def tolerance_for(problem: Problem, argument: str = "dst", impl: str = "") -> To
         relative = max(relative, _WINOGRAD)
     if attrs.option("acc-mode") not in (None, "strict", "f32", "s32"):
         relative = max(relative, _EPSILON.get(dtype, _EPSILON["f16"]) * 4)
-    if problem.kind == "pooling" and not problem.is_forward:  # windows add up in the destination
+    if problem.kind in ("pooling", "lrn") and not problem.is_forward:
+        # Partial sums, and lrn's workspace, are kept in the destination's type.
         relative = max(relative, _EPSILON.get(dtype, 0.0) * 4)
     has_eltwise = any(isinstance(op, post_ops.Eltwise) for op in attrs.post_ops)
     absolute = 0.0

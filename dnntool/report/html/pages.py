@@ -192,7 +192,7 @@ def diff_page(result: Diff) -> str:
     same = result.changes.filter(~diff_report.DIFFERS)
     left_out = sum(max(rows.height - _DIFF_ROWS, 0) for rows in (changed, same))
     # The folder that both share says nothing, and need not go into a bug report.
-    shared = os.path.commonprefix([before.name, after.name]).rfind(os.sep) + 1
+    shared = os.path.commonprefix([before.name, after.name]).rfind(os.sep) + 1  # noqa: RUF071
     return _page(
         "diff.html",
         title=f"{before.name[shared:]} → {after.name[shared:]}",

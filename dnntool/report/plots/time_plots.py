@@ -11,7 +11,6 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from dnntool.analysis.breakdown import grouped, statistics
 from dnntool.analysis.distribution import distribution
 from dnntool.analysis.fields import field_names
-from dnntool.analysis.query import Query
 from dnntool.analysis.timeline import Timeline, with_offsets
 from dnntool.errors import DnntoolError
 from dnntool.report.plots.canvas import BLUE, GREY, axes_for, colour_of, empty, label, log_ticks
@@ -50,7 +49,7 @@ def breakdown(trace: Trace, by: str | Iterable[str], limit: int, ax: Axes | None
 
 
 def timeline(trace: Trace, since_ms: float, until_ms: float | None, ax: Axes | None) -> Axes:
-    calls = Timeline(with_offsets(trace), Query())
+    calls = Timeline(with_offsets(trace))
     if calls.is_empty:
         return empty(ax, _NO_CALLS)
     span = (since_ms, calls.end if until_ms is None else until_ms)
@@ -73,6 +72,7 @@ def timeline(trace: Trace, since_ms: float, until_ms: float | None, ax: Axes | N
     names = [f"{trace.sources[s].name}: {kind}" if s >= 0 else kind for s, kind in order]
     ax.set_yticks(range(len(order)), [label(name, 40) for name in names])
     ax.set(xlim=span, ylim=(len(order) - 0.45, -0.55))
+    ax.spines["left"].set_position(("outward", 4))  # or it would hide the first calls
     ax.xaxis.set_major_formatter(FuncFormatter(lambda ms, _: f"{ms:,.10g}"))
     ax.set_xlabel(
         "ms from the first call"

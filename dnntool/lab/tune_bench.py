@@ -43,13 +43,14 @@ class Entry:
 class Sample(NamedTuple):
     ms: float  # with the reorders
     kernel_ms: float
-    queued_ms: float  # waiting for a core; not part of the others
+    queued_ms: float  # waiting for a core
 
 
 class _Steps(NamedTuple):
     before: list[Call]
     kernel: Call
     after: list[Call]
+    is_alone: bool  # all the work is done on the calling thread
 
 
 class Bench:
@@ -140,7 +141,8 @@ class Bench:
         def reorder(src: Memory, dst: Memory) -> Call:
             return engine.create(build.reorder(src.desc, dst.desc)).bind(src=src, dst=dst)
 
-        steps = _Steps([], primitive.bind(**memory), [])
+        kernel = primitive.bind(**memory)
+        steps = _Steps([], kernel, [], option.threads == 1 and not kernel.stream.is_asynchronous)
         for name in option.reordered(self._problem):
             argument, held = primitive.arguments[name], self._buffer(name, option.held[name])
             if argument.is_read:
@@ -161,7 +163,7 @@ def _time(steps: _Steps) -> Sample:
     wait()
     queued_ns = clock.queued_ns
     before, kernel, after = (
-        clock.time_ms([*calls, wait]) if calls else 0.0
+        clock.time_ms([*calls, wait], is_alone=steps.is_alone) if calls else 0.0
         for calls in (steps.before, [steps.kernel], steps.after)
     )
     return Sample(before + kernel + after, kernel, (clock.queued_ns - queued_ns) / 1e6)

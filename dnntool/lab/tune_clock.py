@@ -21,7 +21,8 @@ class Clock:
         with suppress(OSError):  # a kernel option
             self._statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
 
-    def time_ms(self, steps: Iterable[Callable[[], object]]) -> float:
+    def time_ms(self, steps: Iterable[Callable[[], object]], *, is_alone: bool) -> float:
+        """Unless the thread works alone, its own helpers may be what it waits behind."""
         outer_start, queued_before = perf_counter_ns(), self._queued()
         start = perf_counter_ns()
         for step in steps:
@@ -30,6 +31,8 @@ class Clock:
         queued = self._queued() - queued_before
         outer = perf_counter_ns() - outer_start
         self.queued_ns += queued
+        if not is_alone:
+            return elapsed / 1e6
         # The wait may have fallen between the outer and the inner readings.
         return max(min(elapsed, outer - queued), 1) / 1e6
 

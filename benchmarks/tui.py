@@ -22,7 +22,7 @@ from pathlib import Path
 from logs import build
 from measure import cost, dnntool, report
 
-DOWN, PAGE_DOWN, BACKSPACE = "\x1b[B", "\x1b[6~", "\x7f"
+DOWN, PAGE_DOWN, BACKSPACE, CLEAR_LINE = "\x1b[B", "\x1b[6~", "\x7f", "\x15"
 CURSOR = "▌"
 MOVE_BUDGET, WORK_BUDGET, FIRST_FRAME_BUDGET, LAG_BUDGET = 0.05, 0.2, 1.0, 2.0
 LINES_A_SECOND, FOLLOWED_SECONDS = 100_000, 8
@@ -114,10 +114,11 @@ def interact(name: str, log: Path) -> None:
         ui.finish("2")
         at_p95(f"{name}: moving", map(ui.move, "j" * 30 + "k" * 30), MOVE_BUDGET)
         ui.until_quiet()
-        at_p95(f"{name}: sorting", map(ui.finish, ">>>>S>>>>>"), WORK_BUDGET)
-        ui.finish("/")
-        at_p95(f"{name}: filtering", map(ui.finish, "conv jit" + BACKSPACE * 2), WORK_BUDGET)
-        ui.finish("\x15\r")
+        at_p95(f"{name}: sorting", map(ui.finish, "<<<<<S>>>>>>>"), WORK_BUDGET)
+        for key, view in (("2", "Hotspots"), ("1", "Overview"), ("4", "Timeline"), ("9", "Lines")):
+            ui.finish(f"{key}/")
+            at_p95(f"{name}: filtering {view}", map(ui.finish, "conv j" + BACKSPACE), WORK_BUDGET)
+            ui.finish(f"{CLEAR_LINE}\r")
         ui.finish("4")
         at_p95(f"{name}: zooming", map(ui.finish, "+++]]---+-"), WORK_BUDGET)
         ui.finish("9")
@@ -153,9 +154,9 @@ def main() -> None:
     if args.only in (None, "large"):
         interact(f"{args.megabytes} MB", build("clean", args.megabytes))
     if args.only in (None, "distinct"):
-        interact("100,000 problems", build("distinct", 100))
+        interact("100,000 problems", build("distinct", 200))
     if args.only in (None, "follow"):
-        follow(build("clean", 100))
+        follow(build("clean", 50))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.breakdown import call_counts, grouped, rates, statistics
+from dnntool.analysis.breakdown import MAX_RATED_SIGNATURES, call_counts, grouped, rates, statistics
 from dnntool.analysis.query import Query
 from dnntool.trace import Trace
 
@@ -21,6 +21,7 @@ class Hotspots:
         self.trace, self.fields, self.op = trace, list(fields), op
         self._events, groups = grouped(trace, self.fields, op)
         self.rows = statistics(self._events, groups)
+        self._all_rates: list[pl.DataFrame] = []
 
     def matching(self, query: Query) -> Hotspots:
         """For rows by id and a query of signatures, which takes each row whole or not at all."""
@@ -38,9 +39,19 @@ class Hotspots:
         return call_counts(self._events)
 
     def rated(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Some of `rows` with RATES, which are null past the limit of `breakdown.rates`."""
-        found = rates(self.trace, self._counts, rows["group"])
-        return rows.join(found, on="group", how="left", maintain_order="left")
+        """Some of `rows` with RATES. Before `rate_all`, only as many as `breakdown.rates` takes."""
+        found = self._all_rates or [rates(self.trace, self._counts, rows["group"])]
+        return rows.join(pl.concat(found), on="group", how="left", maintain_order="left")
+
+    @property
+    def can_rate_at_once(self) -> bool:
+        return bool(self._all_rates) or self.rows.height <= MAX_RATED_SIGNATURES
+
+    def rate_all(self) -> None:
+        """For rows by id. Each problem is parsed, so this takes seconds for very many."""
+        if not self._all_rates:
+            parts = self.rows.iter_slices(MAX_RATED_SIGNATURES)
+            self._all_rates = [rates(self.trace, self._counts, part["group"]) for part in parts]
 
     def calls_of(self, row: Mapping[str, Any]) -> pl.DataFrame:
         return self._events.filter(pl.col("group") == row["group"]).drop("group").collect()

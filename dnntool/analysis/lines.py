@@ -10,31 +10,42 @@ _PLACE = ("source", "line", "start")
 _WHAT = pl.Enum([*tables.Op.categories, "dispatch", *tables.Level.categories])
 
 
-def log_lines(trace: Trace, query: Query) -> pl.DataFrame:
-    """source, line, start, what, and for its table `sig cache ms`, `reason` or `text`."""
-    events = query.apply(trace).events
-    reasons = pl.concat_str("label", *tables.INFO_FIELDS, "text", "location", separator=",")
-    rejections, messages = trace.rejections, trace.messages
-    if query:
-        passes = query.found_in(trace.reasons.select("dispatch," + reasons).to_series())
-        rejections = rejections.filter(passes[rejections["reason"]])
-        said = messages["level"].cast(pl.String) + "," + messages["text"]
-        messages = messages.filter(query.found_in(said))
+def log_lines(trace: Trace) -> pl.DataFrame:
+    """source, line, start, what, and for its table `sig cache ms`, `reason` or `message`."""
     # The operations lead _WHAT, so their numbers carry over and no text need be compared.
     what = pl.lit(pl.Series(tables.Op.categories, dtype=_WHAT)).gather(pl.col("op").to_physical())
+    level = pl.col("level").cast(pl.String).cast(_WHAT)
     parts = [
-        events.select(*_PLACE, "sig", "cache", "ms", what=what),
-        rejections.select(*_PLACE, "reason", what=pl.lit("dispatch", _WHAT)),
-        messages.select(*_PLACE, "text", what=pl.col("level").cast(pl.String).cast(_WHAT)),
+        trace.events.select(*_PLACE, "sig", "cache", "ms", what=what),
+        trace.rejections.select(*_PLACE, "reason", what=pl.lit("dispatch", _WHAT)),
+        trace.messages.with_row_index("message").select(*_PLACE, "message", what=level),
     ]
-    lines = pl.concat(parts, how="diagonal")
-    paths = list(dict.fromkeys(source.path for source in trace.sources))
-    file = pl.Series([paths.index(source.path) for source in trace.sources], dtype=pl.UInt64)
-    return lines.sort(pl.lit(file).gather(pl.col("source")) * (1 << 32) + pl.col("line"))
+    paths = {path: n for n, path in enumerate(dict.fromkeys(s.path for s in trace.sources))}
+    file = pl.Series([paths[source.path] for source in trace.sources], dtype=pl.UInt64)
+    place = pl.lit(file).gather(pl.col("source")) * (1 << 32) + pl.col("line")
+    return pl.concat(parts, how="diagonal").sort(place)
+
+
+def matching(trace: Trace, lines: pl.DataFrame, query: Query) -> pl.DataFrame:
+    """Of the `log_lines` of `trace`. Lines other than events are searched as plain text."""
+    if not query:
+        return lines
+    fields = pl.col("label", *tables.INFO_FIELDS, "text", "location")
+    reasons = trace.reasons.select("create:dispatch," + pl.concat_str(fields, separator=","))
+    messages = trace.messages["level"].cast(pl.String) + "," + trace.messages["text"]
+    passes = {
+        "sig": query.matches(trace.signatures),
+        "reason": query.found_in(reasons.to_series()),
+        "message": query.found_in(messages),
+    }
+    found = (pl.lit(flags).gather(pl.col(name)) for name, flags in passes.items() if flags.any())
+    return query.passing_events(trace, lines.filter(pl.coalesce(*found, False)))
 
 
 def spelled_out(trace: Trace, lines: pl.DataFrame) -> pl.DataFrame:
-    """Some of `log_lines`, with the fields of each signature and the text of each reason."""
+    """Some of `log_lines`, with the fields of each signature and the text of the other lines."""
     fields = trace.signatures.select(tables.INFO_FIELDS)[lines["sig"]]
-    text = pl.coalesce("text", trace.reasons["text"][lines["reason"]])
-    return lines.hstack(fields).with_columns(text=text).drop("reason")
+    text = trace.messages["text"][lines["message"]].fill_null(
+        trace.reasons["text"][lines["reason"]]
+    )
+    return lines.hstack(fields).with_columns(text=text).drop("reason", "message")

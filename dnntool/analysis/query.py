@@ -132,11 +132,15 @@ class Query:
         events = trace.events
         passes = self.matches(trace.signatures)
         if not passes.all():
-            events = events.filter(passes[events["sig"]])
+            events = events.lazy().filter(pl.lit(passes).gather(pl.col("sig"))).collect()
+        return trace.but(events=self.passing_events(trace, events))
+
+    def passing_events(self, trace: Trace, events: pl.DataFrame) -> pl.DataFrame:
+        """Those that pass the terms which `matches` leaves out."""
         for term in self.terms:
             if term.is_of_event and events.height:
                 events = events.filter(term.of_events(trace, events) != term.is_negated)
-        return trace.but(events=events)
+        return events
 
 
 def query_for(values: Mapping[str, object]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 
 import polars as pl
@@ -58,78 +59,103 @@ class Window:
         return int((ms - self.span[0]) * self.columns // (self.span[1] - self.span[0]))
 
 
+def _in_order(trace: Trace, names: pl.Series) -> pl.DataFrame:
+    numbers = pl.Enum(names)
+    activity = (
+        pl.when(pl.col("op") == "exec")
+        .then(pl.lit(trace.signatures["kind"].cast(numbers)).gather(pl.col("sig")))
+        .otherwise(pl.lit(CREATE, numbers))
+    )
+    track = pl.col("source") * len(names) + activity.to_physical()
+    counted = trace.events.lazy().filter(pl.col("op").is_in(["exec", "create"]))
+    calls = counted.select("sig", pl.col("ms").fill_null(0), start="offset", track=track).collect()
+    return calls.rechunk() if calls["start"].is_sorted() else calls.sort("start")
+
+
 class Timeline:
     """Executions and creations by start time. An activity is a kind, or CREATE."""
 
-    def __init__(self, trace: Trace, query: Query) -> None:
-        """`trace` comes from `with_offsets`. The query does not change where the run ends."""
+    def __init__(self, trace: Trace) -> None:
+        """`trace` comes from `with_offsets`."""
+        self._trace = trace
+        self._names = pl.concat([trace.signatures["kind"], pl.Series([CREATE])]).unique()
         last = trace.events.select((pl.col("offset") + pl.col("ms").fill_null(0)).max()).item()
         self.end: float = max(last or 0, MIN_SPAN_MS)
-        kinds = trace.signatures["kind"]
-        number = pl.Enum(pl.concat([kinds, pl.Series([CREATE])]).unique(maintain_order=True))
-        activity = (
-            pl.when(pl.col("op") == "exec")
-            .then(pl.lit(kinds.cast(number)).gather(pl.col("sig")))
-            .otherwise(pl.lit(CREATE, number))
-        )
-        calls = query.apply(trace).events.lazy().with_columns(start="offset")
-        calls = calls.filter(pl.col("op").is_in(["exec", "create"]))
-        ms = pl.col("ms").fill_null(0)
-        self._calls = calls.select("source", "sig", "start", ms, activity=activity).collect()
-        if not self._calls["start"].is_sorted():
-            self._calls = self._calls.sort("start")
-        self._latest_end = (self._calls["start"] + self._calls["ms"]).cum_max().rechunk()
-        self._starts = self._calls["start"].rechunk()
-        self.is_empty = self._calls.is_empty()
-        totals = self._calls.group_by("activity").agg(pl.col("ms").sum())
-        ranked = totals.sort("ms", "activity", descending=[True, False])
+        self._index(_in_order(trace, self._names))
+
+    def matching(self, query: Query) -> Timeline:
+        """The run keeps its length."""
+        if not query:
+            return self
+        result = copy(self)
+        if query.is_of_signatures:
+            passes = pl.lit(query.matches(self._trace.signatures)).gather(pl.col("sig"))
+            result._index(self._calls.filter(passes))
+        else:
+            result._index(_in_order(query.apply(self._trace), self._names))
+        return result
+
+    def _index(self, calls: pl.DataFrame) -> None:
+        self._calls, self.is_empty = calls, calls.is_empty()
+        self._latest_end = (calls["start"] + calls["ms"]).cum_max()
+        totals = self._named(calls.lazy().group_by("track").agg(pl.col("ms").sum()).collect())
+        ranked = totals.group_by("activity").agg(pl.col("ms").sum()).sort(-pl.col("ms"), "activity")
         self.activities: list[str] = ranked["activity"].to_list()  # costliest first
-        self.sources: list[int] = self._calls["source"].unique().sort().to_list()
+        self.sources: list[int] = totals["source"].unique().sort().to_list()
 
     def _overlapping(self, span: Span) -> pl.LazyFrame:
         first = self._latest_end.search_sorted(span[0])
-        calls = self._calls[first : max(first, self._starts.search_sorted(span[1]))]
+        calls = self._calls[first : max(first, self._calls["start"].search_sorted(span[1]))]
         return calls.lazy().filter(pl.col("start") + pl.col("ms") >= span[0])
 
     def window(self, span: Span, columns: int) -> Window:
         scale = columns / (span[1] - span[0])
-        left, right = pl.col("left"), pl.col("right")
+        start, ms, column = pl.col("start"), pl.col("ms"), pl.col("column")
+        left, right = (start - span[0]) * scale, (start + ms - span[0]) * scale
         calls = self._overlapping(span).with_columns(
-            left=((pl.col("start") - span[0]) * scale).clip(0, columns),
-            right=((pl.col("start") + pl.col("ms") - span[0]) * scale).clip(0, columns),
+            column=left.clip(0, columns - 1).cast(pl.UInt32)
         )
-        calls = calls.with_columns(
-            column=left.cast(pl.Int32).clip(0, columns - 1),
-            last=right.cast(pl.Int32).clip(0, columns - 1),
-        )
-        keys, column = ["source", "activity", "column"], pl.col("column")
-        share = pl.min_horizontal(right, column + 1) - pl.max_horizontal(left, column)
         # Most calls end in the column where they begin; only the others are cut into pieces.
-        heads = calls.group_by(keys).agg(share=share.sum())
-        crossing = calls.filter(pl.col("last") > column)
-        heads_, crossing_ = pl.collect_all([heads, crossing])
-        tails = crossing_.with_columns(
-            column=pl.int_ranges(column + 1, pl.col("last") + 1, dtype=pl.Int32)
+        is_crossing = (right > column + 1) | (left < 0)
+        key = pl.col("track") * columns + column  # one integer groups several times as fast
+        whole = calls.group_by(key).agg(share=(ms * ~is_crossing).sum() * scale).collect()
+        last = (right.clip(1, columns).ceil() - 1).cast(pl.UInt32)
+        crossing = calls.filter(is_crossing).with_columns(last=last).collect()
+        pieces = crossing.with_columns(
+            column=pl.int_ranges(column, pl.col("last") + 1, dtype=pl.UInt32)
         ).explode("column")
-        pieces = pl.concat([heads_, tails.select(*keys, share=share)])
-        wide = crossing_.filter(right - left >= _LABELLED_COLUMNS)
+        share = pl.min_horizontal(right, column + 1) - pl.max_horizontal(left, column)
+        sums = pl.concat([whole, pieces.select(key, share=share)]).group_by("track").sum()
+        busy = sums.select(
+            "share", track=pl.col("track") // columns, column=pl.col("track") % columns
+        )
+        wide = crossing.filter(pl.col("last") - column >= _LABELLED_COLUMNS)
         return Window(
             span,
             columns,
-            pieces.group_by(keys).agg(pl.col("share").sum()).sort(keys),
-            wide.select("source", "activity", "sig", "ms", first="column", last="last"),
+            self._named(busy).select("source", "activity", "column", "share"),
+            self._named(wide).select("source", "activity", "sig", "ms", "column", "last"),
+        )
+
+    def _named(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """`track` is one number for a source and an activity."""
+        track, count = rows["track"], len(self._names)
+        return rows.drop("track").with_columns(
+            source=track // count, activity=self._names[track % count]
         )
 
     def calls(self, span: Span, trace: Trace) -> pl.DataFrame:
         """Each call that runs during `span`, with its kind, implementation and problem."""
-        rows = self._overlapping(span).collect()
+        rows = self._named(self._overlapping(span).collect())
         return rows.with_columns(trace.signatures["kind", "impl", "problem"][rows["sig"]])
 
     def calls_in(self, span: Span, source: int) -> pl.DataFrame:
         """sig, activity, calls, and the ms and share of `span` that they fill, costliest first."""
         end = pl.min_horizontal(pl.col("start") + pl.col("ms"), span[1])
         inside = end - pl.max_horizontal("start", span[0])
-        calls = self._overlapping(span).filter(pl.col("source") == source)
-        rows = calls.group_by("sig", "activity").agg(calls=pl.len(), ms=inside.sum())
+        calls = self._overlapping(span).filter(pl.col("track") // len(self._names) == source)
+        rows = self._named(
+            calls.group_by("sig", "track").agg(calls=pl.len(), ms=inside.sum()).collect()
+        )
         rows = rows.with_columns(share=pl.col("ms") / (span[1] - span[0]))
-        return rows.sort("ms", "sig", "activity", descending=[True, False, False]).collect()
+        return rows.sort("ms", "sig", "activity", descending=[True, False, False])

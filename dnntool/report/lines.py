@@ -17,8 +17,8 @@ _PRINTED_AS = {
 def line_text(trace: Trace, row: Mapping[str, Any]) -> str:
     """`row` is one of `trace.events`, or of `analysis.lines.log_lines`."""
     what = row.get("what") or row["op"]
-    if row.get("text") is not None:
-        return f"{what},{row['text']}"
+    if row.get("message") is not None:
+        return f"{what},{trace.messages['text'][row['message']]}"
     if row.get("reason") is not None:
         reason = trace.reasons.row(row["reason"], named=True)
         info = [reason[field] for field in tables.INFO_FIELDS] if reason["impl"] else []

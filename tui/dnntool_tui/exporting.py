@@ -54,7 +54,8 @@ class Export:
         saver.run(lambda: self._write(path, force), lambda said: notify(said, markup=False))
 
     def _write(self, path: str, force: bool) -> str:
-        suffix, notes = Path(path).suffix.lower(), ()
+        suffix = Path(path).suffix.lower()
+        notes: tuple[str, ...] = ()
         if suffix == ".svg":
             write_text(path, self._picture, force=force)
         elif suffix in _OF_CALLS:

@@ -21,6 +21,7 @@ from dnntool.model import Finding
 from dnntool.report.text import plain
 from dnntool.trace import Trace
 from dnntool_tui.latest import explain
+from dnntool_tui.verdicts import verdict
 
 _QUOTED_BYTES = 600
 
@@ -36,7 +37,7 @@ class EngineChoice:
 class Job:
     action: str
     target: str  # the query for the row
-    progress: str = "waiting"
+    progress: str = "starting"  # and in the end, the verdict
     outcome: RenderableType | None = None
     findings: tuple[Finding, ...] = ()
     is_cancelled: bool = False
@@ -90,10 +91,10 @@ class Jobs:
                 result = self._in_process(job, (job.action, calls(), vars(engine)))
             outcome = import_module(f"dnntool.report.{job.action}").render(result)
             job.findings = result.findings if job.action == "check" else ()
-            job.progress, job.outcome = "done", outcome
+            job.progress, job.outcome = verdict(job.action, result), outcome
         except Exception as error:
             job.progress = "cancelled" if job.is_cancelled else "failed"
-            job.outcome = Text("Cancelled.") if job.is_cancelled else plain(explain(error), "red")
+            job.outcome = Group() if job.is_cancelled else plain(explain(error), "red")
         self.changed(job)
 
     def _in_process(self, job: Job, request: object) -> Any:
@@ -141,7 +142,8 @@ def _last_words(action: str, status: int, printed: IO[bytes]) -> str:
 
 
 def _titled(job: Job) -> RenderableType:
-    title = Text(f" {job.action.replace('benchdnn', 'reproducer').title()} ", "bold reverse cyan")
+    name = plain(f" {job.action.title()} ", "bold reverse cyan")
+    title = Text.assemble(name, " ", plain(job.progress, "bold"))
     if job.outcome is None:
-        return Group(Text.assemble(title, " ", plain(job.progress), ("  x cancels", "dim")), Text())
+        return Group(title + Text("  x cancels", "dim"), Text())
     return Group(title, job.outcome, Text())

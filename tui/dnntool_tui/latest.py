@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import copy_context
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
@@ -54,8 +53,8 @@ class Latest:
     def _start(self) -> None:
         request, self._waiting = self._waiting, None
         # Textual finds the app through a context variable.
-        work = partial(copy_context().run, self._work)
-        threading.Thread(target=work, args=request or (), daemon=True).start()
+        arguments = (self._work, *(request or ()))
+        threading.Thread(target=copy_context().run, args=arguments, daemon=True).start()
 
     def _work(self, work: Callable[[], Any], done: Callable[[Any], object]) -> None:
         try:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import polars as pl
+
 from dnntool.analysis.doctor import Diagnosis, doctor
 from dnntool.analysis.filters import Filter
 from dnntool.analysis.phases import Phases, phases
@@ -32,13 +34,6 @@ class Memo:
                 self._values[key] = make()
             return self._values[key]
 
-    def last(self, name: str, version: object, make: Callable[[], T]) -> T:
-        """For large values: only the version last asked for is kept."""
-        with self._locks[name]:
-            if name not in self._values or self._values[name][0] != version:
-                self._values[name] = version, make()
-            return self._values[name][1]
-
 
 @dataclass(frozen=True, eq=False)
 class Scene:
@@ -61,6 +56,11 @@ class Scene:
     @property
     def query(self) -> Query:
         return Query.parse(self.selection.query)
+
+    @property
+    def matches(self) -> pl.Series:
+        """For each signature, whether the query lets it pass."""
+        return self.per_scene("matches", lambda: self.query.matches(self.whole.signatures))
 
     @property
     def phases(self) -> Phases:
@@ -92,8 +92,8 @@ class Scene:
     @property
     def timeline(self) -> Timeline:
         """Of the whole run, whatever range is selected."""
-        version = self.selection.warm_up, self.query
-        return self.per_trace.last("timeline", version, lambda: Timeline(self.placed, self.query))
+        whole = self.per_trace(("timeline", self.selection.warm_up), lambda: Timeline(self.placed))
+        return self.per_scene("timeline", lambda: whole.matching(self.query))
 
     def _chosen(self, trace: Trace) -> Trace:
         return self.only.apply(trace if self.selection.warm_up else self.phases.apply(trace))

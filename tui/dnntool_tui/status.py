@@ -9,7 +9,6 @@ from rich.text import Text
 from dnntool.capture.program import ProgramFeed
 from dnntool.report.text import counted, plain
 from dnntool_tui.following import Follower
-from dnntool_tui.jobs import Job
 from dnntool_tui.latest import Latest
 from dnntool_tui.scene import Scene
 from dnntool_tui.selection import Selection, span_text
@@ -49,8 +48,3 @@ def _ending(status: int) -> Text:
     if status < 0:
         return Text(f"killed by signal {-status}", "bold red")
     return Text(f"exited with status {status}", "bold red" if status else "green")
-
-
-def outcome(job: Job) -> str:
-    found = f": {counted(len(job.findings), 'finding')}" if job.findings else ""
-    return f"{job.action.title()} of {job.target} {job.progress}{found}"

@@ -123,9 +123,9 @@ def _lane(trace: Trace, window: Window, source: int) -> list[Cell]:
         cells.append((mark, kind_colour(name)))
     for _, name, sig, ms, first, last in window.wide_calls.filter(source=source).iter_rows():
         label = f"▏#{sig} {name} {duration(ms)} {trace.signature(sig)['problem']}"
-        text = padded(label, last - first, True)
-        if len(text) == last - first:  # not so with characters that take two cells
-            cells[first:last] = [(letter, f"reverse {kind_colour(name)}") for letter in text]
+        text = padded(label, last + 1 - first, True)
+        if len(text) == last + 1 - first:  # not so with characters that take two cells
+            cells[first : last + 1] = [(letter, f"reverse {kind_colour(name)}") for letter in text]
     return cells
 
 

@@ -17,7 +17,7 @@ from textual.widgets import Input, Static
 
 from dnntool.capture.program import ProgramFeed
 from dnntool.capture.settings import NO_LINES
-from dnntool.report.text import plain
+from dnntool.report.text import plain, visible
 from dnntool.trace import Trace
 from dnntool_tui import status
 from dnntool_tui.following import Follower
@@ -223,8 +223,11 @@ class Workspace(Screen[None]):
         self.session.jobs.cancel()
 
     def _job_changed(self, job: Job) -> None:
-        if job.progress in ("done", "failed"):
-            self.notify(status.outcome(job), markup=False)
+        is_in_sight = getattr(self.view, "target", None) == job.target
+        if job.outcome is not None and not (is_in_sight or job.is_cancelled):
+            self.notify(
+                visible(f"{job.action.title()} of {job.target}: {job.progress}"), markup=False
+            )
         if job.findings and self.scene:
             self.scene = replace(self.scene)  # so that the views that list findings show them
             self._select(self.selection)

@@ -114,7 +114,7 @@ class ActingView(View[T]):
             self.app.copy_to_clipboard("\n".join(commands))
             # Shown too, because a terminal may refuse to let a program set the clipboard.
             shown = [*map(plain, commands), *(plain(note, "yellow") for note in notes)]
-            self.session.jobs.note(target, "benchdnn", Group(*shown))
+            self.session.jobs.note(target, "reproducer", Group(*shown))
             self.notify(f"Copied {counted(len(commands), 'benchdnn command')}")
 
         failed = Latest(self, lambda why: self.notify(why, severity="warning", markup=False))

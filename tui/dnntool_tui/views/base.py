@@ -46,7 +46,7 @@ class View(Container, Generic[T]):
         self._presented: Scene | None = None
         self._wanted_place: Mapping[str, Any] = {}
         self._loader = Latest(self, self._say)
-        self._cover = Static("Working…", classes="cover")
+        self._notice = Static("Working…", classes="cover")
         self._last_focused: Widget | None = None
 
     def panes(self) -> ComposeResult:
@@ -83,7 +83,7 @@ class View(Container, Generic[T]):
 
     def compose(self) -> ComposeResult:
         yield from self.panes()
-        yield self._cover
+        yield self._notice
 
     def present(self, scene: Scene) -> None:
         if scene is not self._presented:
@@ -95,14 +95,14 @@ class View(Container, Generic[T]):
         self._loader.run(lambda: self.work_out(scene), self._show)
 
     def _show(self, content: T) -> None:
-        self.content, self._cover.display = content, False
+        self.content, self._notice.display = content, False
         place, self._wanted_place = self._wanted_place, {}
         self.fill(content, place)
         self.refresh_bindings()
 
     def _say(self, why: str) -> None:
-        self.content, self._cover.display = None, True
-        self._cover.update(plain(why))
+        self.content, self._notice.display = None, True
+        self._notice.update(plain(why))
         for grid in self.query(Grid):
             grid.show(Sheet(pl.DataFrame(), ()))
         self.refresh_bindings()

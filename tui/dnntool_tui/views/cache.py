@@ -77,7 +77,7 @@ class CacheView(ActingView[tuple[CacheUse, pl.DataFrame]]):
             )
         _ = use.capacities  # simulated here, off the UI's thread
         signatures, rows = scene.whole.signatures, use.primitives
-        rows = rows.filter(scene.query.matches(signatures)[rows["sig"]])
+        rows = rows.filter(scene.matches[rows["sig"]])
         rows = rows.with_columns(signatures["kind", "impl", "problem"][rows["sig"]])
         return use, rows.rename({"sig": "id"})
 
@@ -117,7 +117,8 @@ def _lead(use: CacheUse) -> Text:
         (counted(use.evictions, "eviction"), "bold red" if use.evictions else "bold"),
         f" ({duration(use.eviction_ms)})" if use.evictions else "",
         f"\n{counted(use.distinct, 'distinct primitive')}; ",
-        f"a capacity of {use.needed_capacity:,} evicts none (default {DEFAULT_CAPACITY:,}){sampled}",
+        f"a capacity of {use.needed_capacity:,} evicts none (default {DEFAULT_CAPACITY:,})",
+        sampled,
     )
 
 
@@ -125,7 +126,7 @@ def _course(use: CacheUse, width: int, height: int) -> RenderableType:
     room = max(width - _LABEL, 1)
     buckets = use.timeline(room)
     top = max(buckets.select(pl.max_horizontal(*_SERIES).max()).item(), 1)
-    lines = []
+    lines: list[Text] = []
     for name, (label, colour) in _SERIES.items():
         drawn = charts.columns(buckets[name].to_list(), top, max((height - 1) // len(_SERIES), 1))
         for number, line in enumerate(reversed(drawn)):

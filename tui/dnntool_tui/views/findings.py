@@ -41,8 +41,11 @@ def listed_findings(scene: Scene, checked: Sequence[Finding]) -> list[Finding]:
     findings, query = [*checked, *scene.diagnosis.findings], scene.query
     if not query:
         return findings
-    selected = set(scene.narrowed.events["sig"].unique())
-    said = query.found_in(pl.Series([f"{f.rule} {f.message}" for f in findings], dtype=str))
+    if query.is_of_signatures:
+        selected = set(scene.matches.arg_true())
+    else:
+        selected = set(scene.narrowed.events["sig"].unique())
+    said = query.found_in(pl.Series([f"{f.rule} {f.message}" for f in findings], dtype=pl.String))
     return [
         finding
         for finding, is_said in zip(findings, said, strict=True)
@@ -140,7 +143,7 @@ class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
             rows = []
             for item in finding.evidence:
                 name = sources[item.source].name if item.source is not None and sources[1:] else ""
-                where = " ".join(filter(None, [name, item.line and f"line {item.line}"]))
+                where = " ".join(filter(None, [name, f"line {item.line}" * bool(item.line)]))
                 rows.append((where, item.text, item.signature, item.source, item.line))
             schema = {"where": str, "text": str, "id": int, "source": int, "line": int}
             frame = pl.DataFrame(rows, schema, orient="row")

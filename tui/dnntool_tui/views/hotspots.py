@@ -17,6 +17,7 @@ from dnntool.report.text import counted, rate
 from dnntool.trace import tables
 from dnntool_tui import detail
 from dnntool_tui.dialogs import Choices
+from dnntool_tui.latest import Latest
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
@@ -87,6 +88,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         super().__init__(name, session)
         self._fields: tuple[str, ...] = _BY_ID
         self._op = "exec"
+        self._rater = Latest(self, self._say)
         self._grid = Grid(id="rows", order=Order("ms"), classes="main")
 
     def panes(self) -> ComposeResult:
@@ -113,11 +115,20 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         return found, _sheet(found)
 
     def fill(self, content: tuple[Hotspots, Sheet], place: Mapping[str, Any]) -> None:
-        found, sheet = content
+        self._grid.show(content[1], place.get("at"))
+
+    def on_grid_moved(self, event: Grid.Moved) -> None:
+        if not self.content:
+            return
+        found, sheet = self.content
         by = "" if "id" in found.fields else f" by {', '.join(found.fields)}"
         what = f"{_OPERATIONS[found.op].capitalize()}{by}"
-        entitle(self._grid, f"{what} · {counted(sheet.height, 'row')}")
-        self._grid.show(sheet, place.get("at"))
+        title = f"{what} · {counted(sheet.height, 'row')}"
+        order = self._grid.order
+        if order and order.column in RATES and sheet.sort_key and not found.can_rate_at_once:
+            title += " · the costliest are sorted; rating the rest…"
+            self._rater.run(found.rate_all, lambda _: self._grid.sort(self._grid.order))
+        entitle(self._grid, title)
 
     @property
     def target(self) -> str:

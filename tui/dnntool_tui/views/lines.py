@@ -10,7 +10,7 @@ import polars as pl
 from rich.console import Group, RenderableType
 from textual.app import ComposeResult
 
-from dnntool.analysis.lines import log_lines, spelled_out
+from dnntool.analysis.lines import log_lines, matching, spelled_out
 from dnntool.report.lines import line_text
 from dnntool.report.text import counted
 from dnntool.trace import Trace
@@ -30,7 +30,7 @@ _BRIEF = ("kind", "impl", "problem")
 _ANY_WIDTH = 1000
 
 
-class LinesView(ActingView[Sheet]):
+class LinesView(ActingView[tuple[Trace, Sheet]]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self._grid = Grid(id="rows", classes="main")
@@ -38,17 +38,17 @@ class LinesView(ActingView[Sheet]):
     def panes(self) -> ComposeResult:
         yield from (self._grid, self.detail)
 
-    def work_out(self, scene: Scene) -> Sheet:
+    def work_out(self, scene: Scene) -> tuple[Trace, Sheet]:
         trace = scene.period
-        rows = log_lines(trace, scene.query)
+        rows = matching(trace, scene.per_period("lines", lambda: log_lines(trace)), scene.query)
         if rows.is_empty():
             raise Empty(scene.why_empty("lines", "The log has no oneDNN line."))
         is_live = self.session.feed.is_live
-        return Sheet(rows, _columns(trace), ["source", "line"], follows_tail=is_live)
+        return trace, Sheet(rows, _columns(trace), ["source", "line"], follows_tail=is_live)
 
-    def fill(self, content: Sheet, place: Mapping[str, Any]) -> None:
-        entitle(self._grid, counted(content.height, "line"))
-        self._grid.show(content, place)
+    def fill(self, content: tuple[Trace, Sheet], place: Mapping[str, Any]) -> None:
+        entitle(self._grid, counted(content[1].height, "line"))
+        self._grid.show(content[1], place)
 
     @property
     def target(self) -> str:
@@ -56,9 +56,10 @@ class LinesView(ActingView[Sheet]):
         return f"id={row['sig']}" if row and row["sig"] is not None else ""
 
     def describe(self) -> Describe | None:
-        row, trace = self._grid.row, self.scene.whole
-        if not row:
+        row = self._grid.row
+        if not (row and self.content and self._grid.is_showing(self.content[1].rows)):
             return None
+        trace = self.content[0]
 
         def work_out() -> RenderableType:
             what = [] if row["sig"] is None else [detail.problem_detail(trace, row["sig"])]
@@ -67,7 +68,8 @@ class LinesView(ActingView[Sheet]):
         return work_out
 
     def exported(self) -> Callable[[], pl.DataFrame]:
-        return partial(spelled_out, self.scene.whole, self._grid.sheet.rows)
+        assert self.content
+        return partial(spelled_out, self.content[0], self._grid.sheet.rows)
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         if self.target:

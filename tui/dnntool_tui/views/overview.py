@@ -13,8 +13,8 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.widgets import Static
 
-from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.query import query_for
+from dnntool.analysis.subtotals import subtotals, summary_of
 from dnntool.analysis.summary import Summary, summary
 from dnntool.report.summary import describe_header
 from dnntool.report.text import counted, duration, plain
@@ -44,7 +44,6 @@ class OverviewView(View[Summary]):
         self._costliest = Grid("Costliest problems", id="costliest", has_header=False)
         self._preview = Preview()
         self._doctor = Latest(self, lambda why: self._findings.show(_nothing(why)))
-        self._measurer = Latest(self, lambda why: self._totals.show(_nothing(why)))
         for grid in (self._totals, self._kinds, self._families, self._findings, self._costliest):
             grid.at_edge = self._leave
         self._findings.show(_nothing("Looking…"))
@@ -53,7 +52,15 @@ class OverviewView(View[Summary]):
         yield from (self._findings, self._costliest, self._preview)
 
     def work_out(self, scene: Scene) -> Summary:
-        return summary(scene.narrowed)
+        whole = scene.per_period("summary", lambda: summary(scene.period))
+        if scene.only:  # some of the calls cannot tell how much of the run is inside oneDNN
+            whole = replace(whole, coverage=None)
+        if not (query := scene.query):
+            return whole
+        if not query.is_of_signatures:
+            return summary_of(subtotals(scene.narrowed), whole)
+        rows = scene.per_period("subtotals", lambda: subtotals(scene.period))
+        return summary_of(rows.filter(scene.matches[rows["id"]]), whole)
 
     def fill(self, content: Summary, place: Mapping[str, Any]) -> None:
         scene, found = self.scene, self.session.jobs.findings
@@ -63,15 +70,9 @@ class OverviewView(View[Summary]):
         family = col.text("family", least=9, style=_colour_of_family)
         self._families.show(self._shares(content.by_family, family, _colour_of_family, why))
         self._costliest.show(Sheet(content.hotspots, _COSTLIEST, ["id"], why))
-        if not self._totals.sheet.height:
-            self._totals.show(_totals(content, None, "measuring…"))
-
-        def measure() -> Sheet:
-            inside = scene.per_period("coverage", lambda: coverage(scene.period))
-            return _totals(content, inside, "not known: the log has no timestamps")
-
+        unknown = "the command line filters calls" if scene.only else "the log has no timestamps"
+        self._totals.show(_totals(content, f"not known: {unknown}"))
         self._preview.present(scene)
-        self._measurer.run(measure, self._totals.show)
         self._doctor.run(
             lambda: findings_sheet(scene, listed_findings(scene, found)), self._findings.show
         )
@@ -145,7 +146,7 @@ def _lead(result: Summary) -> Iterator[Text]:
         )
 
 
-def _totals(result: Summary, inside: Coverage | None, why_unknown: str) -> Sheet:
+def _totals(result: Summary, why_unknown: str) -> Sheet:
     both = result.exec_ms + result.create_ms
     states = [
         f"{total.calls:,} {state.replace('_', ' ')}" for state, total in result.by_cache.items()
@@ -158,7 +159,7 @@ def _totals(result: Summary, inside: Coverage | None, why_unknown: str) -> Sheet
             ("create", "Create", result.create_ms, created if result.create_calls else "none"),
         )
     ]
-    if inside:
+    if inside := result.coverage:
         whole = "wall time" if inside.basis == "wall" else "from first call to last"
         note = f"of {duration(inside.wall_ms)} {whole}"
         rows.append(("inside", "Inside oneDNN", inside.share, inside.inside_ms, note))

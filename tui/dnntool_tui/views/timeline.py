@@ -40,13 +40,13 @@ class TimelineView(ActingView[Timeline]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self._lanes = Lanes()
-        self._calls = Grid(id="under-cursor")
-        self._calls.at_edge = lambda step: step < 0 and self._lanes.focus()
+        self._grid = Grid(id="under-cursor")
+        self._grid.at_edge = lambda step: step < 0 and self._lanes.focus()
         self._painter, self._lister = Latest(self, self._say), Latest(self, self._say)
         self.detail.display = False  # until an action has an outcome to show
 
     def panes(self) -> ComposeResult:
-        yield from (self._lanes, self._calls, self.detail)
+        yield from (self._lanes, self._grid, self.detail)
 
     def work_out(self, scene: Scene) -> Timeline:
         timeline = scene.timeline
@@ -92,7 +92,7 @@ class TimelineView(ActingView[Timeline]):
         source = timeline.sources[min(self._lanes.lane, len(timeline.sources) - 1)]
         where = f" in {trace.sources[source].name}" if len(timeline.sources) > 1 else ""
         what = "At the cursor" if self._lanes.mark_ms is None else "In the range"
-        entitle(self._calls, f"{what}{where}: {span_text(span)}")
+        entitle(self._grid, f"{what}{where}: {span_text(span)}")
 
         def work_out() -> Sheet:
             rows = timeline.calls_in(span, source)
@@ -100,13 +100,13 @@ class TimelineView(ActingView[Timeline]):
             why = "A gap: no selected call runs here."
             return Sheet(rows.rename({"sig": "id"}), _COLUMNS, ["id", "activity"], why)
 
-        self._lister.run(work_out, self._calls.show)
+        self._lister.run(work_out, self._grid.show)
 
     def on_lanes_selected(self, event: Lanes.Selected) -> None:
         self.post_message(Select(replace(self.scene.selection, span=event.span)))
 
     def on_lanes_left(self) -> None:
-        self._calls.focus()
+        self._grid.focus()
 
     def step_back(self) -> None:
         if self._lanes.mark_ms is None:
@@ -120,7 +120,7 @@ class TimelineView(ActingView[Timeline]):
 
     @property
     def target(self) -> str:
-        return f"id={self._calls.row['id']}" if self._calls.row else ""
+        return f"id={self._grid.row['id']}" if self._grid.row else ""
 
     def describe(self) -> Describe | None:
         self.detail.display = bool(self.session.jobs.outcomes(self.target))

@@ -27,7 +27,8 @@ def command(output: str | None, force: bool, as_json: bool, engine: Engine) -> N
     log = record(engine)
     if output:
         write_text(output, log, force=force)
+    trace = read_text(log, output or "demo")
     if as_json:
-        print_json(summary(read_text(log)).to_json())
+        print_json(summary(trace).to_json())
     else:
-        show(read_text(log))
+        show(trace)

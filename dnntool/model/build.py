@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from dnntool.errors import NotationError
 from dnntool.model.assembly import (
@@ -234,26 +235,12 @@ def batch_normalization(
     return assemble("batch_normalization", prop, _data(src, prop), shape, attrs, **aux)
 
 
-def _normalized(src: MemoryDesc, dst: MemoryDesc | None, prop: str) -> Named:
-    gradient = [("diff_src", src)] if prop.startswith("backward") else []
-    return [("src", src), ("dst", dst or src), *gradient]
-
-
-def group_normalization(
-    src: MemoryDesc,
-    groups: int,
-    flags: str = "",
-    *,
-    dst: MemoryDesc | None = None,
-    eps: float = EPSILON,
-    prop: str = _INFERENCE,
-    attrs: Attrs = "",
-) -> Problem:
+def group_normalization(src: MemoryDesc, groups: int, flags: str = "", **options: Any) -> Problem:
+    """The options are those of `layer_normalization`."""
     if groups < 1 or len(src.dims) < 2 or src.dims[1] % groups:
         raise NotationError(f"{groups} groups do not divide the channels of {src}")
-    aux = {"flags": flags, "eps": unless_default(eps, EPSILON)}
     shape = Shape.of_data(src.dims, prefix=f"g{groups}")
-    return assemble("group_normalization", prop, _normalized(src, dst, prop), shape, attrs, **aux)
+    return layer_normalization(src, flags, **options).but(kind="group_normalization", shape=shape)
 
 
 def layer_normalization(
@@ -268,7 +255,8 @@ def layer_normalization(
     """Over the last dimension. Flag M gives RMS normalization."""
     aux = {"flags": flags, "eps": unless_default(eps, EPSILON)}
     shape = Shape.of_tensors(src.dims)
-    return assemble("layer_normalization", prop, _normalized(src, dst, prop), shape, attrs, **aux)
+    descs = [("src", src), ("dst", dst or src), *[("diff_src", src)] * prop.startswith("backward")]
+    return assemble("layer_normalization", prop, descs, shape, attrs, **aux)
 
 
 def _sources(sources: Sequence[MemoryDesc], dst: MemoryDesc | None) -> Named:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -27,6 +28,9 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     }.items()
 }  # fmt: skip
 _NAMES = {scalar: name for name, scalar in NUMPY_TYPES.items() if dtypes.bits(name) >= 8}
+
+
+_plain = lru_cache(maxsize=1024)(MemoryDesc.plain)  # a descriptor remembers its strides and size
 
 
 def numpy_type(dtype: str) -> np.dtype[Any]:
@@ -66,7 +70,7 @@ def describe(array: Array) -> MemoryDesc:
     if array.dtype not in _NAMES:
         raise InvalidArguments(f"oneDNN has no data type for numpy's {array.dtype}")
     if array.flags.c_contiguous:
-        return MemoryDesc.plain(array.shape or (1,), _NAMES[array.dtype])
+        return _plain(array.shape or (1,), _NAMES[array.dtype])
     if any(step < 0 or step % array.itemsize for step in array.strides):
         raise InvalidArguments(f"strides {array.strides} are negative or split an element")
     strides = tuple(step // array.itemsize for step in array.strides)

@@ -71,7 +71,7 @@ class Job:
         journal.tell(findings.stopped("exception", self.phase, cause, frames))
 
     def wants(self, check: str) -> bool:
-        return check in self.settings.checks
+        return check in self.settings.checks and check not in self.not_run
 
     def guard_pages(self, side: Side) -> AbstractContextManager[GuardPages | None]:
         return GuardPages(side) if self.wants("guard") else nullcontext()
@@ -82,11 +82,16 @@ class Job:
 
     def measured(self, phase: str, work: Callable[[], T]) -> T:
         """A step of the kernel's own, on the painted stack."""
-        if not self.wants("stack"):
+        painted = None
+        try:
+            if self.wants("stack"):
+                # Never less than usual: a kernel over its limit finishes, and shows by how much.
+                painted = _painted_stack(max(self.settings.limits.hard, DEFAULT_SIZE))
+        except OSError as error:
+            self.not_run["stack"] = f"no painted stack can be had ({error.strerror})"
+        if painted is None:
             self.step(phase)
             return work()
-        # Never less than usual: a kernel over its limit then finishes, and shows by how much.
-        painted = _painted_stack(max(self.settings.limits.hard, DEFAULT_SIZE))
         self.step(phase, stack_guard=painted.guard)
         result, used = painted.run(work)
         self.stack[phase] = max(self.stack.get(phase, 0), used)

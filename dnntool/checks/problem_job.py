@@ -56,7 +56,7 @@ class ProblemJob(Job):
         trial, seen = self._run(impl, "after", examine=self.wants("poison"))
         if not self.engine.is_host:
             self.not_run |= self.settings.without(ON_DEVICE, "guard")
-        self.ran += [c for c in ("guard", "poison") if self.wants(c) and c not in self.not_run]
+        self.ran += [c for c in ("guard", "poison") if self.wants(c)]
         for finding in seen.findings:
             journal.tell(finding)
         self.judge_stack()

@@ -63,8 +63,7 @@ class GraphJob(Job):
             self.not_run = {**case.not_run, **self.settings.without(reason, "stack", "poison")}
             if not self.engine.is_host:
                 self.not_run |= self.settings.without(ON_DEVICE, "guard")
-            self.ran = [c for c in ("guard",) if self.wants(c) and c not in self.not_run]
-            self.ran += case.ran
+            self.ran = [*["guard"] * self.wants("guard"), *case.ran]
 
 
 class _Steps(Observer):
@@ -102,12 +101,14 @@ class FunctionJob(Job):
         if not steps.impls:
             self.not_run = self.settings.without("it executed no primitive", *self.settings.checks)
             return
-        self.not_run = self.settings.without("it needs seeded inputs: check a problem", "reference")
+        self.not_run |= self.settings.without(
+            "it needs seeded inputs: check a problem", "reference"
+        )
         if steps.on_device:
             self.not_run |= self.settings.without(ON_DEVICE, "guard")
             self.notes += ["device memory has no shadow"] * self.wants("poison")
         elif guard and guard.unguarded:
             names = ", ".join(sorted(guard.unguarded))
             self.notes.append(f"arrays that the engine did not allocate have no guards: {names}")
-        self.ran += [c for c in ("guard", "poison") if self.wants(c) and c not in self.not_run]
+        self.ran += [c for c in ("guard", "poison") if self.wants(c)]
         self.judge_stack()

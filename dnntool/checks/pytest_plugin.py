@@ -41,7 +41,7 @@ def dnntool_check(dnntool_worker: Worker) -> Callable[..., CheckResult]:
             pytest.skip(str(error))
         if not result.ok:
             report = io.StringIO()
-            Console(file=report, width=120).print(render(result, pasteable=True), crop=False)
+            Console(file=report, width=120).print(render(result, one_line=True), crop=False)
             pytest.fail(report.getvalue(), pytrace=False)
         return result
 

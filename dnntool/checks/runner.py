@@ -65,16 +65,12 @@ def check(
         settings = Settings(
             shipping.pack((engine.spec, forced)), limits, chosen, seed, memory_limit
         )
-        todo, traces = targets.expand(target, top)
+        todo, notes = targets.expand(target, engine, top)
         if not todo:
             raise DnntoolError("there is nothing to check: the input has no primitive or graph")
         run = _Run(process, engine, impl, settings, timeout, cancel, len(todo) > 1)
         cases, cancelled = run.all(todo, progress or (lambda *_: None))
-    notes = _unused_kernels(engine, cases) if impl is None else []
-    for trace in traces if engine.name == "onednn" else ():  # its kernels may not be the log's
-        from dnntool.lab.replay_setup import differences
-
-        notes += differences(trace, engine)
+    notes += _unused_kernels(engine, cases) if impl is None else []
     return CheckResult(engine.name, tuple(cases), tuple(dict.fromkeys(notes)), cancelled)
 
 

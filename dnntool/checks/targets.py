@@ -64,8 +64,8 @@ def split_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], li
     return graphs, logs
 
 
-def expand(what: Any, top: int | None = None) -> tuple[list[Target], list[Trace]]:
-    """The targets, and the traces that some of them came from."""
+def expand(what: Any, engine: Engine, top: int | None = None) -> tuple[list[Target], list[str]]:
+    """The targets, and notes on the logs that some of them came from."""
     targets: list[Target] = []
     traces: list[Trace] = []
     paths = []
@@ -90,8 +90,10 @@ def expand(what: Any, top: int | None = None) -> tuple[list[Target], list[Trace]
         from dnntool.trace import read_logs
 
         traces.append(read_logs(logs))
-    logged = [target for trace in traces for target in _from_trace(trace, top)]
-    return [*targets, *logged, *graphs], traces
+    notes: list[str] = []
+    for trace in traces:
+        targets += _from_trace(trace, engine, top, notes)
+    return [*targets, *graphs], notes
 
 
 def from_text(text: str) -> Problem | Trace:
@@ -110,8 +112,11 @@ def _from_problem(problem: Problem) -> Target:
     return ProblemTarget(modern, notes=notes)
 
 
-def _from_trace(trace: Trace, top: int | None) -> Iterator[Target]:
+def _from_trace(
+    trace: Trace, engine: Engine, top: int | None, notes: list[str]
+) -> Iterator[Target]:
     from dnntool.analysis.problems import logged_problems
+    from dnntool.lab.replay_setup import differences
 
     found = logged_problems(trace, top)
     firsts = trace.events.select("sig", "source", "line").unique("sig", keep="first")
@@ -123,4 +128,6 @@ def _from_trace(trace: Trace, top: int | None) -> Iterator[Target]:
     for skipped in found.skipped:
         yield Case(skipped.problem, reason=skipped.reason)
     if found.left_out:
-        yield Case(f"{found.left_out:,} more problems", reason=f"not among the {top} costliest")
+        notes.append(f"{found.left_out:,} cheaper problems were left out.")
+    if engine.name == "onednn":  # its kernels may not be the log's
+        notes += differences(trace, engine)

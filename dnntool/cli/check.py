@@ -95,7 +95,7 @@ def command(
     if as_json:
         print_json(result.to_json())
     else:
-        console().print(render(result, pasteable=True), crop=False)
+        console().print(render(result, one_line=True), crop=False)
     _exit(result)
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.segment import Segment
 from rich.table import Column, Table
@@ -24,21 +25,29 @@ _GUARD, _BUFFER = "░░░░░░", "████████████"
 
 
 class _Command:
-    """Never wrapped or cropped: a line break would stop it from being pasted."""
+    """A shell command that can be pasted: on one line, or broken the way a shell allows."""
 
-    def __init__(self, text: str) -> None:
-        self.text = visible(text)
+    def __init__(self, text: str, one_line: bool) -> None:
+        self.text, self.one_line = visible(text), one_line
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
-        yield Segment(f"    {self.text}\n")
+        line, quote = "    ", ""
+        for character in self.text:
+            if not self.one_line and cell_len(line) >= options.max_width - 3:
+                yield Segment(f"{line}{quote}\\\n")
+                line = quote
+            line += character
+            if character in (quote or "'\""):
+                quote = "" if quote else character
+        yield Segment(f"{line}\n")
 
 
-def render(result: CheckResult, *, pasteable: bool = False) -> RenderableType:
-    """With `pasteable`, commands stay on one line; print that with `crop=False`."""
+def render(result: CheckResult, *, one_line: bool = False) -> RenderableType:
+    """With `one_line`, commands stay on one line; print that with `crop=False`."""
     parts: list[RenderableType] = []
     for case in result.failed:
         for finding in case.findings:
-            parts += [render_finding(finding, pasteable=pasteable), Text()]
+            parts += [render_finding(finding, one_line=one_line), Text()]
         if case.output.strip():
             parts += [Text("The kernel printed:", "dim"), plain(case.output.rstrip()), Text()]
     parts += _omissions(result)
@@ -46,7 +55,7 @@ def render(result: CheckResult, *, pasteable: bool = False) -> RenderableType:
     return Group(*parts, *_totals(result))
 
 
-def render_finding(finding: Finding, *, pasteable: bool = False) -> RenderableType:
+def render_finding(finding: Finding, *, one_line: bool = False) -> RenderableType:
     details = finding.details
     facts = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, value in _facts(finding):
@@ -56,7 +65,7 @@ def render_finding(finding: Finding, *, pasteable: bool = False) -> RenderableTy
         facts,
     ]
     if command := details.get("reproduce"):
-        parts += [Text("  reproduce", "dim"), _Command(command) if pasteable else plain(command)]
+        parts += [Text("  reproduce", "dim"), _Command(command, one_line)]
     return Group(*parts)
 
 

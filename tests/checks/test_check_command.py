@@ -1,13 +1,18 @@
+import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 import dnntool
 from dnntool.checks import gallery
+from dnntool.model import Finding
+from dnntool.report.check import render_finding
 from tests.checks.kernels import RELU, only_finding, relu
 
 KERNEL = """
@@ -53,6 +58,17 @@ def test_a_users_file_is_checked_and_the_printed_command_reproduces(cli, tmp_pat
 def test_a_kernel_with_no_importable_name_reproduces_from_a_snapshot(check, tmp_path):
     finding = only_finding(check(RELU, impl=relu(after=lambda c: c.write("dst", 7)), seed=5))
     assert paste(finding.details["reproduce"], tmp_path) == [finding.message]
+
+
+@pytest.mark.parametrize("width", [30, 31, 32, 33, 80])
+def test_a_wrapped_command_means_the_same_to_a_shell(width):
+    words = ["printf", "%s|", "it's \"a\" $HOME/'x'", str(RELU), "plain"]
+    shown = io.StringIO()
+    finding = Finding("rule", "message", details={"reproduce": shlex.join(words)})
+    Console(file=shown, width=width).print(render_finding(finding))
+    command = shown.getvalue().partition("reproduce\n")[2]
+    assert command.count("\n") > 1
+    assert subprocess.check_output(command, shell=True, text=True) == "|".join(words[2:]) + "|"
 
 
 def test_a_script_can_check_its_own_c_kernel(tmp_path):

@@ -41,7 +41,7 @@ def test_the_planted_bug_is_reported_under_its_rule(check, language, rule):
     assert finding.details["impl"] == f"{language}:{rule}"
     assert json.loads(json.dumps(result.to_json(), allow_nan=False))["findings"][0]["rule"] == rule
     shown = io.StringIO()
-    Console(file=shown, width=80).print(render(result, pasteable=True), crop=False)
+    Console(file=shown, width=80).print(render(result, one_line=True), crop=False)
     assert f"ERROR: {rule}" in shown.getvalue()
     assert finding.details["reproduce"] in shown.getvalue()
 

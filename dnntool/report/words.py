@@ -5,6 +5,7 @@ from contextlib import suppress
 from dnntool.errors import NotationError
 from dnntool.model import Argument, Dims, MemoryDesc, Problem, Quantization, layout
 from dnntool.model.shape import format_dims
+from dnntool.report.text import counted
 
 _DIRECTIONS = {
     "forward_training": "forward training",
@@ -63,7 +64,13 @@ def _phrases(problem: Problem, name: str) -> list[str]:
     if kind == "rnn":
         cell = alg.removeprefix("vanilla ").upper()
         sizes = f"{shape['slc']} → {shape['dic']} channels"
-        return [cell, f"{shape['l']} layers", f"{shape['t']} steps", sizes, _batch(problem)]
+        return [
+            cell,
+            counted(shape["l"], "layer"),
+            counted(shape["t"], "step"),
+            sizes,
+            _batch(problem),
+        ]
     if kind == "reorder":
         before, after = (f"{problem[a].dtype} {layout_name(problem, a)}" for a in ("src", "dst"))
         return [f"reorder of {times(shape.data)} from {before} to {after}"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
@@ -17,10 +17,11 @@ from dnntool_tui.dialogs import Choice, Reading
 from dnntool_tui.help import help_text
 from dnntool_tui.latest import Latest
 from dnntool_tui.session import Session
+from dnntool_tui.type_ahead import TypeAheadApp
 from dnntool_tui.workspace import Workspace
 
 
-class DnntoolApp(App[None]):
+class DnntoolApp(TypeAheadApp):
     TITLE = "dnntool"
     CSS_PATH = "app.tcss"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012

@@ -21,12 +21,12 @@ from dnntool_tui.widgets.pane import Pane
 T = TypeVar("T")
 
 
+class Options(OptionList):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("j", "cursor_down"), Binding("k", "cursor_up")]
+
+
 class Dialog(ModalScreen[T | None]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,q", "dismiss(None)"),
-        Binding("j", "app.simulate_key('down')"),
-        Binding("k", "app.simulate_key('up')"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss(None)")]
 
     def __init__(self, title: str, keys: str, *parts: Widget) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Dialog(ModalScreen[T | None]):
 class Choice(Dialog[str]):
     def __init__(self, title: str, options: Sequence[str], current: str = "") -> None:
         self._options = options
-        choices = OptionList(*options, markup=False, compact=True)
+        choices = Options(*options, markup=False, compact=True)
         choices.highlighted = options.index(current) if current in options else 0
         super().__init__(title, "Enter chooses", choices)
 
@@ -60,7 +60,7 @@ class Choices(Dialog[list[str]]):
     def __init__(self, title: str, options: dict[str, str]) -> None:
         self._options = options
         self._ticked: list[str] = []
-        self._list = OptionList(*map(self._prompt, options), compact=True)
+        self._list = Options(*map(self._prompt, options), compact=True)
         super().__init__(title, "Space ticks several, Enter applies", self._list)
 
     def _prompt(self, name: str) -> Content:

@@ -15,7 +15,7 @@ async def settle(pilot: Pilot[None]) -> None:
     assert isinstance(app, DnntoolApp)
     while quiet < _QUIET_ROUNDS and app.is_running:
         await pilot.pause(0)
-        if app.workspace.is_settled:
+        if app.workspace.is_settled and not app.keys_waiting:
             quiet += 1
             await app.workspace.wait_for_refresh()
         else:

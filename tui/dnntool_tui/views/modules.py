@@ -106,7 +106,7 @@ class ModulesView(ActingView[pl.DataFrame]):
                 return Group(title, Text("It makes no oneDNN call: its time is spent elsewhere."))
             if row["module"] == AMBIGUOUS:
                 title.append("  several threads were in a scope, and oneDNN logs no thread", "dim")
-            calls = Query.parse(target).apply(scene.period)
+            calls = Query.parse(target).apply(scene.narrowed)
             rows = top(calls, limit=_CALLS_LISTED).rows
             return Group(title, frame_table(rows["id", "kind", "impl", "problem", "calls", "ms"]))
 

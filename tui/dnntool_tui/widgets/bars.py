@@ -85,7 +85,9 @@ class KeyBar(Bar):
         line, room = Text(), self.size.width - last.cell_len
         rank = {key: place for place, key in enumerate(_MOST_NEEDED.split())}
         for key, hint in sorted(hints.values(), key=lambda each: rank.get(each[0], len(rank))):
-            if key not in _ALWAYS and line.cell_len + hint.cell_len <= room:
+            if key not in _ALWAYS:
+                if line.cell_len + hint.cell_len > room:
+                    break
                 line += hint
         line.truncate(max(room, 0), pad=True)
         return Text.assemble(line, last, no_wrap=True, overflow="crop")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = ["CHECKS", "Case", "CheckFailed", "CheckResult", "GuardPages", "Poison", "check"]
 
-# Found on demand: pytest imports this package, for the fixture, in every run.
+# Found on demand, so that importing one module of the package does not load them all.
 _MODULES = {"GuardPages": "guard", "Poison": "poison", "check": "runner"}
 
 

@@ -137,7 +137,7 @@ def test_the_fixture_fails_a_test_with_the_report(tmp_path):
 
 
 def test_the_pytest_plugin_imports_nothing_heavy():
-    code = "import sys, dnntool.checks.pytest_plugin; print({'numpy', 'polars'} & {*sys.modules})"
+    code = "import sys, dnntool.pytest_plugin; print({'numpy', 'polars'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

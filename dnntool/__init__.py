@@ -1,8 +1,4 @@
-"""Profile, explain, tune and check oneDNN workloads.
-
->>> trace = dnntool.load("run.log")  # doctest: +SKIP
->>> trace.summary(), trace.top("impl"), trace.why(), trace.doctor()  # doctest: +SKIP
-"""
+"""Profile, explain, tune and check oneDNN workloads. Start with `load` or `profile`."""
 
 import sys
 from importlib import import_module
@@ -11,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
+    from dnntool.analysis.roofline import Peaks
     from dnntool.api import Trace, load, profile
     from dnntool.capture.scopes import scope
 
-__all__ = ["DnntoolError", "Trace", "load", "profile", "scope"]
+__all__ = ["DnntoolError", "Peaks", "Trace", "load", "profile", "scope"]
 
 # Found on demand, so that importing one part of the package does not load the others.
 _MODULES = {
+    "Peaks": "analysis.roofline",
     "Trace": "api",
     "load": "api",
     "profile": "api",

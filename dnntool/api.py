@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
     from dnntool.analysis.diff import Diff
     from dnntool.analysis.doctor import Diagnosis
+    from dnntool.analysis.roofline import Peaks, Roofline
+    from dnntool.checks import CheckResult
+    from dnntool.lab.replay import Replay
+    from dnntool.lab.tune import Tuning
+    from dnntool.report.export import Exported
     from dnntool.report.plots import Plots
     from dnntool.runtime import Engine
 
@@ -63,22 +68,27 @@ class Trace(core.Trace):
 
         return diff(self, after if isinstance(after, core.Trace) else load(after), **options)
 
-    def export(self, to: str, path: LogPath | None = None, **options: Any) -> Any:
+    def roofline(self, peaks: Peaks | None = None) -> Roofline:
+        from dnntool.analysis.roofline import roofline
+
+        return roofline(self, peaks)
+
+    def export(self, to: str, path: LogPath | None = None, **options: Any) -> Exported:
         from dnntool.report.export import export
 
         return export(self, to, path, **options)
 
-    def replay(self, engine: str | Engine = "numpy", **options: Any) -> Any:
+    def replay(self, engine: str | Engine = "numpy", **options: Any) -> Replay:
         from dnntool.lab.replay import replay
 
         return replay(self, engine, **options)
 
-    def tune(self, engine: str | Engine = "onednn", **options: Any) -> Any:
+    def tune(self, engine: str | Engine = "onednn", **options: Any) -> Tuning:
         from dnntool.lab.tune import tune
 
         return tune(self, engine, **options)
 
-    def check(self, engine: str | Engine = "numpy", **options: Any) -> Any:
+    def check(self, engine: str | Engine = "numpy", **options: Any) -> CheckResult:
         from dnntool.checks import check
 
         return check(self, engine, **options)

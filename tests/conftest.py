@@ -36,6 +36,7 @@ def cli():
 
     def run(*args, **options):
         options = {"capture_output": True, "text": True, "timeout": 600, **options}
+        options["env"] = {**options.get("env", os.environ), "COLUMNS": "160"}
         done = subprocess.run([sys.executable, "-m", "dnntool", *map(str, args)], **options)
         assert "Traceback (most recent call last)" not in str(done.stderr), done.stderr
         return Finished(done.args, done.returncode, done.stdout, done.stderr)

@@ -139,7 +139,7 @@ class Dispatch:
 def why(trace: Trace, id: int | None = None, only: Filter | None = None) -> Dispatch:
     """Give the whole Trace: `only` is applied after linking, which needs every line."""
     table = trace.signatures.filter(component="primitive").select(*tables.INFO_FIELDS, id="sig")
-    rejections = pl.DataFrame(schema=_REJECTED_TYPES).select("id", *_REJECTED)  # type: ignore[arg-type]
+    rejections = pl.DataFrame(schema=_REJECTED_TYPES).select("id", *_REJECTED)
     if trace.rejections.height:
         links, reasons = link_rejections(trace), classified(trace.reasons)
         after_signatures = pl.col("orphan") + trace.signatures.height

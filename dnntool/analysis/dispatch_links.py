@@ -66,8 +66,7 @@ def link_rejections(trace: Trace) -> pl.DataFrame:
     """
     signatures = with_derived(trace.signatures, ["layout"])
     reasons = with_derived(trace.reasons, ["layout"])
-    kinds = pl.concat([signatures["kind"], reasons["kind"]]).unique().sort()
-    kinds = kinds.filter(kinds != "").to_list()
+    kinds = pl.concat([signatures["kind"], reasons["kind"]]).unique().to_list()
     label = pl.coalesce(
         pl.when(pl.col("kind") != "").then("kind"),
         pl.when(pl.col("label").is_in(kinds)).then("label"),

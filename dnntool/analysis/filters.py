@@ -33,6 +33,7 @@ class Filter:
     match: str = ""  # a regular expression, searched in the line
     since_ms: float | None = None  # counted from the first timestamp
     until_ms: float | None = None
+    origin_ms: float | None = None  # that timestamp, if the Trace is only a part of the run
     steady: bool = False  # leave out the warm-up
 
     def __bool__(self) -> bool:
@@ -99,12 +100,12 @@ class Filter:
         test = self._sources(trace)
         if self.since_ms is None and self.until_ms is None:
             return test
-        if not trace.has_timestamps:
+        if self.origin_ms is None and not trace.has_timestamps:
             raise DnntoolError(
                 "a time window needs timestamps; record with `dnntool run` "
                 "or ONEDNN_VERBOSE_TIMESTAMP=1"
             )
-        offset = pl.col("start") - trace.events["start"].min()
+        offset = pl.col("start") - (self.origin_ms or trace.events["start"].min())
         if self.since_ms is not None:
             test &= offset >= self.since_ms
         if self.until_ms is not None:

@@ -68,6 +68,8 @@ def _stretches(scopes: pl.DataFrame) -> pl.DataFrame:
 
 def modules_of(trace: Trace, events: pl.DataFrame) -> pl.Series:
     """The innermost scope of each of `events`, or NO_MODULE or AMBIGUOUS."""
+    if "module" in events:  # a condensed Trace has no times left to go by
+        return events["module"]
     if not has_scopes(trace):
         return pl.repeat(NO_MODULE, events.height, eager=True).alias("module")
     stretches = _stretches(trace.scopes.filter(pl.col("kind") == "scope").drop_nulls("start"))

@@ -94,9 +94,9 @@ class Recording:
             return
         if sealed := switches.sealed_frameworks():
             raise DnntoolError(
-                f"no oneDNN line came. If {' or '.join(sealed)} ran anything before this block, its "
-                "oneDNN has read its settings and cannot be switched on any more. Make profile() "
-                "the first use of it, or record the whole program with `dnntool run`."
+                f"no oneDNN line came. If {' or '.join(sealed)} ran anything before this block, "
+                "its oneDNN has read its settings and cannot be switched on any more. Make "
+                "profile() the first use of it, or record the whole program with `dnntool run`."
             )
         warnings.warn(NO_LINES, stacklevel=4)
 

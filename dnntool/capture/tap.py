@@ -52,7 +52,7 @@ class Tap:
         return self._take(SYNC)
 
     def close(self, *, keep_filtering: bool = False) -> bytes:
-        """The remaining lines. `keep_filtering` drops later ones for as long as the process lives."""
+        """The remaining lines. `keep_filtering` drops all later ones too."""
         try:
             _flush_stdout()
         finally:
@@ -79,7 +79,7 @@ class Tap:
                 return bytes(lines[:end])
             if has_ended:
                 raise DnntoolError(
-                    f"recording failed: its helper process ended with status {self._pump.returncode}"
+                    f"recording failed: its helper ended with status {self._pump.returncode}"
                     f" (is {tempfile.gettempdir()} full?)"
                 )
             time.sleep(0.002)

@@ -18,6 +18,8 @@ import click
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
+    from dnntool.analysis.coverage import Coverage
+    from dnntool.analysis.filters import Filter
     from dnntool.trace import Trace
 
 _QUIET_SECONDS = 0.4  # shorter work shows no progress
@@ -33,6 +35,9 @@ R = TypeVar("R", bound=Result)
 
 logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster."
+)
 
 
 class _Duration(click.ParamType):
@@ -73,7 +78,7 @@ def filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     for name, (flag, settings) in reversed(_FILTERS.items()):
         multiple = name in (*_LISTS, "source")
-        with_filter = click.option(flag, name, multiple=multiple, **settings)(with_filter)  # type: ignore[assignment]
+        with_filter = click.option(flag, name, multiple=multiple, **settings)(with_filter)
     return with_filter
 
 
@@ -127,6 +132,17 @@ def load_logs(logs: Sequence[str]) -> Trace:
         trace = read_logs(logs, update)
     report_losses(trace)
     return trace
+
+
+def load_on_cluster(
+    scheduler: str, logs: Sequence[str], only: Filter
+) -> tuple[Trace, Coverage | None]:
+    from dnntool.analysis.cluster import read_on_cluster
+
+    with progress_bar("Reading on the cluster") as update:
+        trace, inside = read_on_cluster(scheduler, logs, only, update)
+    report_losses(trace)
+    return trace, inside
 
 
 def report_losses(trace: Trace) -> None:

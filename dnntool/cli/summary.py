@@ -1,15 +1,31 @@
+from dataclasses import replace
+
 import click
 
 from dnntool.analysis.filters import Filter
 from dnntool.analysis.summary import summary
-from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
+from dnntool.cli.options import (
+    emit,
+    filter_options,
+    json_option,
+    load_logs,
+    load_on_cluster,
+    logs_argument,
+    scheduler_option,
+)
 from dnntool.report.summary import render
 
 
 @click.command("summary")
 @logs_argument
 @json_option
+@scheduler_option
 @filter_options
-def command(logs: tuple[str, ...], as_json: bool, only: Filter) -> None:
+def command(logs: tuple[str, ...], as_json: bool, scheduler: str | None, only: Filter) -> None:
     """Where the time went."""
-    emit(summary(load_logs(logs), only), as_json, render)
+    if scheduler:
+        trace, inside = load_on_cluster(scheduler, logs, only)
+        result = replace(summary(trace), coverage=inside)
+    else:
+        result = summary(load_logs(logs), only)
+    emit(result, as_json, render)

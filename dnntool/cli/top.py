@@ -3,7 +3,15 @@ import click
 from dnntool.analysis.breakdown import DEFAULT_FIELDS, STATISTICS, top
 from dnntool.analysis.fields import FIELDS, field_names
 from dnntool.analysis.filters import Filter
-from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
+from dnntool.cli.options import (
+    emit,
+    filter_options,
+    json_option,
+    load_logs,
+    load_on_cluster,
+    logs_argument,
+    scheduler_option,
+)
 from dnntool.report.spreadsheet import inert
 from dnntool.report.top import render
 from dnntool.trace import tables
@@ -26,6 +34,7 @@ _TABLE_ROWS = 20
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
+@scheduler_option
 @filter_options
 def command(
     logs: tuple[str, ...],
@@ -35,6 +44,7 @@ def command(
     limit: int | None,
     as_csv: bool,
     as_json: bool,
+    scheduler: str | None,
     only: Filter,
 ) -> None:
     """Ranked breakdown by any fields."""
@@ -42,7 +52,8 @@ def command(
         raise click.UsageError("choose --csv or --json")
     fields = field_names(by)
     limit = limit or (None if as_csv or as_json else _TABLE_ROWS)
-    result = top(only.apply(load_logs(logs)), fields, op=op, sort=sort, limit=limit)
+    trace = load_on_cluster(scheduler, logs, only)[0] if scheduler else only.apply(load_logs(logs))
+    result = top(trace, fields, op=op, sort=sort, limit=limit)
     if as_csv:
         click.echo(inert(result.rows).write_csv(), nl=False)
     else:

@@ -20,6 +20,5 @@ def describe_end(returncode: int, trace: Trace) -> str:
     primitive = "{kind} {impl} {problem}".format_map(trace.signature(event["sig"]))
     where = trace.where(event["source"], event["line"])
     # An execution is logged when it ends, so one that crashes leaves only its create.
-    if event["op"] == "create":
-        return f"The program {how}. Last primitive created, with no run finished since: {primitive} ({where})"
-    return f"The program {how}. Last primitive run to its end: {primitive} ({where})"
+    what = "created, with no run finished since" if event["op"] == "create" else "run to its end"
+    return f"The program {how}. Last primitive {what}: {primitive} ({where})"

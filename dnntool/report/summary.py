@@ -20,6 +20,7 @@ _OTHER_OPS = {
     "create_nested": ("nested create", "inside creates"),
 }
 _SHOWN = 5
+_HARMLESS = r"unused primitive execution argument \(80\)"
 
 
 def describe_header(header: Header) -> str:
@@ -80,9 +81,11 @@ def _tables(summary: Summary) -> Iterator[RenderableType]:
     elif summary.reasons.height:
         yield heading("Reasons for rejecting an implementation")
         yield frame_table(summary.reasons)
-    if summary.notices.height:
+    # PyTorch passes an empty scratchpad with every call, which oneDNN remarks on and ignores.
+    notices = summary.notices.filter(~summary.notices["text"].str.contains(_HARMLESS))
+    if notices.height:
         yield heading("Errors, warnings and failed checks")
-        yield frame_table(summary.notices.head(2 * _SHOWN))
+        yield frame_table(notices.head(2 * _SHOWN))
 
 
 def _notes(summary: Summary) -> Iterator[Text]:

@@ -22,7 +22,6 @@ _TERMINAL_CODES = re.compile(
 _JSON_STRING_END = r'(?:\\r)?\\n"[,}\]].*$'  # docker's json-file, notebooks
 
 _text, _at = pl.col("text"), pl.col("at")
-_raw = _text.cast(pl.Binary)
 
 
 class Block(NamedTuple):
@@ -62,7 +61,8 @@ def _tag(prefix: pl.Expr) -> pl.Expr:
 def cut_lines(lines: pl.Series) -> pl.DataFrame:
     """A row for each line with a marker.
 
-    Columns: line (its index), key, time (as text), ms, start and, if any line has a prefix, tag.
+    Columns: line (its index), key, time (the field that was cut off), ms, start and, if any line
+    has a prefix, tag.
     """
     rows = lines.to_frame("text").with_row_index("line")
     rows = rows.with_columns_seq(at=_text.str.find(MARKER).cast(pl.Int64)).drop_nulls("at")
@@ -74,9 +74,9 @@ def cut_lines(lines: pl.Series) -> pl.DataFrame:
 
 def _steps() -> list[dict[str, pl.Expr]]:
     time, body, last = map(pl.col, ("time", "body", "last"))
-    size = _text.str.len_bytes().cast(pl.Int64)
+    size = _text.str.len_chars().cast(pl.Int64)
     end = pl.when(time.is_null()).then(size).otherwise(last)
-    family = _raw.bin.head(_raw.bin.find(MARKER_TAIL.encode())).cast(pl.String)
+    family = _text.str.head(_text.str.find(MARKER_TAIL, literal=True))
     # A time with no point may be the fraction after a decimal comma.
     suffix = (
         pl.when(~time.str.contains(".", literal=True))
@@ -85,18 +85,20 @@ def _steps() -> list[dict[str, pl.Expr]]:
         .then(pl.lit(NO_TIME))
         .otherwise(pl.lit(""))
     )
-    key = _raw.bin.slice(body, (end - body).clip(0)).cast(pl.String)
+    key = _text.str.slice(body, (end - body).clip(0))
     # This leaves out gemm_api's timestamps of 2.7 to 3.1, which are rounded to 1.7e+12.
-    stamp = _raw.bin.head(body).cast(pl.String).str.extract(r",[0-9]{1,20}[.,][0-9]+,$", 0)
+    stamp = _text.str.head(body).str.extract(r",[0-9]{1,20}[.,][0-9]+,$", 0)
     stamp = stamp.str.strip_chars(",").str.replace(",", ".", literal=True)
     return [
         {
             "body": (_text.str.find(r",(?:[^v0-9]|v[^0-9])").cast(pl.Int64) + 1).fill_null(size),
             "last": _text.str.find(r",[^,]*$").cast(pl.Int64) + 1,
         },
-        {"time": _raw.bin.slice(last).cast(pl.String).str.extract(f"^{TIME}")},
+        {"field": _text.str.slice(last)},
+        {"time": pl.col("field").str.extract(f"^{TIME}")},
         {
             "key": pl.concat_str(family.replace_strict(_FAMILIES, default=""), key, suffix),
+            "time": pl.when(time.is_not_null()).then("field"),
             "ms": time.cast(pl.Float64),
             "start": stamp.cast(pl.Float64),
         },
@@ -105,8 +107,6 @@ def _steps() -> list[dict[str, pl.Expr]]:
 
 _STEPS = _steps()
 _PREFIX_STEP = {
-    "tag": _tag(
-        _raw.bin.head(_at + _raw.bin.slice(_at, 24).bin.find(MARKER_TAIL.encode())).cast(pl.String)
-    ),
-    "text": _raw.bin.slice(_at).cast(pl.String).str.replace(_JSON_STRING_END, ""),
+    "tag": _tag(_text.str.head(_at + _text.str.slice(_at, 24).str.find(MARKER_TAIL, literal=True))),
+    "text": _text.str.slice(_at).str.replace(_JSON_STRING_END, ""),
 }

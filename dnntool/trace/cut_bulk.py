@@ -18,8 +18,8 @@ from dnntool.trace.text_views import Array, TextViews
 _NAME = b"onednn"
 _MARKER = _NAME + MARKER_TAIL.encode()
 _WINDOW = 16  # holds a time
-_HEAD_BYTES = 64  # holds the marker, the version and a timestamp
-_FEW = 100  # so many odd lines are cheaper to pass on than to search
+_HEAD_BYTES = 48  # holds the marker, the version and a timestamp
+_FEW = 0.05  # the share of lines whose time may be left in their key
 _TIMESTAMP = re.compile(rb"_verbose,(?:v1,)?([0-9]{1,15}\.[0-9]{1,9}),")
 
 
@@ -45,35 +45,40 @@ def cut_usual(data: memoryview) -> Cut | None:
         ends -= (text[ends - 1] == ord("\r")) & (ends > starts)
     lines = cache(partial(views.column, starts, ends))
 
-    marker = np.minimum(starts, len(text) - _HEAD_BYTES)
-    is_usual = _has(views, marker, _MARKER) & (marker == starts)
-    is_left = ends > starts
+    marker, is_left = starts, ends > starts
+    is_usual, has_version = _markers(views, marker)
     if (is_left & ~is_usual).any():
         found = lines().cast(pl.Binary).bin.find(MARKER_TAIL.encode()).fill_null(0).to_numpy()
-        wanted = starts + np.maximum(found, len(_NAME)) - len(_NAME)
-        marker, is_left = np.minimum(wanted, len(text) - _HEAD_BYTES), found > 0
-        is_usual = _has(views, marker, _MARKER) & (marker == wanted)
+        marker, is_left = starts + np.maximum(found, len(_NAME)) - len(_NAME), found > 0
+        if (marker != starts).any():
+            is_usual, has_version = _markers(views, marker)
+    is_usual &= marker <= len(text) - _HEAD_BYTES
 
-    stamp = marker + len(_MARKER)
-    stamp += len(b"v1,") * _has(views, stamp, b"v1,")
+    stamp = np.minimum(marker, len(text) - _HEAD_BYTES) + len(_MARKER) + len(b"v1,") * has_version
     sample = _TIMESTAMP.search(data, len(data) // 2, len(data) // 2 + 65536)
     is_stamped = text[stamp] <= ord("9")
     stamp_end = stamp + is_stamped * (len(sample[1]) if sample else 0)
     body = stamp_end + is_stamped
+    is_usual &= (text[stamp - 1] == ord(",")) & (~has_version | (text[stamp - 2] == ord("1")))
     is_usual &= (text[body - 1] == ord(",")) & (text[body] - np.uint8(ord("a")) < 21)  # a to u
 
-    time_size, is_sure = _time_sizes(data, np.maximum(ends, _WINDOW), is_usual)
+    time_size, is_sure = _time_sizes(views.windows(ends - _WINDOW).ravel(), is_usual)
     time = ends - time_size
     is_usual &= is_sure & (time > body)
 
+    start = views.column(stamp, np.where(is_usual, stamp_end, stamp)).cast(pl.Float64, strict=False)
+    if len(start) - start.null_count() < np.count_nonzero(is_usual & is_stamped):
+        is_usual &= start.is_not_null().to_numpy() | ~is_stamped
+
     usual = np.flatnonzero(is_usual)
+    line = pl.Series(usual.astype(np.uint32))
     times = views.column(time[usual], ends[usual])
     columns = {
-        "line": pl.Series(usual.astype(np.uint32)),
+        "line": line,
         "key": views.column(body[usual], time[usual]),
         "time": times,
         "ms": times.cast(pl.Float64, strict=False),
-        "start": views.column(stamp[usual], stamp_end[usual]).cast(pl.Float64, strict=False),
+        "start": start.gather(line),
     }
     if (is_usual & (marker != starts)).any():
         columns["prefix"] = views.column(starts[usual], marker[usual] + len(_NAME))
@@ -81,11 +86,14 @@ def cut_usual(data: memoryview) -> Cut | None:
     return Cut(lines, len(starts), pl.DataFrame(columns), pl.Series(left))
 
 
-def _has(views: TextViews, places: Array, expected: bytes) -> Array:
-    head, rest = expected[:8], expected[8:]
-    found = views.words(places) & np.uint64((1 << 8 * len(head)) - 1)
-    matches = found == int.from_bytes(head, "little")
-    return np.asarray(matches & _has(views, places + 8, rest) if rest else matches)
+def _markers(views: TextViews, places: Array) -> tuple[Array, Array]:
+    """Whether the marker is at each place, and whether a `v` follows it."""
+    heads = views.windows(places)
+    words, expected = heads.view("<u8"), np.frombuffer(_MARKER + b"v", "<u8")
+    is_marker = (words[:, 0] == expected[0]) & (
+        words[:, 1] << np.uint64(8) == expected[1] << np.uint64(8)
+    )
+    return is_marker, words[:, 1] == expected[1]
 
 
 def _is_utf8(data: memoryview) -> bool:
@@ -96,10 +104,8 @@ def _is_utf8(data: memoryview) -> bool:
     return True
 
 
-def _time_sizes(data: memoryview, ends: Array, wanted: Array) -> tuple[Array, Array]:
+def _time_sizes(tails: Array, wanted: Array) -> tuple[Array, Array]:
     """The length of each line's time, or 0 to leave it in the key, and whether that will do."""
-    windows = np.ndarray((len(data) - _WINDOW + 1,), f"V{_WINDOW}", data, strides=(1,))
-    tails = windows[ends - _WINDOW].view(np.uint8)
 
     def bits(found: Array) -> Array:
         """A number for each line. Its lowest bit stands for the last byte."""
@@ -117,6 +123,6 @@ def _time_sizes(data: memoryview, ends: Array, wanted: Array) -> tuple[Array, Ar
     last = tails[_WINDOW - 1 :: _WINDOW]
     ends_plainly = (digits & 1 > 0) | (last - np.uint8(ord("a")) < 26) | (last == ord(")"))
     is_text = (letters & first > 0) | (commas == 0)
-    if np.count_nonzero(wanted & ~is_time & ~is_text) > _FEW:
+    if np.count_nonzero(wanted & ~is_time & ~is_text) > _FEW * len(wanted):
         ends_plainly &= is_text
     return np.bitwise_count(field) * is_time, is_time | ends_plainly

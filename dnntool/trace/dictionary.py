@@ -1,7 +1,6 @@
 """Gives each distinct key, signature and reason a number, and parses it once."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import polars as pl
 
@@ -10,7 +9,7 @@ from dnntool.trace.records import SHAPE, SHAPE_FIELD, Record, parse_key
 
 Table = pl.Enum(["events", "rejections", "messages", "scopes", "glued"])
 
-_RECORD = dict.fromkeys(Record._fields, pl.String) | {
+_RECORD: dict[str, Any] = dict.fromkeys(Record._fields, pl.String) | {
     "table": Table,
     "op": tables.Op,
     "cache": tables.CacheState,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import os
 import re
@@ -68,7 +69,7 @@ def display_name(file: str) -> str:
 def find_logs(paths: Iterable[LogPath]) -> dict[str, bool]:
     """Each file once, with whether the user named it rather than its folder."""
     files: dict[str, tuple[str, bool]] = {}
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(given) for given in paths):
         if path != STDIN and os.path.isdir(path):
             found = [
                 str(file)
@@ -156,6 +157,9 @@ def decompressed(raw: BinaryIO) -> Iterator[bytes]:
 def _decompressing(raw: BinaryIO) -> io.BufferedReader:
     from xopen import xopen
 
+    # xopen's faster gzip drops its last buffer if the file is truncated, as after a crash.
+    if cast(io.BufferedReader, raw).peek(2).startswith(b"\x1f\x8b"):
+        return cast(io.BufferedReader, gzip.open(raw))
     return cast(io.BufferedReader, xopen(raw, "rb", threads=0))
 
 

@@ -34,4 +34,5 @@ def escaped_name(name: str) -> str:
 
 def span_line(kind: str, thread: str, escaped: str, start: float, end: float) -> str:
     """`kind` is scope or wall. Times are in seconds since the epoch."""
-    return f"dnntool_verbose,v1,{start * 1e3:.6f},{kind},{thread},{escaped},{(end - start) * 1e3:.6f}\n"
+    ms = (end - start) * 1e3
+    return f"dnntool_verbose,v1,{start * 1e3:.6f},{kind},{thread},{escaped},{ms:.6f}\n"

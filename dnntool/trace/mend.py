@@ -15,7 +15,7 @@ from dnntool.trace.records import NUMBER
 
 _MAX_PIECES = 100
 _MARKER = re.compile(MARKER)
-_REST_OF_TIME = r"^[0-9.,e+-]{1,10}\s*$"
+_REST_OF_TIME = r"^[> \t]*[0-9.,e+-]{1,10}\s*$"
 _MAY_END_RECORD = re.compile(r"(?:\d|exec_time)\W*$")
 _SIX_DIGIT_TIME = re.compile(r",(?:0[.,]0*\d{6}|[1-9](?:[.,]?\d){5})(?:e[-+]\d\d)?$")
 _TOO_LONG_TIME = re.compile(r",(?:0[.,]0*)?[1-9](?:\.?\d){6,}\s*$")
@@ -38,7 +38,7 @@ def mended(lines: pl.Series, rows: pl.DataFrame) -> pl.DataFrame | None:
         fixed.setdefault(line, lines[line])
     parts = [(line, part) for line, text in sorted(fixed.items()) for part in _separated(text)]
     schema = {"line": pl.UInt32, "text": pl.String}
-    return pl.DataFrame(parts, schema=schema, orient="row") if parts else None  # type: ignore[arg-type]
+    return pl.DataFrame(parts, schema=schema, orient="row") if parts else None
 
 
 def _separated(text: str) -> Iterator[str]:

@@ -18,6 +18,7 @@ from dnntool.trace.cut import Block, cut_block, cut_lines
 from dnntool.trace.dictionary import Dictionary, Numbering
 from dnntool.trace.markers import tidy_tag
 from dnntool.trace.mend import mended
+from dnntool.trace.records import TIME
 from dnntool.trace.sources import describe_sources
 from dnntool.trace.trace import Trace
 
@@ -169,6 +170,6 @@ class LogReader:
 def _milliseconds(rows: pl.DataFrame) -> pl.Series:
     ms = rows["ms"]
     if rows["whole_ms"].null_count() < rows.height:
-        text = rows["whole_ms"].cast(pl.String) + "." + rows["time"]
+        text = rows["whole_ms"].cast(pl.String) + "." + rows["time"].str.extract(TIME)
         ms = text.cast(pl.Float64, strict=False).fill_null(ms)
     return ms if rows["inner_ms"].null_count() == rows.height else rows["inner_ms"].fill_null(ms)

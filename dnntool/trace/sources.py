@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import PurePath
 
 import polars as pl
 
@@ -59,11 +60,18 @@ def describe_sources(
     lines: dict[int, list[tuple[str, int]]] = {}
     for source, text, count in info.group_by("source", "text", maintain_order=True).len().rows():
         lines.setdefault(source, []).append((text, count))
-    paths = list(dict.fromkeys(path for path, _ in origins))
-    shared = len(os.path.commonprefix(paths).rpartition(os.sep)[0])
-    sources = []
-    for index, (path, tag) in enumerate(origins):
-        file = path[shared:].lstrip(os.sep)
-        name = (tag or file) if len(paths) == 1 else f"{file} {tag}".strip()
-        sources.append(Source(name, path, tag, Header.parse(lines.get(index, ()))))
-    return tuple(sources)
+    return tuple(
+        Source(name, *origin, Header.parse(lines.get(index, ())))
+        for index, (name, origin) in enumerate(zip(source_names(origins), origins, strict=True))
+    )
+
+
+def source_names(origins: Sequence[tuple[str, str]]) -> list[str]:
+    """Paths lose the folders that they all share; with one file, a tag is name enough."""
+    paths = {path: PurePath(path).parts or ("",) for path, _ in origins}
+    folders = zip(*(parts[:-1] for parts in paths.values()), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
+    files = {path: str(PurePath(*parts[shared:])) for path, parts in paths.items()}
+    if len(paths) == 1:
+        return [tag or files[path] for path, tag in origins]
+    return [f"{files[path]} {tag}".strip() for path, tag in origins]

@@ -1,5 +1,7 @@
 """The columns of a Trace's tables."""
 
+from typing import Any
+
 import polars as pl
 
 # Only `exec` and `create` count towards totals: the others contain them or are part of them.
@@ -31,7 +33,7 @@ INFO_FIELDS = ("engine", "kind", "impl", "prop", "mds", "attrs", "aux", "problem
 SIGNATURE_FIELDS = ("component", *INFO_FIELDS, "extra")
 REASON_FIELDS = ("component", "label", *INFO_FIELDS, "text", "location")
 
-_PLACE = {"start": pl.Float64, "line": pl.UInt32, "source": pl.UInt32}
+_PLACE: dict[str, Any] = {"start": pl.Float64, "line": pl.UInt32, "source": pl.UInt32}
 
 EVENTS = pl.Schema({"sig": pl.UInt32, "op": Op, "cache": CacheState, "ms": pl.Float64, **_PLACE})
 REJECTIONS = pl.Schema({"reason": pl.UInt32, **_PLACE})

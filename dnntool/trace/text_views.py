@@ -8,36 +8,40 @@ import polars as pl
 
 Array = np.ndarray[Any, Any]
 
-_INLINE_BYTES = 12  # Arrow keeps shorter strings in the 16 bytes of their view
-_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_WINDOW = 16
+# Arrow's view of a string has its size and then up to 12 bytes of it, or 4 and where the rest is.
+_INLINE_BYTES = 12
+_KEPT = np.array(
+    [bytes(4) + b"\xff" * size + bytes(_INLINE_BYTES - size) for size in [*range(13), 4]], "V16"
+)
 
 
 class TextViews:
     def __init__(self, data: memoryview) -> None:
         """`data` must be valid UTF-8, and stay unchanged while any column of it lives."""
         self._data = data
-        self._words = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
+        self._windows = np.ndarray((len(data) - _WINDOW + 1,), "V16", data, strides=(1,))
 
-    def words(self, places: Array) -> Array:
-        """The 8 bytes at each of the ascending `places`, with zeros past the end."""
-        last = len(self._words) - 1
-        if not len(places) or places[-1] <= last:
-            return self._words[places]
-        inside = np.minimum(places, last)
-        return np.asarray(self._words[inside] >> (8 * (places - inside)).astype(np.uint64))
+    def windows(self, places: Array) -> Array:
+        """A row of 16 bytes from each of `places`, with zeros outside the buffer."""
+        last = len(self._windows) - 1
+        inside = places.clip(0, last)
+        rows = self._windows[inside]
+        for row in np.flatnonzero(inside != places):
+            place = int(places[row])
+            text = bytes(max(-place, 0)) + self._data[max(place, 0) : max(place + _WINDOW, 0)]
+            rows[row] = text.ljust(_WINDOW, b"\0")
+        return rows.view(np.uint8).reshape(-1, _WINDOW)
 
     def column(self, starts: Array, ends: Array) -> pl.Series:
         sizes = ends - starts
-        views = np.empty((len(starts), 4), np.uint32)
-        views[:, 0] = sizes
-        rest = starts.astype(np.uint64) << np.uint64(32)
-        if len(sizes) and sizes.min() <= _INLINE_BYTES:
-            views[:, 1] = self.words(starts) & _MASKS.take(sizes, mode="clip")
-            inline = self.words(starts + 4) & _MASKS.take(sizes - 4, mode="clip")
-            rest = np.where(sizes > _INLINE_BYTES, rest, inline)
+        views = self.windows(starts - 4).view(np.uint32)
+        if len(sizes) and sizes.min() > _INLINE_BYTES:
+            views[:, 2], views[:, 3] = 0, starts
         else:
-            views[:, 1] = self.words(starts)
-        views.view(np.uint64)[:, 1] = rest
+            views &= _KEPT.take(sizes, mode="clip").view(np.uint32).reshape(-1, 4)
+            np.copyto(views[:, 3], starts, casting="unsafe", where=sizes > _INLINE_BYTES)
+        views[:, 0] = sizes
         buffers = [None, views.ravel(), self._data, np.array([len(self._data)], np.int64)]
         return pl.Series(
             nanoarrow.c_array_from_buffers(

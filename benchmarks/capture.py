@@ -1,0 +1,94 @@
+"""What recording adds to ResNet-50, over plain verbose output to a file. Needs PyTorch.
+
+usage: python benchmarks/capture.py
+
+One process for each way of recording stays alive. They take turns, a few forward passes each, so
+that the machine's drift hits all alike. A figure is the median of the ratios of all turns.
+"""
+
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from measure import dnntool, report
+
+TURNS, FORWARDS = 80, 3
+
+
+def serve(way: str, address: str) -> None:
+    sys.path.insert(0, str(Path(__file__).parent.parent))
+    import torch
+
+    import dnntool
+    from tests.capture.resnet import ResNet
+
+    model, image = ResNet().eval(), torch.randn(1, 3, 224, 224)
+    with ExitStack() as stack, torch.no_grad(), socket.socket(socket.AF_UNIX) as link:
+        if way.startswith("profile"):
+            stack.enter_context(dnntool.profile(model if "model" in way else None))
+        link.connect(address)
+        while link.recv(1):
+            model(image)  # brings the weights back into the caches
+            start = time.perf_counter()
+            for _ in range(FORWARDS):
+                model(image)
+            link.send(str(time.perf_counter() - start).encode())
+
+
+def main(folder: Path) -> None:
+    # Left to itself, malloc makes one process a few percent faster than the next.
+    steady = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
+    verbose = {"ONEDNN_VERBOSE": "all", "ONEDNN_VERBOSE_TIMESTAMP": "1"}
+    ways = {
+        "plain": ([], verbose),
+        "run": (dnntool("run", "--no-tui", "-o", folder / "a.log", "--"), {}),
+        "run --modules": (
+            dnntool("run", "--no-tui", "--modules", "-o", folder / "b.log", "--"),
+            {},
+        ),
+        "profile()": ([], {}),
+        "profile(model)": ([], {}),
+    }
+    links, processes = {}, []
+    with socket.socket(socket.AF_UNIX) as server, (folder / "plain.log").open("w") as output:
+        server.bind(str(folder / "socket"))
+        server.listen()
+        server.settimeout(120)
+        for way, (launcher, variables) in ways.items():
+            command = [*launcher, sys.executable, __file__, way, folder / "socket"]
+            environment = {**os.environ, **steady, **variables}
+            pipes = {"stdout": output, "stderr": subprocess.DEVNULL}
+            processes.append(subprocess.Popen(list(map(str, command)), env=environment, **pipes))
+            links[way] = server.accept()[0]
+    times: dict[str, list[float]] = {way: [] for way in ways}
+    for turn in range(TURNS):
+        for way in list(ways)[:: 1 if turn % 2 else -1]:
+            links[way].send(b"g")
+            times[way].append(float(links[way].recv(100)))
+    for link, process in zip(links.values(), processes, strict=True):
+        link.close()
+        process.wait()
+
+    for way, base, limit in [
+        ("run", "plain", 1.02),
+        ("run --modules", "run", 1.03),
+        ("profile()", "plain", 1.02),
+        ("profile(model)", "profile()", 1.03),
+    ]:
+        ratio = statistics.median(a / b for a, b in zip(times[way], times[base], strict=True))
+        detail = f"{ratio - 1:+.1%}, {statistics.median(times[way]) / FORWARDS * 1e3:.1f} ms a pass"
+        report(f"{way} / {base}", ratio, at_most=limit, detail=detail)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        serve(*sys.argv[1:])
+    else:
+        with tempfile.TemporaryDirectory() as name:
+            main(Path(name))

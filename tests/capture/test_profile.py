@@ -1,0 +1,104 @@
+import os
+
+import numpy as np
+import pytest
+
+import dnntool
+from dnntool.model import MemoryDesc, build
+from dnntool.runtime import get_engine
+from tests.trace.support import exec_line
+
+MODEL = """
+        import os, subprocess, threading, torch, dnntool
+        model = torch.nn.Sequential(torch.nn.Conv2d(8, 8, 3), torch.nn.ReLU()).eval()
+        x = torch.randn(4, 8, 32, 32)
+        convolutions = lambda trace: trace.top("module", kind="conv").rows["module", "calls"].rows()
+"""
+
+
+def relu():
+    x = np.ones((2, 3), np.float32)
+    primitive = get_engine("numpy").create(build.eltwise(MemoryDesc.plain((2, 3)), "relu"))
+    primitive.execute(src=x, dst=x.copy())
+
+
+def test_the_runtime_is_captured_with_scopes_and_everything_is_restored(capfd, tmp_path):
+    before = dict(os.environ), os.fstat(1)
+    with pytest.raises(KeyError), dnntool.profile(output=tmp_path / "log") as trace:
+        os.write(1, b"native output\n")
+        with dnntool.scope("outer"), dnntool.scope("inner"):
+            relu()
+        raise KeyError
+    assert dict(os.environ) == before[0] and os.path.samestat(os.fstat(1), before[1])
+    assert capfd.readouterr().out == "native output\n"
+    for found in (trace, dnntool.load(tmp_path / "log")):
+        assert found.top("module").rows["module", "calls"].rows() == [("outer.inner", 1)]
+
+
+def test_a_block_with_no_call_says_so():
+    with pytest.warns(UserWarning, match="usual reasons"), dnntool.profile():
+        pass
+
+
+def test_the_runtime_is_not_counted_twice_when_it_also_prints(python):
+    script = """
+        import dnntool
+        from tests.capture.test_profile import relu
+        with dnntool.profile() as trace:
+            relu()
+        assert trace.execs.height == 1
+    """
+    assert python(script, ONEDNN_VERBOSE="1").stdout.count(",exec,") == 1
+
+
+def test_a_library_with_no_switch_is_kept_quiet_afterwards_or_named(python):
+    done = python(f"""
+        import os, sys, dnntool
+        work = lambda: os.write(1, {exec_line().encode()!r})
+        for _ in range(2):
+            with dnntool.profile() as trace:
+                work()
+            work()
+            print(trace.execs.height, flush=True)
+        sys.modules["tensorflow"] = sys
+        try:
+            with dnntool.profile():
+                pass
+        except dnntool.DnntoolError as error:
+            print(error)
+    """)
+    assert done.stdout.startswith("1\n1\nno oneDNN line came. If tensorflow")
+
+
+@pytest.mark.usefixtures("needs_torch")
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_pytorch_repeatedly_whether_or_not_it_has_run_before(python, is_warm):
+    done = python(f"""{MODEL}
+        if {is_warm}:
+            model(x)
+        for turn in range(2):
+            with dnntool.profile(model) as trace:
+                print("turn", turn)
+                model(x), model(x)
+            assert convolutions(trace) == [("0", 2)], trace.top("module").rows
+            assert trace.sources[0].header.version
+            assert bool(trace.rejections.height) == (turn == 0 and not {is_warm})
+            model(x)
+        assert not torch.nn.modules.module._global_forward_hooks
+    """)
+    assert done.stdout == "turn 0\nturn 1\n"
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_overlapping_threads_are_called_ambiguous(python):
+    python(f"""{MODEL}
+        inside, done = threading.Event(), threading.Event()
+        def wait():
+            with dnntool.scope("other"):
+                inside.set(), done.wait()
+        with dnntool.profile(model) as trace:
+            thread = threading.Thread(target=wait)
+            thread.start(), inside.wait(), model(x), done.set(), thread.join()
+            model(x)
+        assert sorted(convolutions(trace)) == [("(ambiguous)", 1), ("0", 1)]
+    """)

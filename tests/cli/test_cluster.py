@@ -1,0 +1,81 @@
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+from dnntool.analysis.cluster import read_on_cluster
+from dnntool.analysis.filters import Filter
+from dnntool.analysis.summary import summary
+from dnntool.trace import read_logs
+from tests.trace.support import CASES, SAMPLES, exec_line
+
+distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+
+LOGS = [*sorted(SAMPLES.glob("cnn_*.log")), CASES / "prefix-ranks.log", CASES / "cut-last-line.log"]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, **options) as local:
+        yield local
+
+
+def rounded(value):
+    if isinstance(value, dict):
+        return {key: rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [rounded(item) for item in value]
+    return float(f"{value:.9g}") if isinstance(value, float) else value
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["summary"],
+        ["top", "--by", "source,id,impl,module"],
+        ["top", "--by", "cache", "--op", "create", "--kind", "conv", "--since", "0.1s"],
+    ],
+)
+def test_a_cluster_gives_what_a_local_run_gives(cli, cluster, args):
+    local = cli(*args, *LOGS, "--json")
+    remote = cli(*args, *LOGS, "--json", "--scheduler", cluster.scheduler_address)
+    assert rounded(remote.json) == rounded(local.json)
+    assert remote.stderr == local.stderr
+
+
+def test_totals_survive_the_death_of_a_worker(cluster, tmp_path):
+    """A worker blocks on a named pipe, and is killed while it does. The retry finds a file."""
+    slow = tmp_path / "slow.log"
+    os.mkfifo(slow)
+
+    def kill_the_reader():
+        with distributed.Client(cluster, set_as_default=False) as client, slow.open("w"):
+            (tmp_path / "real").write_text(exec_line() * 7)
+            pids = client.run(os.getpid).values()
+            while not (readers := [pid for pid in pids if has_open(pid, slow)]):
+                time.sleep(0.01)
+            (tmp_path / "real").replace(slow)
+            os.kill(readers[0], signal.SIGKILL)
+
+    killer = threading.Thread(target=kill_the_reader, daemon=True)
+    killer.start()
+    trace, _ = read_on_cluster(cluster.scheduler_address, [*LOGS, slow], Filter())
+    killer.join()
+    remote, local = summary(trace), summary(read_logs([*LOGS, slow]))
+    assert (remote.exec_calls, remote.exec_ms) == (local.exec_calls, pytest.approx(local.exec_ms))
+
+
+def has_open(pid, path):
+    folder = f"/proc/{pid}/fd"
+    return any(
+        os.path.realpath(f"{folder}/{fd}") == str(path.resolve()) for fd in os.listdir(folder)
+    )
+
+
+def test_a_bad_address_is_named(cli):
+    done = cli("summary", LOGS[0], "--scheduler", "nonsense://127.0.0.1:1")
+    assert done.returncode == 2
+    assert "cannot reach a Dask scheduler" in done.stderr

@@ -1,6 +1,7 @@
 """Gives each distinct key, signature and reason a number, and parses it once."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -46,10 +46,20 @@ _SPELLINGS = {
 @dataclass(frozen=True)
 class Partition:
     engine: OnednnEngine
-    op_ids: frozenset[int]
-    tensors: Mapping[int, Tensor]
+    graph: Graph
     handle: Any = None
     refusal: str = ""
+    thrown: dict[str, str] = field(default_factory=dict)  # by `_outline`, for the whole graph
+
+    @property
+    def op_ids(self) -> frozenset[int]:
+        return frozenset(self.graph.positions)
+
+    @property
+    def _outline(self) -> str:
+        """Equal for the repeated layers of a model."""
+        tensors = [(t.desc, t.usage) for t in _tensors(self.graph).values()]
+        return repr([tensors, *((op.kind, sorted(op.attrs.items())) for op in self.graph.ops)])
 
     def run(self, inputs: Mapping[int, Array]) -> dict[int, Array]:
         if self.refusal:
@@ -58,8 +68,10 @@ class Partition:
         stream = library.enter(self.engine.threads)
         with _explained(library, "does not compile it"):
             ports = [self._ports(side) for side in ("input", "output")]
-            if thrown := exception_from(lambda: self._compile(ports)):
-                raise LibraryError(thrown)
+            if (outline := self._outline) not in self.thrown:
+                self.thrown[outline] = exception_from(library, lambda: self._compile(ports))
+            if self.thrown[outline]:
+                raise LibraryError(self.thrown[outline])
             compiled = self._compile(ports)
         used = {tensor.id: tensor.desc for side in ports for tensor in side}
         memory = {id_: self.engine.memory(desc, name=f"tensor {id_}") for id_, desc in used.items()}
@@ -75,7 +87,8 @@ class Partition:
     def _ports(self, side: str) -> list[Tensor]:
         name = f"dnnl_graph_partition_get_{side}_ports"
         ports = _listed(self.engine.library, self.handle, f"{name}_num", name, "logical_tensor")
-        return [self.tensors[port.id] for port in ports]
+        tensors = _tensors(self.graph)
+        return [tensors[port.id] for port in ports]
 
     def _compile(self, ports: list[list[Tensor]]) -> Any:
         library = self.engine.library
@@ -99,32 +112,33 @@ def partitions(engine: OnednnEngine, graph: Graph) -> list[Partition]:
     """In an order in which they can run. An op that the library refuses is one by itself."""
     library = engine.library
     library.enter(engine.threads)
-    tensors = {tensor.id: tensor for op in graph.ops for tensor in op.inputs + op.outputs}
     try:
         with _explained(library, "does not take the graph"):
-            handle, refusals = _build(library, graph, tensors)
+            handle, refusals = _build(library, graph)
             library.call("dnnl_graph_graph_finalize", handle)
             library.call("dnnl_graph_graph_filter", handle, FUSION_POLICY)
             name = "dnnl_graph_graph_get_partition"
             found = _listed(library, handle, f"{name}_num", f"{name}s", "void *")
     except CannotRun as reason:
-        op_ids = frozenset(op.id for op in graph.ops)
-        return [Partition(engine, op_ids, tensors, refusal=str(reason))]
-    known, result = {op.id for op in graph.ops}, []
+        return [Partition(engine, graph, refusal=str(reason))]
+    result, thrown = [], dict[str, str]()
     for partition in [ffi.gc(each, library.c.dnnl_graph_partition_destroy) for each in found]:
         name, supported = "dnnl_graph_partition_get_op", ffi.new("uint8_t *")
-        op_ids = frozenset(_listed(library, partition, f"{name}_num", f"{name}s", "size_t")) & known
+        listed = _listed(library, partition, f"{name}_num", f"{name}s", "size_t")
+        op_ids = [id_ for id_ in listed if id_ in graph.positions]  # not the End ops
         library.call("dnnl_graph_partition_is_supported", partition, supported)
         refusal = next((refusals[id_] for id_ in op_ids if id_ in refusals), "")
         refusal = refusal or ("" if supported[0] else f"{library} has no graph kernel for it")
         if op_ids:
-            result.append(Partition(engine, op_ids, tensors, partition, refusal))
+            result.append(Partition(engine, graph.only(op_ids), partition, refusal, thrown))
     return result
 
 
-def _build(
-    library: Library, graph: Graph, tensors: Mapping[int, Tensor]
-) -> tuple[Any, dict[int, str]]:
+def _tensors(graph: Graph) -> dict[int, Tensor]:
+    return {tensor.id: tensor for op in graph.ops for tensor in op.inputs + op.outputs}
+
+
+def _build(library: Library, graph: Graph) -> tuple[Any, dict[int, str]]:
     """The library's graph, and why each op that is a Wildcard in it was refused."""
     # Both caches would outlive the buffers of one check.
     library.call("dnnl_graph_set_compiled_partition_cache_capacity", 0)
@@ -143,8 +157,7 @@ def _build(
         except CannotRun as reason:
             refusals[op.id] = str(reason)
             _add(library, handle, replace(op, kind="Wildcard", attrs={}))
-    taken = {op.id for op in graph.ops}
-    free_ids = (number for number in count() if number not in taken)
+    tensors, free_ids = _tensors(graph), (n for n in count() if n not in graph.positions)
     for tensor_id in sorted(graph.exposed):
         _add(library, handle, Op(next(free_ids), "End", "", (tensors[tensor_id],), ()))
     return handle, refusals

@@ -46,6 +46,8 @@ ffi.cdef("""
     int dnnl_graph_tensor_destroy(void *tensor);
     int dnnl_graph_set_compiled_partition_cache_capacity(int);
     int dnnl_graph_set_constant_tensor_cache(int enabled);
+
+    void omp_set_max_active_levels(int levels);
 """)
 
 CPU, FUSION_POLICY, STRIDED, BOOLEAN = 1, 1, 2, 8

@@ -12,6 +12,8 @@ import signal
 import warnings
 from collections.abc import Callable
 
+from dnntool_onednn.library import Library
+
 _THROWN = re.compile(
     r"terminate called after throwing.*\s+what\(\):\s*(.+?)(?:\. Run workload|$)", re.M
 )
@@ -26,14 +28,14 @@ _FATAL = (
 )
 
 
-def exception_from(call: Callable[[], object]) -> str:
+def exception_from(library: Library, call: Callable[[], object]) -> str:
     """The message of what `call` would throw. Any other end is left for the real call to meet."""
     reading, writing = os.pipe()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads
         child = os.fork()
     if not child:
         try:
-            _rehearse(call, writing)
+            _rehearse(library, call, writing)
         finally:
             os._exit(0)
     os.close(writing)
@@ -46,12 +48,14 @@ def exception_from(call: Callable[[], object]) -> str:
     return thrown[1] if thrown else ""
 
 
-def _rehearse(call: Callable[[], object], stderr: int) -> None:
+def _rehearse(library: Library, call: Callable[[], object], stderr: int) -> None:
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for number in _FATAL:  # the parent's handlers would report a fault as the parent's
         signal.signal(number, signal.SIG_DFL)
-    signal.alarm(_PATIENCE_S)  # OpenMP's threads are not forked, so a parallel region never ends
+    signal.alarm(_PATIENCE_S)
+    if library.runtime == "OpenMP":  # its threads are not forked: run each parallel region alone
+        library.c.omp_set_max_active_levels(0)
     os.dup2(stderr, 2)
     call()

@@ -1,7 +1,10 @@
 import json
+import os
 import shlex
 
-from tests.graph.writing import Writer, attention, convolution_block
+from dnntool.checks.graph import check_graph
+from dnntool.runtime import get_engine
+from tests.graph.writing import Writer, attention, convolution_block, quantized_layers
 
 KERNEL = """
 from dnntool.runtime import Implementation
@@ -51,3 +54,14 @@ def test_a_faulty_kernel_is_named_and_the_command_reproduces_it(cli, tmp_path):
     again = cli(*shlex.split(finding["details"]["reproduce"])[1:])
     assert again.returncode == 1
     assert "op 101 (ReLU 'relu_1') is the first to diverge" in " ".join(again.stdout.split())
+
+
+def test_the_files_that_libdnnl_dumps_are_read(cli, onednn, tmp_path):
+    (dumps := tmp_path / "dumps").mkdir()
+    path, library = quantized_layers().save(tmp_path), ("--lib", onednn.library.path)
+    dumping = {"cwd": dumps, "env": os.environ | {"ONEDNN_GRAPH_DUMP": "graph"}}
+    assert cli("check", path, "--engine", "onednn", *library, **dumping).returncode == 0
+    files = list(dumps.glob("*.json"))
+    assert files or onednn.library.version < (3, 3)  # built without the option
+    for file in files:
+        assert check_graph(file, get_engine("numpy")).status == "passed"

@@ -12,7 +12,6 @@ from dnntool.checks.graph.model import CannotRun
 from dnntool.checks.graph.parse import located, read_graph
 from dnntool.checks.graph.plan import make_plan
 from dnntool.checks.graph.runners import (
-    EVERY_IMPLEMENTATION,
     Announce,
     Choice,
     Diverged,
@@ -20,6 +19,7 @@ from dnntool.checks.graph.runners import (
     Tensors,
 )
 from dnntool.checks.results import Case
+from dnntool.checks.settings import EVERY_IMPLEMENTATION
 from dnntool.model import Finding
 from dnntool.runtime import Engine, Unimplemented, trial
 

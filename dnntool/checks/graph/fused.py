@@ -89,7 +89,8 @@ class Fused:
         reference = Reference(plan, announce).outputs(part, given, results)
         disturbed = Disturbed(plan, announce, np.random.default_rng(self.seed % 2**64))
         tries: list[Tensors] = []
-        for op, id_ in ((op, t.id) for op in part.ops for t in op.outputs if t.id in results):
+        for id_ in filter(results.__contains__, part.producers):
+            op = part.producers[id_]
             got, expected, buffer = results[id_], reference[id_], f"tensor {id_}"
             if len(part.ops) > 1 and (count := np.count_nonzero(undefined := np.isnan(expected))):
                 # Whether Maximum or ReLU pass a NaN on is not specified.
@@ -100,6 +101,9 @@ class Fused:
                 )
             tolerance = self._tolerance(part, op, id_)
             comparison = compare(got, expected, tolerance)
+            if not comparison:  # under a causal mask or per-channel scales, rows differ in size
+                by_row = tolerance.of_typical * _row_sizes(expected)
+                comparison = compare(got, expected, tolerance, slack=by_row)
             if comparison:
                 self.unfused.accept(op, buffer, comparison)
                 continue
@@ -127,6 +131,12 @@ class Fused:
         dtype = next(tensor.dtype for tensor in op.outputs if tensor.id == id_)
         steps = 0.5 if dtypes.is_integer(dtype) or dtype == "boolean" else 1
         return Tolerance(dtype, relative, relative, max(t.absolute for t in own), steps)
+
+
+@np.errstate(all="ignore")
+def _row_sizes(values: Array) -> Array:
+    squares = np.square(values).mean(-1, keepdims=True) if values.ndim else values * 0
+    return np.nan_to_num(np.sqrt(squares), posinf=0)
 
 
 @np.errstate(all="ignore")

@@ -101,6 +101,10 @@ class Graph:
     exposed: frozenset[int] = frozenset()  # tensors that are read from outside as well
 
     @cached_property
+    def positions(self) -> dict[int, int]:
+        return {op.id: at for at, op in enumerate(self.ops)}
+
+    @cached_property
     def producers(self) -> dict[int, Op]:
         return {tensor.id: op for op in self.ops for tensor in op.outputs}
 
@@ -118,7 +122,7 @@ class Graph:
         return {t.id: t for op in self.ops for t in op.inputs if t.id not in self.producers}
 
     def only(self, op_ids: Collection[int]) -> Graph:
-        ops = tuple(op for op in self.ops if op.id in op_ids)
+        ops = tuple(self.ops[at] for at in sorted(self.positions[id_] for id_ in op_ids))
         return replace(self, ops=ops, exposed=frozenset())
 
     def leading_to(self, last: Op) -> Graph:

@@ -44,6 +44,7 @@ _OLD_ATTRIBUTES = {
     "input_shape": "src_shape",
     "output_shape": "dst_shape",
 }
+_LABELS = ("backend", "partition_id")  # in the dump after partitioning
 _FPMATH_MODES = ("strict", "bf16", "f16", "tf32", "any")
 _UNKNOWN_RANK = [-(1 << 63)]
 _BARE_INFINITY = re.compile(r'("value":\s{0,8}-?)inf\b')  # how C++ prints an open Clamp bound
@@ -198,7 +199,9 @@ def _op(entry: Any, nth: int) -> Op:
             tuple(_tensor(t, f"{side} {n}") for n, t in enumerate(_field(entry, key, list, [])))
             for side, key in (("input", "inputs"), ("output", "outputs"))
         )
-        given = _field(entry, "attrs", dict, {}).items()
+        given = [
+            item for item in _field(entry, "attrs", dict, {}).items() if item[0] not in _LABELS
+        ]
         attrs = {(new := _OLD_ATTRIBUTES.get(k, k)): _attribute(new, v) for k, v in given}
         return Op(op_id, kind, _field(entry, "name", str, ""), inputs, outputs, attrs)
 
@@ -213,7 +216,7 @@ def _in_order(ops: list[Op]) -> tuple[Op, ...]:
             if count > 1:
                 raise GraphError(fault.format(repeated))
     graph = Graph(tuple(ops))
-    position = {op.id: nth for nth, op in enumerate(ops)}
+    position = graph.positions
     waiting = [sum(t.id in graph.producers for t in op.inputs) for op in ops]
     ready, ordered = [nth for nth, count in enumerate(waiting) if not count], []
     while ready:

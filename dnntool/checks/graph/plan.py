@@ -78,7 +78,7 @@ def make_plan(graph: Graph) -> Plan:
             hint = f"; did you mean {close[0]}?" if close else ""
             raise GraphError(f"op {op.id} has the unknown kind {op.kind!r}{hint}")
     outside = [op for op in graph.ops if op.kind not in LOWERINGS]
-    wildcards = listed([op for op in outside if op.outputs])
+    wildcards = listed([op for op in outside if op.inputs and op.outputs])
     notes = [f"not checked, with outputs drawn like inputs: {wildcards}"] if wildcards else []
     graph = graph.only({op.id for op in graph.ops if op.kind in LOWERINGS})
     if not graph.ops:

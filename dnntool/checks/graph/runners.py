@@ -14,6 +14,7 @@ from dnntool.checks.compare import Comparison, compare
 from dnntool.checks.graph.model import Graph, Op
 from dnntool.checks.graph.plan import Plan
 from dnntool.checks.graph.steps import Key, Step, Value
+from dnntool.checks.settings import EVERY_IMPLEMENTATION
 from dnntool.checks.tolerance import Tolerance, tolerance_for
 from dnntool.model import Problem, dtypes
 from dnntool.runtime import Engine, Implementation, Unimplemented
@@ -23,8 +24,8 @@ from dnntool.runtime.trial import Trial
 
 Announce = Callable[[str], None]
 Choice = str | type[Implementation] | None
-EVERY_IMPLEMENTATION = "all"
 _CUSTOM_STEP = Tolerance(relative=1e-5)
+_NOISE_STEPS = 128  # noise is drawn as int8, which is four times as fast
 
 
 class Tensors(dict[Key, Array]):
@@ -109,11 +110,13 @@ class Disturbed(Reference):
         if is_quantized(dtype) and all(is_quantized(v.dtype) for v in step.inputs.values()):
             return result  # whole numbers are exact
         rounding = 0 if is_quantized(dtype) else float(ml_dtypes.finfo(numpy_type(dtype)).eps) / 2
-        size = np.nan_to_num(np.abs(result, dtype=np.float32), posinf=0)
-        typical = float(np.sqrt(np.mean(np.square(size), dtype=np.float64)))
-        size *= tolerance.relative + rounding
-        size += tolerance.of_typical * typical
-        return result + size * (self.rng.random(result.shape, np.float32) * 2 - 1)
+        error = np.asarray(np.abs(result, dtype=np.float32))
+        error[~np.isfinite(error)] = 0
+        typical = np.linalg.norm(error.ravel("K")) / error.size**0.5 if tolerance.of_typical else 0
+        error *= (tolerance.relative + rounding) / _NOISE_STEPS
+        error += tolerance.of_typical * typical / _NOISE_STEPS
+        error *= np.frombuffer(self.rng.bytes(error.size), np.int8).reshape(error.shape)
+        return result + error
 
 
 @dataclass

@@ -23,12 +23,16 @@ def peer(converter: Path, *args: object) -> list[object]:
     return [sys.executable, script, *args]
 
 
-def cost(command: list[object], repeats: int = 1) -> Cost:
+def cost(command: list[object], repeats: int = 1, *, quiet: bool = False) -> Cost:
     """The fastest of `repeats` runs. A command that fails ends the benchmark."""
     costs = []
     for _ in range(repeats):
         start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            list(map(str, command)),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL if quiet else None,
+        )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:

@@ -87,6 +87,11 @@ def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyF
     return events, groups.select(*fields, "group")
 
 
+def tidied(rows: pl.DataFrame) -> pl.DataFrame:
+    """Without the last digits of sums, which depend on the order in which threads added."""
+    return rows.with_columns(pl.col(pl.Float64).round_sig_figs(11))
+
+
 def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
     """A row for each group that has events, costliest first. See `grouped`.
 
@@ -119,7 +124,7 @@ def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
         p95_ms=if_timed(quantile(0.95)),
         share=(ms / ms.sum()).fill_nan(0),
     )
-    rows = groups.join(totals, on="group").sort("ms", "group", descending=[True, False])
+    rows = groups.join(tidied(totals), on="group").sort("ms", "group", descending=[True, False])
     return rows.select(*groups.columns, *STATISTICS)
 
 
@@ -130,7 +135,7 @@ def totals_by_signature(trace: Trace) -> pl.DataFrame:
     totals = events.group_by("sig", "op").agg(
         calls=occurrences(events), untimed=untimed, ms=total_ms(events)
     )
-    return totals.sort("ms", "sig", "op", descending=[True, False, False]).collect()
+    return tidied(totals.collect()).sort("ms", "sig", "op", descending=[True, False, False])
 
 
 def call_counts(events: pl.LazyFrame) -> pl.DataFrame:
@@ -162,6 +167,7 @@ def rates(trace: Trace, counts: pl.DataFrame, groups: pl.Series) -> pl.DataFrame
         total = bottom.filter(known).sum()
         return pl.when(total > 0).then(top.filter(known).sum() / total)
 
-    return parts.group_by("group").agg(
+    rated = parts.group_by("group").agg(
         gflops=ratio(flops, ms) / 1e6, gbps=ratio(nbytes, ms) / 1e6, intensity=ratio(flops, nbytes)
     )
+    return tidied(rated)

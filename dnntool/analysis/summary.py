@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.breakdown import grouped, statistics, totals_by_signature
+from dnntool.analysis.breakdown import grouped, statistics, tidied, totals_by_signature
 from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.fields import with_derived
 from dnntool.analysis.filters import Filter
@@ -93,7 +93,7 @@ def summary(trace: Trace, only: Filter | None = None) -> Summary:
     executed = totals.filter(op="exec").rename({"sig": "id"})
     executed = executed.hstack(trace.signatures.drop("sig")[executed["id"]])
     share = (pl.col("ms") / pl.col("ms").sum()).fill_nan(0)
-    executed = executed.with_columns(share=share)
+    executed = tidied(executed.with_columns(share=share))
     by_family = with_derived(executed, ["family"]).group_by("family")
     hotspots = with_derived(executed.head(_LISTED), ["dtype"])
     creates = trace.events.lazy().filter(op="create").group_by("cache")
@@ -107,7 +107,9 @@ def summary(trace: Trace, only: Filter | None = None) -> Summary:
         by_op=_totals(totals.group_by("op").agg(pl.col("calls", "ms").sum())),
         untimed_calls=int(executed["untimed"].sum()),
         by_kind=statistics(*grouped(trace, ["kind"])).drop("group"),
-        by_family=by_family.agg(pl.col("calls", "ms", "share").sum()).sort(-pl.col("ms"), "family"),
+        by_family=tidied(by_family.agg(pl.col("calls", "ms", "share").sum())).sort(
+            -pl.col("ms"), "family"
+        ),
         hotspots=hotspots.select("id", "kind", "impl", "dtype", "problem", "calls", "ms", "share"),
         by_cache=_totals(
             creates.agg(occurrences(trace.events), total_ms(trace.events)).drop_nulls().collect()
@@ -123,7 +125,7 @@ def summary(trace: Trace, only: Filter | None = None) -> Summary:
 
 
 def _totals(rows: pl.DataFrame) -> dict[str, Total]:
-    return {name: Total(calls, ms) for name, calls, ms in rows.sort(rows.columns[0]).rows()}
+    return {name: Total(calls, ms) for name, calls, ms in tidied(rows).sort(rows.columns[0]).rows()}
 
 
 def _notices(trace: Trace) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from dnntool.analysis.summary import Summary
 from dnntool.report.text import counted, duration, heading, percent, plain
-from dnntool.report.top import frame_table
+from dnntool.report.top import Fitted, frame_table
 from dnntool.trace import Header
 
 _OTHER_OPS = {
@@ -77,7 +77,7 @@ def _tables(summary: Summary) -> Iterator[RenderableType]:
         families = summary.by_family.select("family", "share").rows()
         yield plain("Kernels: " + ", ".join(f"{n} {percent(s)}" for n, s in families), "dim")
         yield heading("Costliest problems")
-        yield frame_table(summary.hotspots.drop("dtype").head(_SHOWN))
+        yield Fitted(summary.hotspots.drop("dtype").head(_SHOWN))
     elif summary.reasons.height:
         yield heading("Reasons for rejecting an implementation")
         yield frame_table(summary.reasons)

@@ -1,10 +1,11 @@
 """A ranked breakdown as a table."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import polars as pl
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -36,24 +37,41 @@ def frame_table(rows: pl.DataFrame) -> Table:
     return table(headers, cells)
 
 
-class _Fitted:
-    """Leaves out the less telling columns where the text would otherwise be folded to shreds."""
+class Fitted:
+    """A table that, where it would be folded to shreds, shortens shapes and leaves out columns."""
 
     _DROPPED_FIRST = ("intensity", "gbps", "gflops", "dtype", "max_ms", "p95_ms")
 
-    def __init__(self, rows: pl.DataFrame, by: tuple[str, ...]) -> None:
-        self._rows, self._by = rows, by
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self._rows = rows
 
-    def __rich_console__(self, console: Any, options: Any) -> Any:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         rows = self._rows
+        if "problem" in rows and _width(rows) > options.max_width:
+            rows = rows.with_columns(
+                problem=pl.Series(map(brief, rows["problem"]), dtype=pl.String)
+            )
         for name in self._DROPPED_FIRST:
-            texts = rows.select(pl.col(pl.String).str.len_chars().max().clip(upper_bound=28))
-            text_width = sum(filter(None, texts.row(0))) if texts.width else 0
-            if text_width + texts.width + 8 * (rows.width - texts.width) <= options.max_width:
-                break
-            if name not in self._by or len(self._by) > 3:
+            is_the_point = name == "dtype" and "id" not in rows
+            if _width(rows, widest_text=30) > options.max_width and not is_the_point:
                 rows = rows.drop(name, strict=False)
         yield frame_table(rows)
+        if dropped := [_NUMBERS.get(n, [n])[0] for n in self._rows.columns if n not in rows]:
+            yield Text(f"A wider terminal also shows {', '.join(map(str, dropped))}.", "dim")
+
+
+def _width(rows: pl.DataFrame, widest_text: int = 1000) -> int:
+    texts = [rows[name].to_list() for name, dtype in rows.schema.items() if dtype == pl.String]
+    widths = [min(max(map(len, column), default=0), widest_text) + 2 for column in texts]
+    return sum(widths) + 8 * (rows.width - len(texts))
+
+
+def brief(problem: str) -> str:
+    """Without what benchdnn would fill in: default strides and padding, and a square's width."""
+    problem = re.sub(r"(?<=\d)(s[dhw]1|[dp][dhw]0)(?!\d)", "", problem)
+    *start, height, width = ["", *problem.split("_")]
+    is_square = height.startswith("ih") and height.replace("h", "w") == width
+    return "_".join([*start[1:], height]) if is_square else problem
 
 
 def render(result: Breakdown, limit: int = 200) -> RenderableType:
@@ -64,4 +82,4 @@ def render(result: Breakdown, limit: int = 200) -> RenderableType:
     shown = f"{rows.height:,} of " if rows.height < result.groups else ""
     total = f"{counted(result.calls, 'call')}, {duration(result.ms)}"
     footer = plain(f"{shown}{counted(result.groups, 'row')}; in all {total}", "dim")
-    return Group(_Fitted(rows, result.by), footer)
+    return Group(Fitted(rows), footer)

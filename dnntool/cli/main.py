@@ -1,5 +1,6 @@
 """The entry point: finds a command's module and turns failures into one-line messages."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -27,6 +28,7 @@ COMMANDS = {
     "engines": "List engines and devices",
     "demo": "Run a small network and open its trace",
 }
+_READ_ONLY = ("summary", "top", "why", "doctor", "diff")
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
 
 
@@ -35,6 +37,8 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name in _READ_ONLY:  # BLAS threads spin when numpy loads, on the cores that should read
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"
         return import_module(f"dnntool.cli.{name}").command if name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -82,6 +86,8 @@ def _discard_output() -> None:
 
 
 def main() -> None:
+    # Collecting while modules load, and again at exit, would add a fifth to a short command.
+    gc.set_threshold(200_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a console need not be able to show µ or █
@@ -94,3 +100,5 @@ def main() -> None:
         _discard_output()
         warn(describe_failure(error))
         sys.exit(DnntoolError.exit_status)
+    finally:
+        gc.freeze()

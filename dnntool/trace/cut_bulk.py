@@ -116,7 +116,11 @@ def _time_sizes(tails: Array, wanted: Array) -> tuple[Array, Array]:
     field = (commas & -commas) - np.uint16(1)
     first = field ^ (field >> 1)
     points &= field
-    is_time = (commas > 0) & ((digits | points) & field == field) & (np.bitwise_count(points) == 1)
+    # A whole number is a time only after a field with a letter: 0,25 has a decimal comma.
+    earlier = commas & (commas - np.uint16(1))
+    follows_text = letters & ((earlier & -earlier) - np.uint16(1)) > 0
+    is_time = (commas > 0) & ((digits | points) & field == field)
+    is_time &= np.bitwise_count(points) + (follows_text & (points == 0)) == 1
     is_time &= (digits & first > 0) & (digits & 1 > 0)
     # After a word or a source location nothing is cut. The parser also finds a time that is
     # left in, but then the key is one of its own, which is slow for more than a few lines.

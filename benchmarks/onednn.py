@@ -29,7 +29,11 @@ def against_verbose(lib: str | None) -> None:
     printed: list[str] = []
     trace = read_logs([SAMPLES / name for name in TIMED_LOGS])
     result = replay(
-        trace, engine, repeats=9, progress=lambda *_: printed.append(engine.library.take_output())
+        trace,
+        engine,
+        repeats=9,
+        in_process=True,
+        progress=lambda *_: printed.append(engine.library.take_output()),
     )
     owns = [read_text(text).execs["ms"] for text in printed[1:]]
     owns = [own[-9:].median() for own in owns if own.len() >= 9]

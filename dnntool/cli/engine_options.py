@@ -32,7 +32,9 @@ def engine_options(default: str = "numpy") -> Callable[[Command], Command]:
             *args: Any, engine: str | None, lib: str | None, isa: str | None, **kwargs: Any
         ) -> Any:
             from dnntool.runtime import get_engine  # --help should not wait for numpy
+            from dnntool.runtime.verbosity import Printer
 
+            Printer.stdout_is_taken = bool(kwargs.get("as_json"))
             name = engine or ("onednn" if lib else default)
             return function(*args, engine=get_engine(name, lib=lib, isa=isa), **kwargs)
 

@@ -43,6 +43,14 @@ _POSITIVE = click.IntRange(min=1)
     metavar="GIB",
     help="Skip problems that need more.  [default: half of the machine's memory]",
 )
+@click.option(
+    "--timeout",
+    type=float,
+    default=300,
+    metavar="SECONDS",
+    help="A call that takes longer fails.  [default: 300]",
+)
+@click.option("--in-process", is_flag=True, help="Use no worker process, as for a debugger.")
 @click.option("--seed", type=int, default=0, help="Of the inputs.")
 @click.option("--all", "show_all", is_flag=True, help="Show every problem, not the first 30.")
 @filter_options
@@ -59,7 +67,7 @@ def command(
 ) -> None:
     """Run the logged problems on an engine, and time them beside the log.
 
-    Exits with 1 if a problem that the engine accepted fails to run.
+    Exits with 1 if a problem that the engine accepted raises an error, crashes or hangs.
     """
     from dnntool.lab.replay import replay
     from dnntool.report.replay import render

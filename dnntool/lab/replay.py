@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import statistics
+import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 from typing import Any
 
 from dnntool.analysis.problems import LoggedProblem, Skipped, logged_problems
-from dnntool.errors import DnntoolError, NotationError
+from dnntool.checks.worker import Cancelled
+from dnntool.errors import DnntoolError
 from dnntool.lab.replay_setup import differences, logged_threads
-from dnntool.runtime import Engine, Unimplemented, get_engine
-from dnntool.runtime.inputs import make_inputs
-from dnntool.runtime.requests import dispatch_logged, refusal_reason
-from dnntool.runtime.trial import Trial, require_memory
+from dnntool.lab.replay_timing import NotTimed, Plan, Timed, time_problem
+from dnntool.lab.replay_worker import isolated
+from dnntool.model import Problem
+from dnntool.runtime import Engine, get_engine
+from dnntool.runtime.observers import hooks
 from dnntool.runtime.trial import memory_limit as default_memory_limit
 from dnntool.trace import Trace
 
 Progress = Callable[[int, int, str], object]  # problems done, problems in all, the current one
-
-# Without explicit counts, each phase runs until it has had its time or its most runs.
-_WARMUP_MS, _WARMUPS = 10.0, (1, 5)
-_MEASURE_MS, _REPEATS = 50.0, (5, 100)
-_SLOW_MS, _SLOW_REPEATS = 200.0, (3, 3)
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Replay:
     notes: tuple[str, ...]  # how the engine differs from the log's
     replayed: tuple[Replayed, ...]
     skipped: tuple[Skipped, ...]  # could not run here
-    failed: tuple[Skipped, ...]  # should have run, and raised an error
+    failed: tuple[Skipped, ...]  # should have run, and raised an error, crashed or hung
     left_out: int  # beyond `top`, or not reached before a cancel
     cancelled: bool
 
@@ -115,10 +114,15 @@ def replay(
     threads: int | None = None,
     memory_limit: int | None = None,
     seed: int = 0,
+    timeout: float = 300.0,
+    in_process: bool = False,
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Replay:
-    """Costliest problems first. `cancel` is looked at between executions."""
+    """Costliest problems first. `timeout` is in seconds, for one call of a kernel.
+
+    Kernels run in a worker process, unless `in_process` is set or something here watches them.
+    """
     for name, value, least in (
         ("warmup", warmup, 0),
         ("repeats", repeats, 1),
@@ -126,69 +130,48 @@ def replay(
     ):
         if value is not None and value < least:
             raise DnntoolError(f"{name} must be at least {least}, not {value}")
+    if not timeout > 0:
+        raise DnntoolError(f"timeout must be a positive number, not {timeout}")
     engine, cancel = get_engine(engine), cancel or Event()
-    problems = logged_problems(trace, top)
     limit = default_memory_limit() if memory_limit is None else memory_limit
-    threads = threads or logged_threads(trace, engine)
-    replayed, skipped, failed = [], list(problems.skipped), []
-    pending = len(problems.runnable)
-    with engine.using_threads(threads) if threads else nullcontext():
-        threads = engine.threads
+    plan = Plan(impl, warmup, repeats, limit, seed)
+    with ExitStack() as stack, suppress(Cancelled):
+        if threads := threads or logged_threads(trace, engine):
+            stack.enter_context(engine.using_threads(threads))
+        used_threads = engine.threads
+        time: Callable[[Problem, str], Timed | NotTimed]
+        if in_process or hooks.are_local or engine.allocator or sys.platform != "linux":
+            time = partial(time_problem, engine, plan, cancel=cancel)
+        else:
+            time = stack.enter_context(isolated(engine, plan, timeout, cancel))
+        problems = logged_problems(trace, top)
+        replayed, skipped, failed = [], list(problems.skipped), list[Skipped]()
+        pending = len(problems.runnable)
         for done, logged in enumerate(problems.runnable):
             if progress:
                 progress(done, len(problems.runnable), f"{logged.kind} {logged.shape}")
             if cancel.is_set():
                 break
-            try:
-                trial, note = _prepare(engine, logged, impl, limit, seed)
-                warmups, times = _measure(trial, warmup, repeats, cancel)
-                if not times:
-                    break
-                notes = (*logged.notes, *filter(None, [note]))
-                replayed.append(Replayed(logged, trial.primitive.name, times, warmups, notes))
-                del trial  # its buffers go before those of the next are allocated
-            except (Unimplemented, NotationError, MemoryError) as error:
-                skipped.append(Skipped(logged, refusal_reason(error)))
-            except Exception as error:  # a kernel's bug ends this problem, not the run
-                named = "" if isinstance(error, DnntoolError) else f"{type(error).__name__}: "
-                failed.append(Skipped(logged, f"{named}{error}"))
+            found = time(logged.problem, logged.impl)
+            if isinstance(found, NotTimed):
+                (failed if found.is_failure else skipped).append(Skipped(logged, found.reason))
+            elif found.times_ms:
+                notes = (*logged.notes, *filter(None, [found.note]))
+                replayed.append(Replayed(logged, found.impl, found.times_ms, found.warmups, notes))
+            else:
+                break
             pending -= 1
     if progress and not pending:
         progress(len(problems.runnable), len(problems.runnable), "")
     return Replay(
         engine=engine.name,
         device=f"{engine.banner} on {engine.device}",
-        threads=threads,
+        threads=used_threads,
         memory_limit=limit,
-        notes=differences(trace, engine, threads),
+        notes=differences(trace, engine, used_threads),
         replayed=tuple(replayed),
         skipped=tuple(sorted(skipped, key=lambda each: -each.logged.total_ms)),
         failed=tuple(failed),
         left_out=problems.left_out + pending,
         cancelled=bool(pending),
     )
-
-
-def _prepare(
-    engine: Engine, logged: LoggedProblem, impl: str | None, limit: int, seed: int
-) -> tuple[Trial, str]:
-    require_memory(logged.problem, limit)
-    found, note = dispatch_logged(engine, logged.problem, logged.impl, impl=impl)
-    require_memory(found, limit)  # now with padding and scratchpad
-    return Trial(engine, found, make_inputs(logged.problem, seed)), note
-
-
-def _measure(
-    trial: Trial, warmup: int | None, repeats: int | None, cancel: Event
-) -> tuple[int, tuple[float, ...]]:
-    def runs(least: int, most: int, budget_ms: float) -> list[float]:
-        times: list[float] = []
-        while not cancel.is_set() and (
-            len(times) < least or (len(times) < most and sum(times) < budget_ms)
-        ):
-            times.append(trial.time_ms())
-        return times
-
-    warm = runs(*(_WARMUPS if warmup is None else (warmup, warmup)), _WARMUP_MS)
-    counts = _SLOW_REPEATS if warm and warm[-1] > _SLOW_MS else _REPEATS
-    return len(warm), tuple(runs(*((repeats, repeats) if repeats else counts), _MEASURE_MS))

@@ -79,7 +79,11 @@ def _ratio(ratio: float | None) -> Text:
     if not ratio:
         return plain("-")
     colour = "red" if ratio > _NOTABLE_RATIO else "green" if ratio < 1 / _NOTABLE_RATIO else ""
-    return plain(f"{ratio:,.2f}×" if ratio >= 0.1 else f"1/{1 / ratio:,.0f}", colour)
+    return plain(_times(ratio), colour)
+
+
+def _times(ratio: float) -> str:
+    return f"1/{1 / ratio:,.0f}" if 0 < ratio < 0.1 else f"{ratio:,.2f}×"
 
 
 def _by_reason(listed: Iterable[Skipped]) -> Iterator[tuple[object, ...]]:
@@ -112,7 +116,7 @@ def _verdict(result: Replay) -> Text:
     if logged:
         verdict.append(
             f" At their medians the replayed calls take {duration(here)} here"
-            f" and {duration(logged)} in the log ({here / logged:,.2f}×).",
+            f" and {duration(logged)} in the log ({_times(here / logged)}).",
             "not bold",
         )
     return verdict

@@ -24,6 +24,7 @@ class Observer:
 
     # A shortcut for `executed` that takes ("exec", call.signature, start, end).
     keep_execute: Callable[[Any], None] | None = None
+    is_inherited = False  # the environment made it, so a child process has it too
 
     def rejected(self, engine: Engine, rejection: Rejection) -> None: ...
 
@@ -110,6 +111,7 @@ class Hooks:
             ordered = reversed(observers) if hook.startswith("after") else observers
             setattr(self, hook, tuple(getattr(o, hook) for o in ordered if o.wants(hook)))
         self.around_execute = bool(self.before_execute or self.after_execute)
+        self.are_local = not all(observer.is_inherited for observer in observers)
         # A lone recorder is fed directly, which halves what recording adds to a call.
         timers = [observer for observer in observers if observer.wants("executed")]
         self.only_recorder = timers[0].keep_execute if len(timers) == 1 else None

@@ -70,11 +70,20 @@ class Verbosity:
 class Printer(EventSource):
     """Sends each line to `sink`, or to standard output, at once."""
 
+    stdout_is_taken = False  # by a command's JSON, so lines go to standard error
     _stdout_formatter = Formatter()  # a process prints its header once
     _lock = threading.RLock()
 
-    def __init__(self, verbosity: Verbosity, timestamps: bool, sink: Sink | None = None) -> None:
+    def __init__(
+        self,
+        verbosity: Verbosity,
+        timestamps: bool,
+        sink: Sink | None = None,
+        *,
+        is_inherited: bool = False,
+    ) -> None:
         self.verbosity, self.timestamps, self.sink = verbosity, timestamps, sink
+        self.is_inherited = is_inherited
         self._formatter = Formatter() if sink else self._stdout_formatter
 
     def wants(self, hook: str) -> bool:
@@ -85,18 +94,19 @@ class Printer(EventSource):
             with self._lock:
                 epoch = current_epoch() if self.timestamps else None
                 for line in self._formatter.lines([event], epoch):
-                    (self.sink or _print)(line)
+                    (self.sink or print_lines)(line)
 
 
-def _print(line: str) -> None:
-    sys.stdout.write(line)
-    sys.stdout.flush()
+def print_lines(text: str) -> None:
+    stream = sys.stderr if Printer.stdout_is_taken else sys.stdout
+    stream.write(text)
+    stream.flush()
 
 
 class Setting:
     """What `verbose` returns. In a `with` statement, it puts the previous setting back."""
 
-    current = Printer(Verbosity(), timestamps=False)
+    current = Printer(Verbosity(), timestamps=False, is_inherited=True)
 
     def __init__(self, printer: Printer) -> None:
         self._previous = Setting.current
@@ -116,9 +126,12 @@ class Setting:
 
 @cache
 def start() -> None:
-    """Read the environment, once: as in oneDNN, when the first engine is made."""
+    """Read the environment, once: as in oneDNN, when the first engine is made.
+
+    Unlike oneDNN, print no errors if the variable is unset: here they are exceptions.
+    """
     if text := setting("VERBOSE"):
-        Setting(Printer(Verbosity.parse(text), _timestamps_are_set()))
+        Setting(Printer(Verbosity.parse(text), _timestamps_are_set(), is_inherited=True))
 
 
 def _timestamps_are_set() -> bool:

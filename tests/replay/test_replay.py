@@ -17,7 +17,7 @@ onednn_verbose,v1,info,oneDNN v3.9.1 (commit abc)
 onednn_verbose,v1,info,cpu,runtime:OpenMP,nthr:1
 onednn_verbose,v1,info,cpu,isa:Intel AVX2
 """
-ONCE = {"warmup": 0, "repeats": 1}
+ONCE = {"warmup": 0, "repeats": 1, "in_process": True}
 
 
 def line(info, ms=1.0, op="exec"):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from dnntool.model import Dims, MemoryDesc, Problem, build
-from dnntool.runtime import Engine, Memory, Recorder
+from dnntool.runtime import Engine, Memory, Recorder, Unimplemented, get_engine
 from dnntool.runtime.arrays import Array
 
 IMAGE = (3, 56, 56)
@@ -50,13 +50,25 @@ class Network:
         return self._run(build.convolution(*shapes, attrs=attrs, **window), layer, src=x)  # type: ignore[arg-type]
 
     def _run(self, problem: Problem, layer: str = "", **sources: Memory) -> Memory:
-        primitive = self.engine.create(problem)
+        try:
+            primitive = self.engine.create(problem)
+        except Unimplemented:
+            if self.engine.is_host:
+                raise
+            return self._on_host(problem, layer, sources)
         given = {name: self._as(primitive.problem[name], x) for name, x in sources.items()}
         for name in ("weights", "bias") if layer else ():
             given[name] = self._parameter(f"{layer}.{name}", primitive.problem[name])
         dst = primitive.allocate("dst")
         primitive.execute(dst=dst, **given)
         return dst
+
+    def _on_host(self, problem: Problem, layer: str, sources: dict[str, Memory]) -> Memory:
+        """For what a device lacks."""
+        host = Network(get_engine("numpy"))
+        host.parameters = self.parameters
+        copies = {name: host._upload(x.read()) for name, x in sources.items()}
+        return self._upload(host._run(problem, layer, **copies).read())
 
     def _parameter(self, name: str, desc: MemoryDesc) -> Memory:
         if name not in self.parameters:

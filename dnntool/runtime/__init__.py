@@ -2,6 +2,7 @@
 
 from dnntool.runtime.cache import primitive_cache
 from dnntool.runtime.call import Call
+from dnntool.runtime.declaration import BACKWARD, FORWARD
 from dnntool.runtime.engine import Engine, EngineSpec
 from dnntool.runtime.errors import (
     EngineUnavailable,
@@ -10,7 +11,7 @@ from dnntool.runtime.errors import (
     Rejection,
     Unimplemented,
 )
-from dnntool.runtime.implementation import BACKWARD, FORWARD, Implementation
+from dnntool.runtime.implementation import Implementation
 from dnntool.runtime.memory import Allocation, Memory
 from dnntool.runtime.observers import Observer
 from dnntool.runtime.plugins import engine_names, get_engine

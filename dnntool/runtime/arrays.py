@@ -28,7 +28,7 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     }.items()
 }  # fmt: skip
 _NAMES = {scalar: name for name, scalar in NUMPY_TYPES.items() if dtypes.bits(name) >= 8}
-
+_MAX_RANK = 12
 
 _plain = lru_cache(maxsize=1024)(MemoryDesc.plain)  # a descriptor remembers its strides and size
 
@@ -69,12 +69,27 @@ def describe(array: Array) -> MemoryDesc:
     """The descriptor under which the array's own bytes can be used."""
     if array.dtype not in _NAMES:
         raise InvalidArguments(f"oneDNN has no data type for numpy's {array.dtype}")
+    if array.ndim > _MAX_RANK:
+        raise InvalidArguments(f"an array can have {_MAX_RANK} dimensions, not {array.ndim}")
     if array.flags.c_contiguous:
         return _plain(array.shape or (1,), _NAMES[array.dtype])
     if any(step < 0 or step % array.itemsize for step in array.strides):
         raise InvalidArguments(f"strides {array.strides} are negative or split an element")
     strides = tuple(step // array.itemsize for step in array.strides)
     return MemoryDesc.strided(array.shape, _NAMES[array.dtype], strides)
+
+
+def require_fit(array: Array, desc: MemoryDesc) -> None:
+    """Integers may stand for any bytes, and a C-contiguous array for any layout."""
+    if array.dtype.kind not in "iu" and array.dtype != numpy_type(desc.dtype):
+        raise InvalidArguments(f"the array holds {array.dtype}, but the descriptor is {desc}")
+    if array.flags.c_contiguous:
+        return
+    own = describe(array)
+    if own.nbytes != array.nbytes and not desc.strides:
+        raise InvalidArguments(f"the array has gaps, and {desc} has none")
+    if own.dims == desc.dims and not own.but(dtype=desc.dtype).same_layout(desc):
+        raise InvalidArguments(f"the array is laid out as {own}, but the descriptor is {desc}")
 
 
 def bytes_under(array: Array) -> Array:

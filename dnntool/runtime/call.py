@@ -116,16 +116,20 @@ class Call:
     # What a kernel uses.
 
     def __getitem__(self, argument: str) -> Memory:
-        return self.args[argument]
+        try:
+            return self.args[argument]
+        except KeyError:
+            names = ", ".join(self.args)
+            raise InvalidArguments(f"there is no argument {argument!r}, only {names}") from None
 
     def __contains__(self, argument: str) -> bool:
         return argument in self.args
 
     def read(self, argument: str) -> Array:
-        return self.args[argument].read()
+        return self[argument].read()
 
     def write(self, argument: str, values: ArrayLike) -> None:
-        self.args[argument].write(values)
+        self[argument].write(values)
 
     def scratch(self, name: str) -> Memory:
         """A region that `setup` booked. Its contents are undefined, and last for this call."""
@@ -136,6 +140,8 @@ class Call:
 
     def run(self, nested: str, /, **arguments: Memory | Array) -> None:
         """Execute a primitive that `setup` nested."""
+        if nested not in self.primitive.nested:
+            raise InvalidArguments(f"{self.impl.name} nested no primitive {nested!r}")
         prefix = f"{nested}/"
         regions = {
             path.removeprefix(prefix): memory

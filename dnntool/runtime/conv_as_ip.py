@@ -8,7 +8,8 @@ from string import ascii_letters, ascii_lowercase, ascii_uppercase
 from dnntool.model import MemoryDesc, Problem, Quantization, Shape, layout, post_ops
 from dnntool.model.impl import family_of
 from dnntool.runtime.call import Call
-from dnntool.runtime.implementation import BACKWARD, FORWARD, Implementation
+from dnntool.runtime.declaration import BACKWARD, FORWARD
+from dnntool.runtime.implementation import Implementation
 from dnntool.runtime.memory import Memory
 
 _SMALL_KERNEL = 27  # up to this volume a direct convolution is as fast

@@ -15,6 +15,7 @@ import threadpoolctl
 from dnntool.model import MemoryDesc, Problem
 from dnntool.runtime import arrays, dispatch, isa, itt, verbosity
 from dnntool.runtime.arrays import Array
+from dnntool.runtime.declaration import check_class
 from dnntool.runtime.errors import InvalidArguments, OutOfMemory, Unimplemented
 from dnntool.runtime.implementation import Implementation, Skip
 from dnntool.runtime.memory import Allocation, Memory
@@ -124,6 +125,7 @@ class Engine:
         """Put a class at the head of this engine's list. Works as a decorator."""
         if not (isinstance(cls, type) and issubclass(cls, Implementation) and cls.kind):
             raise InvalidArguments(f"{cls!r} must derive from Implementation and set `kind`")
+        check_class(cls)
         self.registered = (cls, *(other for other in self.registered if other is not cls))
         return cls
 
@@ -204,8 +206,10 @@ class Engine:
     # Memory.
 
     def size_of(self, desc: MemoryDesc) -> int:
-        if desc.is_any or desc.has_runtime_dims:
+        if desc.is_any or desc.has_runtime_dims or min(desc.dims, default=0) < 0:
             raise InvalidArguments(f"memory needs definite dimensions and layout, not {desc}")
+        if not (desc.has_layout or desc.format_kind):
+            raise InvalidArguments(f"the layout of {desc} is for another number of dimensions")
         return desc.nbytes
 
     def memory(self, desc: MemoryDesc, *, name: str = "", nbytes: int | None = None) -> Memory:
@@ -218,10 +222,11 @@ class Engine:
             raise InvalidArguments(
                 f"{self!r} cannot use host arrays; use memory(desc).write(array)"
             )
+        if desc is None:
+            desc = arrays.describe(array)
+        else:
+            arrays.require_fit(array, desc)
         raw = arrays.bytes_under(array)
-        if desc and raw.size != array.nbytes and not desc.strides:
-            raise InvalidArguments(f"the array has gaps, and {desc} has none")
-        desc = desc or arrays.describe(array)
         if raw.size < self.size_of(desc):
             raise InvalidArguments(f"{desc} needs {self.size_of(desc)} bytes, not {raw.size}")
         return Memory(self, desc, raw, raw.size, name)

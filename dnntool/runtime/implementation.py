@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Iterator
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from dnntool.model import Argument, Attributes, MemoryDesc, Problem, layout
+from dnntool.runtime.declaration import FORWARD, check_argument_name
 from dnntool.runtime.errors import InvalidArguments, Unimplemented, source_location
 from dnntool.runtime.scratchpad import Registry
 
@@ -16,13 +18,12 @@ if TYPE_CHECKING:
     from dnntool.runtime.engine import Engine
     from dnntool.runtime.recording import Signature
 
-FORWARD = ("forward_training", "forward_inference", "undef")
-BACKWARD = ("backward", "backward_data", "backward_weights")
-
 # These permit a shortcut or ask for what host kernels do anyway, so every kernel honours them.
 _HARMLESS_OPTIONS = ("acc-mode", "deterministic", "lda", "ldb", "ldc")
 
 Skip = Callable[["Implementation"], str | None]
+
+_nesting: ContextVar[tuple[tuple[type, Problem], ...]] = ContextVar("nesting", default=())
 
 
 class Refusal(Exception):
@@ -100,7 +101,9 @@ class Implementation:
     def choose(self, **layouts: str | MemoryDesc) -> None:
         """Give these layouts to the arguments that are still `any`. Absent ones are ignored."""
         for name, wanted in layouts.items():
-            if name in self.problem.arguments and self.problem[name].is_any:
+            if name not in self.problem.arguments:
+                check_argument_name(name)
+            elif self.problem[name].is_any:
                 chosen = wanted if isinstance(wanted, str) else wanted.but(props="a")
                 rank = len(self.problem[name].dims)
                 if isinstance(wanted, str) and layout.rank_of(layout.from_name(wanted)) != rank:
@@ -129,10 +132,17 @@ class Implementation:
 
     def nest(self, name: str, problem: Problem, skip: Skip | None = None) -> Implementation:
         """Dispatch an inner primitive and book its scratchpad. `skip` returns a reason to pass."""
+        outer, mine = _nesting.get(), (type(self), problem)
+        self.require(mine not in outer, "skipping: it would nest itself")
+        token = _nesting.set((*outer, mine))
         try:
             inner = self.engine.dispatch(problem, skip=skip)
         except Unimplemented:
             self.reject(f"failed to create nested primitive {problem.kind}")
+        finally:
+            _nesting.reset(token)
+        if self.handles(problem.kind):  # its place in the list may be the one that this class has
+            inner.cache_key = inner.cache_key, type(inner), *(cls for cls, _ in (*outer, mine))
         self.nested[name] = inner
         self.scratchpad.nest(name, inner.scratchpad)
         return inner

@@ -17,6 +17,19 @@ _X86 = {
     "avx512_core_fp16": "AVX512FP16",
 }
 _ARM = {"asimd": "ASIMD", "sve": "SVE"}
+# All that libdnnl can be limited to on x86, and the names that some versions use instead.
+X86_NAMES = (
+    *("sse41", "avx", "avx2", "avx2_vnni", "avx2_vnni_2"),
+    *(f"avx512_core{more}" for more in ("", "_vnni", "_bf16", "_fp16", "_amx", "_amx_fp16")),
+    *("avx10_2", "avx10_2_amx_2"),
+)
+ALIASES = {
+    "avx10_1_512": "avx512_core_fp16",
+    "avx10_1_512_amx": "avx512_core_amx",
+    "avx10_1_512_amx_fp16": "avx512_core_amx_fp16",
+    "avx10_2_512": "avx10_2",
+    "avx10_2_512_amx_2": "avx10_2_amx_2",
+}
 
 
 @cache
@@ -26,10 +39,10 @@ def host_isa() -> str:
 
 
 def checked(isa: str) -> str:
-    names = [*_X86, *_ARM, "any"]
-    if not isa.lower().startswith(tuple(names)):
+    names, name = [*X86_NAMES, *_ARM, "any"], ALIASES.get(isa.lower(), isa.lower())
+    if name not in names:
         raise InvalidArguments(f"unknown instruction set {isa!r}; known: {', '.join(names)}")
-    return isa.lower()
+    return name
 
 
 def includes(isa: str, wanted: str) -> bool:

@@ -78,6 +78,8 @@ class Memory:
         """Convert, broadcast and store `values`, and zero the padding."""
         array = np.asarray(values)
         dims = self.desc.dims
+        if array.dtype.kind in "cOSU":
+            raise InvalidArguments(f"{self!r} takes real numbers, not {array.dtype}")
         if array.shape != dims and not _broadcasts(array.shape, dims):
             raise InvalidArguments(f"values of shape {array.shape} do not fit {self!r}")
         if self.is_viewable:

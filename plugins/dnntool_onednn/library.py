@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from dnntool.errors import DnntoolError
+from dnntool.runtime.isa import ALIASES, X86_NAMES
 from dnntool_onednn.capi import ffi
 from dnntool_onednn.namespace import Namespace
 
@@ -33,18 +34,6 @@ _ENUMERATIONS: dict[str, Iterable[int]] = {
         *chain(range(0x120), range(0x1FF, 0xC00, 0x100)),
         *chain(range(0x1FFF0, 0x20010), range(0x2FFF0, 0x30010)),
     ],
-}
-_ISAS = (
-    *("sse41", "avx", "avx2", "avx2_vnni", "avx2_vnni_2"),
-    *(f"avx512_core{more}" for more in ("", "_vnni", "_bf16", "_fp16", "_amx", "_amx_fp16")),
-    *("avx10_2", "avx10_2_amx_2"),
-)
-_ISA_ALIASES = {
-    "avx10_1_512": "avx512_core_fp16",
-    "avx10_1_512_amx": "avx512_core_amx",
-    "avx10_1_512_amx_fp16": "avx512_core_amx_fp16",
-    "avx10_2_512": "avx10_2",
-    "avx10_2_512_amx_2": "avx10_2_amx_2",
 }
 _loading = threading.Lock()
 _loaded: dict[tuple[Path, str | None], Library] = {}
@@ -80,9 +69,8 @@ def load(path: str | os.PathLike[str] | None = None, isa: str | None = None) -> 
     """The one `Library` of that file in this process, limited to `isa` if given."""
     if platform.libc_ver()[0] != "glibc":
         raise LibraryError("the onednn engine needs Linux with glibc")
-    isa = _ISA_ALIASES.get(isa or "", isa)
-    if isa is not None and isa not in (*_ISAS, "default"):
-        raise LibraryError(f"libdnnl has no instruction set {isa!r}; choose {', '.join(_ISAS)}")
+    if isa is not None and isa not in (*X86_NAMES, "default"):
+        raise LibraryError(f"libdnnl has no instruction set {isa!r}; choose {', '.join(X86_NAMES)}")
     file = locate(path)
     with _loading:
         same = (each for (f, _), each in _loaded.items() if f == file and each.isa == isa)
@@ -152,7 +140,7 @@ class Library:
         """As in implementation names: `avx2`, `avx512_core_bf16`."""
         name = self.text("dnnl_cpu_isa2str", self.c.dnnl_get_effective_cpu_isa())
         name = name.removeprefix("cpu_isa_")
-        return _ISA_ALIASES.get(name, name)
+        return ALIASES.get(name, name)
 
     def has(self, function: str) -> bool:
         return hasattr(self.c, function)

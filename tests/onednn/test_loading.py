@@ -111,5 +111,5 @@ def test_wrong_files_are_named(tmp_path):
     ]:
         with pytest.raises(EngineUnavailable, match=reason):
             get_engine("onednn", lib=path)
-    with pytest.raises(EngineUnavailable, match="no instruction set 'avx3'"):
-        get_engine("onednn", lib=path_of("wheel"), isa="avx3")
+    with pytest.raises(EngineUnavailable, match="no instruction set 'sve'"):
+        get_engine("onednn", lib=path_of("wheel"), isa="sve")

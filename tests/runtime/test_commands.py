@@ -4,14 +4,18 @@ import numpy as np
 import pytest
 
 from dnntool.lab.demo import IMAGE, Network
-from dnntool.runtime import get_engine
+from dnntool.runtime import EngineUnavailable, get_engine
 
 
-def test_the_demo_network_computes_what_pytorch_does():
+@pytest.mark.parametrize("name", ["numpy", "opencl"])  # opencl leaves two layers to the host
+def test_the_demo_network_computes_what_pytorch_does(name):
     torch = pytest.importorskip("torch")
     f = torch.nn.functional
     images = np.random.default_rng(0).random((2, *IMAGE), np.float32)
-    network = Network(get_engine("numpy", isa="avx512_core"))
+    try:
+        network = Network(get_engine(name, isa="avx512_core"))
+    except EngineUnavailable as error:
+        pytest.skip(str(error))
     result = network(images)
 
     def parameters(layer):

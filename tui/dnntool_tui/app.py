@@ -34,7 +34,7 @@ class DnntoolApp(TypeAheadApp):
         Binding("ctrl+c", "interrupt", show=False, priority=True),
         Binding("ctrl+z", "suspend_process", show=False),
         Binding("ctrl+l", "redraw", show=False),
-        Binding("colon", "command_palette", show=False),
+        Binding("ctrl+p,colon", "command_palette", show=False),
         Binding("E", "engine", show=False, tooltip="Choose the engine for replay, tune and check"),
         Binding("T", "light_or_dark", show=False, tooltip="Light or dark theme"),
     ]

@@ -8,6 +8,7 @@ import polars as pl
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
+from textual.geometry import clamp
 
 from dnntool.analysis.distribution import distribution
 from dnntool.report import charts, words
@@ -52,7 +53,7 @@ def calls_detail(
     """`row` has the statistics and rates of `calls`, and `what` says what they are."""
     width, height = size
     is_wide, is_short = width >= _TWO_COLUMNS, height < _SHORT
-    chart_width = min((width * 9 // 20 if is_wide else width) // 2 - _GAP, 48)
+    chart_width = clamp((width * 9 // 20 if is_wide else width) // 2 - _GAP, 2 * _LABEL, 48)
     title, *facts = what.split()
     parts: list[RenderableType] = [title, _rates(row), *facts]
     colour = kind_colour(row.get("kind") or "convolution")

@@ -37,8 +37,12 @@ class Dialog(ModalScreen[T | None]):
         yield self._box
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self:
-            self.dismiss(None)
+        if event.screen_offset not in self._box.region:
+            self.answer(None)
+
+    def answer(self, value: T | None) -> None:
+        if self.is_active:  # a double click answers twice
+            self.dismiss(value)
 
 
 class Choice(Dialog[str]):
@@ -49,7 +53,7 @@ class Choice(Dialog[str]):
         super().__init__(title, "Enter chooses", choices)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(self._options[event.option_index])
+        self.answer(self._options[event.option_index])
 
 
 class Choices(Dialog[list[str]]):
@@ -74,7 +78,7 @@ class Choices(Dialog[list[str]]):
         self._list.replace_option_prompt_at_index(at, self._prompt(name))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(self._ticked or [list(self._options)[event.option_index]])
+        self.answer(self._ticked or [list(self._options)[event.option_index]])
 
 
 class Prompt(Dialog[str]):
@@ -84,7 +88,7 @@ class Prompt(Dialog[str]):
         )
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value.strip() or None)
+        self.answer(event.value.strip() or None)
 
 
 class Reading(Dialog[None]):

@@ -63,7 +63,7 @@ class Export:
 
             notes = export(self._scene.narrowed, suffix[1:], path, force=force).notes
         elif suffix in _OF_TABLE:
-            rows = self._rows().drop("group", "index", strict=False)
+            rows = self._rows().drop("group", "index", "described", strict=False)
             if suffix == ".csv":
                 rows = inert(rows.with_columns(pl.col(pl.List(pl.String)).list.join(" ")))
             with atomic_file(path, force=force) as file:

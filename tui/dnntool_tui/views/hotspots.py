@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import polars as pl
 from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -56,7 +57,7 @@ _OPERATIONS = {
     "graph_compile": "graph compilations",
     "graph_op": "graph ops",
 }
-_BY_ID = ("id", "kind", "prop", "impl", "dtype", "problem")
+_BY_ID = ("id", "kind", "prop", "impl", "dtype", "problem", "layout")
 _DIRECTIONS = {
     "undef": "",
     "backward": "bwd",
@@ -191,8 +192,15 @@ def _sheet(found: Hotspots) -> Sheet:
     names["prop"] = col.Column("prop", "pass", _direction, 5, 5, is_text=True, drop=1)
     if not found.rows["prop"].str.starts_with("backward").any():
         del names["prop"]
+    # Reorders of one shape differ only in their layouts, so those are shown with it.
+    layouts = " " + pl.col("layout").str.replace(" ", "→")
+    described = pl.col("problem") + pl.when(pl.col("kind") == "reorder").then(layouts).otherwise(
+        pl.lit("")
+    )
+    names["problem"] = col.text("described", "problem", col.PROBLEM.width)
+    del names["layout"]
     return Sheet(
-        found.rows,
+        found.rows.with_columns(described=described),
         [*names.values(), *figures],
         [name for name in fields if name == "id" or name in EVENT_FIELDS],
         complete=found.rated,

@@ -47,7 +47,9 @@ def text(
     def cell(row: Row) -> Cell:
         return str(row[name] or ""), style if isinstance(style, str) else style(row)
 
-    return Column(name, title or name, cell, least, is_text=True, drop=drop)
+    return Column(
+        name, title or name, cell, max(least, len(title or name)), is_text=True, drop=drop
+    )
 
 
 def number(

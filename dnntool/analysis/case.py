@@ -136,12 +136,17 @@ class Case:
         known = known.select("source", "sig", "usual_ms", first_line="line")
         slow = self.execs.filter(_ms > STALL_MS).join(known, on=["source", "sig"])
         usual = pl.col("usual_ms")
-        return (
-            slow.filter(_ms > STALL_FACTOR * usual, _ms > usual + STALL_MS)
-            .filter(pl.col("line") > pl.col("first_line"))
-            .select("sig", "source", "line", "ms", "usual_ms", cost_ms=_ms - usual)
-            .collect()
+        slow = slow.filter(
+            _ms > STALL_FACTOR * usual,
+            _ms > usual + STALL_MS,
+            pl.col("line") > pl.col("first_line"),
         )
+        # Each further process that shares a source has a first call of its own.
+        processes = [source.header.processes for source in self.trace.sources]
+        if max(processes, default=0) > 1:
+            sharing = pl.lit(pl.Series(processes)).gather(pl.col("source"))
+            slow = slow.filter(pl.col("line").rank("ordinal").over("source", "sig") >= sharing)
+        return slow.select("sig", "source", "line", "ms", "usual_ms", cost_ms=_ms - usual).collect()
 
     @cached_property
     def kernels(self) -> pl.DataFrame:

@@ -35,7 +35,9 @@ class Run:
     exec_ms: float
     has_loop: bool
     iterations: int | None  # steady ones, if each source has at most one loop
-    outliers: float  # the share of the steady time that medians do not account for
+    is_exact: bool  # every iteration makes the same calls
+    steady_ms: float  # of every steady call, stalls included
+    steady_create_ms: float
 
     def side(self, total_ms: float) -> Side:
         sources = self.trace.sources
@@ -49,18 +51,42 @@ class Run:
         return Side(name, version, isa, threads, self.exec_ms, calls, self.iterations, total_ms)
 
 
-def steady_run(trace: Trace) -> Run:
+def steady_runs(before: Trace, after: Trace) -> tuple[Run, Run]:
+    """Primitives are compared, or graph partitions if a log has only those."""
+
+    def both_have(op: str) -> bool:
+        return all((trace.events["op"] == op).any() for trace in (before, after))
+
+    op = "graph_exec" if not both_have("exec") and both_have("graph_exec") else "exec"
+    return _steady_run(before, op), _steady_run(after, op)
+
+
+def _steady_run(trace: Trace, op: str) -> Run:
     found = phases(trace)
-    rows = _by_signature(trace, found).join(trace.signatures, on="sig")
+    rows = _by_signature(trace, found, op).join(trace.signatures, on="sig")
+    exec_ms = float(rows["all_ms"].sum())
+    if op == "graph_exec":  # a partition's id changes from run to run, and its ops lack sizes
+        dims = pl.col("mds").str.extract_all(r":(?:variable|constant|undef):[\dx]+")
+        sizes = dims.list.join("").str.replace_all(r":[a-z]+", "").str.strip_prefix(":")
+        rows = rows.with_columns(aux=pl.lit(""), problem=pl.col("problem") + " " + sizes)
     rows = with_derived(rows, ["dtype", "layout"])
     rows = rows.with_columns(problem_keys(rows))
     rows = rows.filter((_calls > 0) | (_calls.sum().over("key") == 0))
-    spent, typical = rows.filter(_calls > 0).select(pl.sum("sum_ms"), (_ms * _calls).sum()).row(0)
+    creation = "create" if op == "exec" else "graph_compile"
+    creates = trace.events.lazy().filter(pl.col("op") == creation, found.is_steady)
     is_single = len({loop.source for loop in found.loops}) == len(found.loops)
     iterations = sum(loop.steady_iterations for loop in found.loops) if is_single else 0
-    outliers = 1 - typical / spent if spent else 0.0
-    exec_ms = found.warmup_ms + found.steady_ms
-    return Run(trace, rows, _layers(rows), exec_ms, found.found, iterations or None, outliers)
+    return Run(
+        trace=trace,
+        kernels=rows,
+        layers=_layers(rows),
+        exec_ms=exec_ms,
+        has_loop=found.found,
+        iterations=iterations or None,
+        is_exact=all(loop.order == "exact" for loop in found.loops),
+        steady_ms=float(rows.filter(_calls > 0)["sum_ms"].sum()),
+        steady_create_ms=creates.select(_ms.sum()).collect().item(),
+    )
 
 
 def paired_problems(old: Run, new: Run) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -104,9 +130,9 @@ def _pooled(kernels: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([kernels.filter(is_alone).select(pooled.columns), pooled])
 
 
-def _by_signature(trace: Trace, found: Phases) -> pl.DataFrame:
+def _by_signature(trace: Trace, found: Phases, op: str) -> pl.DataFrame:
     """What runs only during the warm-up keeps the time that it had there, with no calls."""
-    execs = trace.events.lazy().filter(pl.col("op") == "exec")
+    execs = trace.events.lazy().filter(pl.col("op") == op)
     groups = execs.group_by("sig", found.is_steady.alias("is_steady")).agg(
         calls=pl.len(),
         line=pl.min("line"),
@@ -114,11 +140,14 @@ def _by_signature(trace: Trace, found: Phases) -> pl.DataFrame:
         ms=_ms.quantile(0.5, "lower"),  # of two calls, the first is cold
         quartile=_ms.quantile(0.25, "lower"),
     )
-    rows = groups.sort("is_steady").unique("sig", keep="last")
+    rows = groups.with_columns(all_ms=pl.sum("sum_ms").over("sig"))
+    rows = rows.sort("is_steady").unique("sig", keep="last")
     error = noise.relative_error(_calls, pl.col("quartile"), _ms)
     steady = pl.col("is_steady")
     cold = pl.when(steady).then(error).otherwise(error.clip(noise.COLD_ERROR))
-    return rows.select("sig", "line", "ms", "sum_ms", _calls * steady, error=cold).collect()
+    return rows.select(
+        "sig", "line", "ms", "sum_ms", "all_ms", _calls * steady, error=cold
+    ).collect()
 
 
 def _layers(rows: pl.DataFrame) -> pl.DataFrame:

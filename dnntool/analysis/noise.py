@@ -44,6 +44,13 @@ def scatter_by_kind(kept: pl.DataFrame) -> pl.Expr:
     return pl.col("kind").replace_strict(own, default=overall) if own else overall
 
 
+def least_gain_by_kind(kept: pl.DataFrame) -> pl.Expr:
+    """The speed-up that nine in ten unchanged kernels of a kind reached, or 0 if they are few."""
+    kinds = kept.group_by("kind").agg(pl.len(), pl.col("moved").quantile(0.9, "lower"))
+    kinds = kinds.filter(pl.col("len") >= 2 * _LEAST_KERNELS, pl.col("moved") < 0)
+    return pl.col("kind").replace_strict(kinds["kind"], kinds["moved"], default=0.0)
+
+
 def _scatter(ratios: pl.Series) -> float:
     """How far kernels that did not change move against each other from run to run.
 

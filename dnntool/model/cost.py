@@ -58,19 +58,56 @@ def _axis_taps(axis: Axis) -> int:
     return total
 
 
-def _rnn_flops(problem: Problem) -> int:
+def _rnn_cell(problem: Problem) -> tuple[int, int, int]:
+    """Directions, gates and hidden channels."""
     shape = problem.shape
     directions = 2 if dict(problem.aux).get("direction", "").startswith("bi") else 1
     hidden = shape["dhc"] if "dhc" in shape.sizes else shape["dic"]
-    cell = 2 * _RNN_GATES.get(problem.alg, 3) * hidden * (shape["sic"] + shape["slc"])
+    return directions, _RNN_GATES.get(problem.alg, 3), hidden
+
+
+def _rnn_flops(problem: Problem) -> int:
+    shape = problem.shape
+    directions, gates, hidden = _rnn_cell(problem)
+    cell = 2 * gates * hidden * (shape["sic"] + shape["slc"])
     if any(name == "wei_proj" and not desc.is_absent for name, desc in problem.descs):
         cell += 2 * hidden * shape["dic"]
     passes = 1 if problem.is_forward else 2
     return passes * directions * shape["l"] * shape["t"] * shape["mb"] * cell
 
 
+def _rnn_bits(problem: Problem) -> int:
+    """The tensors that the line lists. Cell states and the workspace are not among them."""
+    shape = problem.shape
+    directions, gates, hidden = _rnn_cell(problem)
+    cells, steps = shape["l"] * directions, shape["t"] * shape["mb"]
+    output = shape["dic"] if "dic" in shape.sizes else hidden
+    is_concat = dict(problem.aux).get("direction", "").endswith("concat")
+    elements = {
+        "src_layer": steps * shape["slc"],
+        "src_iter": cells * shape["mb"] * shape["sic"],
+        "wei_layer": cells * shape["slc"] * gates * hidden,
+        "wei_iter": cells * shape["sic"] * gates * hidden,
+        "wei_peephole": cells * 3 * hidden,
+        "wei_proj": cells * hidden * output,
+        "bias": cells * (gates + problem.alg.startswith("lbr")) * hidden,
+        "dst_layer": steps * output * (1 + is_concat),
+        "dst_iter": cells * shape["mb"] * output,
+    }
+    sizes = [
+        elements.get(name.removeprefix("diff_"), 0) * dtypes.bits(desc.dtype)
+        for name, desc in problem.descs
+        if not desc.is_absent
+    ]
+    if not any(sizes):
+        raise NotationError("the line lists no tensor")
+    return sum(sizes)
+
+
 def nbytes(problem: Problem) -> int | None:
     try:
+        if problem.kind == "rnn":
+            return _rnn_bits(problem) // 8
         bits = sum(
             (arg.is_read + arg.is_written) * arg.desc.elements * dtypes.bits(arg.desc.dtype)
             for arg in problem.arguments.values()

@@ -1,5 +1,6 @@
 """Two runs side by side."""
 
+import re
 from typing import Any
 
 import polars as pl
@@ -19,6 +20,8 @@ STATUS_STYLES = {
     "same": "dim",
 }
 _SETTINGS = {"version": "oneDNN version", "isa": "ISA", "threads": "Thread count"}
+# What tells problems of one shape apart.
+_OPERATIONS = re.compile(r"(?:alg:(?!(?:de)?convolution)|post[-_]ops:)(\S+)")
 _RECOUNTED = (pl.col("calls_after") / pl.col("calls_before")).fill_nan(1).log().abs() > 0.1
 DIFFERS = (pl.col("status") != "same") | pl.col("impl_changed") | _RECOUNTED
 
@@ -31,12 +34,12 @@ def _moved(change: float) -> str:
 
 def headlines(result: Diff) -> list[str]:
     before, after = result.before, result.after
-    per = "per iteration" if result.unit == "iteration" else "per run of equal length"
-    total = f"Steady state {per}: {duration(before.total_ms)} → {duration(after.total_ms)}"
+    per = "Steady state per iteration" if result.unit == "iteration" else "Total for equal work"
+    total = f"{per}: {duration(before.total_ms)} → {duration(after.total_ms)}"
     lines = [total + ("." if result.change is None else f", {_moved(result.change)}.")]
     if result.shift is not None:
         lines.append(
-            f"Common shift: the {counted(result.unchanged, 'unchanged kernel')} all take about "
+            f"Common shift: the {counted(result.unchanged, 'unchanged kernel')} take about "
             f"{_moved(result.shift)}. That points to the machine, its load or its settings, "
             "and no kernel is blamed for it."
         )
@@ -68,11 +71,14 @@ def _cells(row: dict[str, Any]) -> list[object]:
     direction = row["prop"] if row["prop"].startswith("backward") else ""
     what = plain(" ".join(filter(None, [row["kind"], direction, row["dtype"], row["problem"]])))
     details = [_pair(row["impl_before"], row["impl_after"])]
-    if row["layout_changed"] and not row["impl_changed"]:
+    if row["kind"] == "reorder" or (row["layout_changed"] and not row["impl_changed"]):
         details.append(_pair(row["layout_before"], row["layout_after"]))
+    details += _OPERATIONS.findall(f"{row['aux']} {row['attrs']}")
+    if row["status"] == "slower" and row["ms_after"] <= row["ms_before"]:
+        details.append("it lags behind the common shift")
     if row["modules"]:
         details.append(in_modules(row["modules"]))
-    below = plain("; ".join(details), "bold" if row["impl_changed"] else "dim")
+    below = plain("; ".join(filter(None, details)), "bold" if row["impl_changed"] else "dim")
     return [
         plain(row["status"], STATUS_STYLES[row["status"]]),
         ("+" if row["delta_ms"] > 0 else "") + duration(row["delta_ms"]),

@@ -3,6 +3,8 @@ import random
 import pytest
 
 from dnntool.analysis.diff import diff
+from dnntool.report.diff import render
+from dnntool.report.html.markup import to_text
 from dnntool.trace import read_logs, read_text
 from tests.doctor import lines as log
 from tests.doctor.lines import conv, matmul, reorder, run
@@ -129,3 +131,53 @@ def test_the_gate(cli, samples, tmp_path):
     (tmp_path / "idle.log").write_text(log.text([log.miss(conv())]))
     done = cli("diff", base, tmp_path / "idle.log", "--fail-above", "10")
     assert (done.returncode, "no timed exec lines" in done.stderr) == (2, True)
+
+
+def test_a_deeper_model_is_slower_and_not_longer():
+    def model(blocks, iterations):
+        block = [run(info) for info in MODEL[1:5]]
+        return log.trace([run(MODEL[0]), *block * blocks] * iterations)
+
+    assert diff(model(2, 10), model(4, 25)).change == pytest.approx(17 / 9 - 1)
+
+
+def test_a_regression_shows_on_a_faster_machine():
+    result = diff(timed(), timed({3: 1.3}, everything=0.7, seed=1))
+    assert result.shift == pytest.approx(-0.3, abs=0.02)
+    assert blamed(result) == {"ic64oc64": "slower"}
+    assert "lags behind the common shift" in to_text(render(result))
+    most_gain = diff(timed(), timed(dict.fromkeys(range(8), 0.5), seed=1))
+    assert most_gain.counts["slower"] == 0
+
+
+def test_weights_packed_once_are_removed_from_the_steady_state():
+    pack, layers = run(reorder("64x64x3x3", "abcd", "Acdb16a")), [run(conv()), run(matmul())]
+    always, once = log.trace([pack, *layers] * 9), log.trace([pack, *layers * 9])
+    assert diff(always, once).changes.row(0, named=True)["status"] == "removed"
+    assert diff(once, always).changes.row(0, named=True)["status"] == "added"
+
+
+def test_time_outside_the_totals_is_named():
+    quiet = log.trace([log.hit(conv()), run(conv())] * 21)
+    thrashing = log.trace([log.miss(conv(), 5), run(conv())] * 21)
+    stalling = log.trace([run(conv(), ms) for ms in (1, 1, 31) * 7])
+    assert diff(quiet, quiet).notes == ()
+    assert "creating primitives after the warm-up, 2 µs → 5 ms" in diff(quiet, thrashing).notes[0]
+    assert "beyond their median" in diff(quiet, stalling).notes[0]
+
+
+def test_rows_of_one_shape_name_their_operations():
+    relu = log.relu("8x8")
+    result = diff(*(log.trace([run(info)] * 5) for info in (relu, relu.replace("relu", "tanh"))))
+    assert {"eltwise_relu", "eltwise_tanh"} <= set(to_text(render(result)).split())
+
+
+def test_logs_of_graph_partitions_only(samples):
+    lines = (samples / "cnn_graph_fusion.log").read_text().splitlines()
+    text = "\n".join(line for line in lines if ",graph," in line) + "\n"
+    before = read_text(text)
+    after = read_text(text.replace(",cpu,100", ",cpu,200"))  # partitions get other ids
+    result = diff(before, after.but(events=after.events.with_columns(after.events["ms"] * 2)))
+    assert result.change == pytest.approx(1)
+    assert result.counts["added"] == result.counts["removed"] == 0
+    assert result.changes["problem"].str.contains("4x3x64x64:32x3x3x3").any()

@@ -1,8 +1,12 @@
 """Each rule with a planted fault and a clean twin."""
 
+import random
+
 import pytest
 
 from dnntool.analysis.doctor import doctor
+from dnntool.analysis.filters import Filter
+from dnntool.report.phases import describe
 from dnntool.trace import read_text
 from tests.doctor import lines as log
 from tests.doctor.lines import conv, findings, hit, matmul, miss, relu, reorder, run
@@ -137,6 +141,9 @@ def test_look_ups_that_cost_as_much_as_the_calls():
         (log.AVX512, conv(), "AVX-512"),
         (log.AVX512, conv(impl="jit:avx512_core"), None),
         (log.AVX2, conv(), None),
+        (log.AVX512, matmul(), "AVX-512"),
+        (log.AVX512, matmul(rows=1), None),
+        (log.AVX512, conv(impl="jit_bf16:avx512_core", dtype="bf16"), "bf16 instructions"),
         (log.AVX512, matmul(impl="brg_matmul:avx512_core", dtype="bf16"), "bf16 instructions"),
         (log.AVX512, matmul(impl="brg_matmul:avx512_core_bf16", dtype="bf16"), None),
         (log.AMX, matmul(impl="brg_matmul:avx512_core_bf16", dtype="bf16"), "AMX"),
@@ -229,3 +236,48 @@ def test_a_straggler_with_its_kernels_and_settings():
 
 def test_ranks_of_like_speed_are_no_stragglers():
     assert not _ranks(1.1, threads=2).findings
+
+
+def test_a_refusal_is_found_among_the_lines_that_follow_it():
+    lines = [
+        _rejection("ref:any"),
+        _rejection("ref:any", "unsupported sparse md configuration"),
+        "primitive,create:dispatch,brgemm_matmul,unsupported format tag,src/cpu/brgemm.cpp:8",
+        miss(matmul()),
+    ]
+    assert findings(lines)["failed-create"].message.endswith(": unsupported datatype")
+
+
+def test_a_filter_that_hides_the_winner_makes_no_refusal():
+    trace = log.trace([_rejection("ref:any"), run(matmul(7, "ref_f16:any", "f16")), run(conv())])
+    assert not doctor(Filter(kind="convolution").apply(trace)).findings
+
+
+def test_converting_around_a_single_layer_in_a_loop():
+    once = [THERE, run(conv()), BACK]
+    assert findings(once * 5)["layout-round-trip"].details["round_trips"] == 5
+    assert findings(once) == {}
+
+
+def test_workers_that_build_at_the_same_time_do_not_thrash():
+    assert findings([miss(conv())] * 4 + [run(conv())] * 8) == {}
+    assert "cache-thrash" in findings([miss(conv()), run(conv())] * 4)
+
+
+def test_bucketed_shapes_are_no_churn():
+    buckets = [matmul(rows) for rows in (16, 32, 64, 128)]
+    first = [line for info in buckets for line in (miss(info), run(info))]
+    assert findings(first + list(map(run, random.Random(0).choices(buckets, k=50)))) == {}
+    assert "shape-churn" in findings(first)
+
+
+def test_each_process_has_a_cold_first_call():
+    one_run = [run(conv(), 40), *[run(conv())] * 30]
+    assert findings([*one_run, *log.header(), *one_run]) == {}
+    assert findings(one_run * 2)["stalls"].cost_ms == pytest.approx(39)
+
+
+def test_the_same_loop_in_several_ranks_is_described_once():
+    sentence = describe(_ranks(1.1, threads=2).phases)
+    assert sentence.count("iterations") == 1
+    assert "in 4 sources" in sentence

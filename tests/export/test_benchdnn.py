@@ -158,3 +158,13 @@ def test_a_garbled_line_gives_nothing_that_a_shell_acts_on(info, at, length, jun
     text = "".join(script(reproducers(trace_of(call(info[:at] + junk + info[at + length :])))))
     for line in text.splitlines():
         assert re.fullmatch(r"(# |benchdnn --)[\w =:+.,/%-]*", line, re.ASCII)
+
+
+def test_a_problem_that_nothing_served_gets_a_command():
+    info = MATMUL.format("f16").replace("brg:avx2", "ref:any") + "7x8:8x9"
+    rejection = call(info, "unsupported datatype,src/cpu/a.cpp:1", op="create:dispatch,matmul")
+    comment, command = trace_of(rejection).export("benchdnn").text.splitlines()
+    assert comment == "# rejected by every implementation"
+    assert command.endswith("--dt=f16:f16:f16 --stag=ab --wtag=ab --dtag=ab 7x8:8x9")
+    served = trace_of(rejection, call(info.replace("ref:", "ref_f16:")))
+    assert "rejected" not in served.export("benchdnn").text

@@ -55,3 +55,16 @@ def test_the_command(cli, samples, tmp_path):
     assert (tmp_path / "roof.png").read_bytes().startswith(b"\x89PNG")
     assert "No roof is drawn" in cli("roofline", log).stdout
     assert cli("roofline", log, *peaks[:2]).returncode == 2
+
+
+def test_an_rnn_moves_as_many_bytes_as_its_tensors_hold():
+    torch = pytest.importorskip("torch")
+    gru = torch.nn.GRU(input_size=6, hidden_size=5, bidirectional=True, bias=False)
+    source = torch.zeros(3, 2, 6)
+    output, state = gru(source)
+    names = ("src_layer", "src_iter", "wei_layer", "wei_iter", "dst_layer", "dst_iter")
+    mds = " ".join(f"{name}:f32::blocked:abc::f0" for name in names)
+    aux = "alg:lbr_gru direction:bidirectional_concat"
+    trace = trace_of(call(f"cpu,rnn,ref,forward_inference,{mds},,{aux},l1t3mb2sic5slc6dhc5dic5"))
+    held = sum(tensor.nbytes for tensor in (source, state, *gru.parameters(), output, state))
+    assert roofline(trace).rows["gbps"][0] == pytest.approx(held / 1e6)

@@ -17,7 +17,7 @@ def rule(case: Case) -> Iterator[Finding]:
             "The log has no create lines, so creation and the cache were not judged. "
             "Record with `dnntool run -- CMD`, or with ONEDNN_VERBOSE=all."
         )
-    if cache.evictions < 2 or not _is_short_of_room(cache):
+    if cache.evictions < 2 or not _was_used_before(case) or not _is_short_of_room(cache):
         return
     again = cache.creates.lazy().filter("is_eviction").group_by("sig")
     places = again.agg(pl.col("source", "line").first()).collect()
@@ -30,8 +30,8 @@ def rule(case: Case) -> Iterator[Finding]:
     yield claim(
         "cache-thrash",
         f"{counted(rows.height, 'primitive')} left the cache and had to be rebuilt, "
-        f"{counted(cache.evictions, 'time')} ({cache.misses:,} misses for {cache.distinct:,} "
-        f"distinct primitives); a capacity of {needed:,} would do",
+        f"{counted(cache.evictions, 'time')} ({cache.misses:,} misses for "
+        f"{counted(cache.distinct, 'distinct primitive')}); a capacity of {needed:,} would do",
         f"Set ONEDNN_PRIMITIVE_CACHE_CAPACITY={capacity}{lowered}. It needs at least {needed}, "
         "and room for nested primitives.\n"
         "C and C++: or call dnnl::set_primitive_cache_capacity, or keep the primitives yourself.",
@@ -42,6 +42,14 @@ def rule(case: Case) -> Iterator[Finding]:
         suggested_capacity=capacity,
         evictions=cache.evictions,
     )
+
+
+def _was_used_before(case: Case) -> bool:
+    """Workers that start together each build a primitive before any of them has run it."""
+    rebuilds = case.cache.creates.lazy().filter("is_eviction")
+    first_calls = case.timings.lazy().select("source", "sig", first_call="line")
+    rows = rebuilds.join(first_calls, on=["source", "sig"], how="left")
+    return rows.select((pl.col("line") > pl.col("first_call").fill_null(0)).any()).collect().item()
 
 
 def _is_short_of_room(cache: CacheUse) -> bool:

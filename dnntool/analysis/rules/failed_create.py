@@ -6,15 +6,16 @@ import polars as pl
 
 from dnntool.analysis.case import EVIDENCE_ROWS, Case
 from dnntool.analysis.dispatch import Decision
+from dnntool.analysis.refused import last_word, may_have_refusals, refused
 from dnntool.analysis.units import counted
 from dnntool.model import Evidence, Finding
-from dnntool.model.impl import is_reference
 
 _HARMLESS = "unused primitive execution argument"
 _FALLBACK = "A framework may have caught this and run slower code of its own."
-_ERROR_REMEDY = """The library's own words are above; the call returned an error status.
+_REPRODUCE = "`dnntool export LOG --to benchdnn` writes reproducers for a bug report."
+_ERROR_REMEDY = f"""The library's own words are above; the call returned an error status.
 Out of resources or memory: use a smaller batch. For other GPU errors, update the driver.
-`dnntool export LOG --to benchdnn` writes reproducers for a bug report."""
+{_REPRODUCE}"""
 _CHECK_REMEDY = f"Fix the shapes, types or arguments that the message names. {_FALLBACK}"
 
 
@@ -45,42 +46,32 @@ def _without_location(text: str) -> str:
 
 
 def _all_rejected(case: Case) -> Iterator[Finding]:
-    """Reference code is tried last. A search that ends sooner had a winner that was not created."""
-    reasons = case.trace.reasons
-    is_last_resort = pl.col("impl").str.contains("ref") | pl.col("location").str.contains(r"\Wref_")
-    if not reasons.select(is_last_resort.any()).item():
+    if not may_have_refusals(case.trace):
         return
-    dispatch = case.dispatch
-    orphans = dispatch.table.filter(pl.col("impl").is_null())["id"]
-    last = dispatch.rejections.filter(pl.col("id").is_in(orphans.implode()))
-    last = last.filter(pl.col("nested").is_null()).group_by("id", maintain_order=True).last()
-    ids = [id for id, impl in last.select("id", "impl").rows() if _is_reference(impl)]
+    ids = refused(case.trace, case.dispatch)["id"].to_list()
     if not ids:
         return
-    decisions = [dispatch.decision(id) for id in ids[:EVIDENCE_ROWS]]
+    decisions = [case.dispatch.decision(id) for id in ids[:EVIDENCE_ROWS]]
     first = decisions[0]
-    actions = dict.fromkeys(each.action for each in reversed(first.rejected) if each.action)
+    last = last_word(first.rejected)
+    action = next(filter(None, (each.action for each in (last, *first.rejected))), None)
     yield Finding(
         "failed-create",
         f"every implementation rejected {_named(first)}"
         + (f" and {counted(len(ids) - 1, 'other problem')}" if len(ids) > 1 else "")
-        + f": {first.rejected[-1].reason}",
-        "".join(f"To get a kernel, {action}. " for action in list(actions)[:1])
-        + f"`dnntool why LOG {first.id}` lists every rejection. {_FALLBACK}",
-        evidence=tuple(map(_last_word, decisions)),
+        + f": {last.reason}",
+        (f"To get a kernel, {action}. " if action else "")
+        + f"`dnntool why LOG {first.id}` lists every rejection. {_FALLBACK}\n{_REPRODUCE}",
+        evidence=tuple(map(_evidence, decisions)),
         details={"decisions": ids},
     )
-
-
-def _is_reference(impl: str) -> bool:
-    return is_reference("", impl) or impl.startswith("ref_")
 
 
 def _named(decision: Decision) -> str:
     return " ".join(filter(None, [decision.kind, decision.problem, decision.dtype]))
 
 
-def _last_word(decision: Decision) -> Evidence:
-    last = decision.rejected[-1]
-    text = f"{_named(decision)}: {last.impl}, tried last, said: {last.reason}"
+def _evidence(decision: Decision) -> Evidence:
+    last = last_word(decision.rejected)
+    text = f"{_named(decision)}: even {last.impl} said “{last.reason}”"
     return Evidence(text, last.line, last.source)

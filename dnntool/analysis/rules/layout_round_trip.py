@@ -49,10 +49,15 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _is_input_and_output(case: Case, rows: pl.DataFrame) -> bool:
-    """A model that converts once on the way in and once on the way out is doing it right."""
+    """A model that converts once on the way in and once on the way out is doing it right.
+
+    A loop that does so around a single layer is not: that is how equal layers in a row look.
+    """
     iterations = sum(loop.iterations + 1 for loop in case.phases.loops) or len(case.trace.sources)
-    if rows["trips"][0] > iterations:
+    trips = rows["trips"][0]
+    if trips > iterations:
         return False
     source, there, back = rows["source"][0], rows["line"][0], rows["line"][-1]
     between = case.kernels.filter(pl.col("line").is_between(there, back), source=source)
-    return between["kind"].is_in(WEIGHTED).any()
+    layers = between.filter(pl.col("kind").is_in(WEIGHTED))["calls"].sum()
+    return layers > (1.5 * trips if trips > len(case.trace.sources) else 0)

@@ -20,7 +20,7 @@ _REMEDIES = {
     "attributes": "Simplify the attributes: per-tensor scales and zero points, fewer post-ops, or "
     "the odd post-op as a primitive of its own.\n"
     "PyTorch: quantize with symmetric activations, or leave this layer in float (qconfig = None).",
-    "dtype": "Use a data type that this CPU has kernels for, such as f32.\n"
+    "dtype": "Use a data type that this device has kernels for, such as f32.\n"
     "PyTorch: keep this layer out of autocast or quantization.",
     "shape": "Change the shape: channels that are a multiple of 16 (per group), and padding "
     "smaller than the kernel.",
@@ -28,6 +28,7 @@ _REMEDIES = {
     "a purely depthwise convolution: change the groups or pad the channels.\n"
     "PyTorch: or leave these layers in float (qconfig = None).",
 }
+_GUESSED = "The log gives no cause, so this is a guess."
 _TUNE = "`dnntool tune LOG --engine onednn` times other layouts and types on this machine."
 
 
@@ -47,13 +48,14 @@ def rule(case: Case) -> Iterator[Finding]:
     if not case.trace.rejections.height:
         case.notes.append(HOW_TO_RECORD)
     known = [each.category for each in reasons if each.category in _REMEDIES]
-    category = "groups" if _has_thin_groups(case, top) else known[0] if known else _guess(top)
+    category = "groups" if _has_thin_groups(case, top) else next(iter(known), None)
+    remedy = _REMEDIES[category] if category else f"{_GUESSED} {_REMEDIES[_guess(top)]}"
     others = f" and {counted(rows.height - 1, 'other primitive')}" if rows.height > 1 else ""
     yield claim(
         "reference-fallback",
         f"{top['kind']} {top['problem']}{others} fell back to reference code ({top['impl']})"
         + (cause and f": {cause}"),
-        f"{_REMEDIES[category]}\n{_TUNE}",
+        f"{remedy}\n{_TUNE}",
         rows,
         evidence,
         primitives=rows.height,
@@ -76,7 +78,7 @@ def _with_costs(case: Case, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _described(row: Row) -> str:
     calls = f"{counted(row['calls'], 'call')} of {duration(row['usual_ms'])}"
-    text = f"{named(row)}, {row['dtype']}: {calls}"
+    text = f"{', '.join(filter(None, [named(row), row['dtype']]))}: {calls}"
     if row["best_ms"] is None:
         return text
     return f"{text}, against {duration(row['best_ms'])} on {row['best_impl']}"

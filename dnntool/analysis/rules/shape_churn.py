@@ -10,6 +10,7 @@ from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding, Shape
 
 _COMPARED = 500  # shapes of one layer
+_BUCKETS, _SETTLED_SHARE = 16, 0.75
 _MEANINGS = {"mb": "batch size", "ih": "height", "iw": "width", "id": "depth", "t": "time steps"}
 _REMEDY = """Pad or bucket {what} to a few sizes, and run each once at start-up.
 PyTorch: tokenizer(..., padding=True, pad_to_multiple_of=32), or resize inputs to fixed sizes.
@@ -27,7 +28,7 @@ def rule(case: Case) -> Iterator[Finding]:
     least = pl.when(pl.col("kind").is_in(WEIGHTED)).then(3).otherwise(6) if is_timed else 8
     varying = rows.with_columns(shapes=shapes).filter(pl.col("shapes") >= least)
     late = varying.filter(_is_late(case, varying))
-    if late.height < max(2, 0.3 * rows.height):
+    if late.height < max(2, 0.3 * rows.height) or _has_settled(case, late):
         return
     is_weighted = pl.col("kind").is_in(WEIGHTED).first()
     layers = late.group_by("layer").agg(is_weighted, pl.sum("ms"), pl.len(), pl.min("sig"))
@@ -63,6 +64,16 @@ def _is_late(case: Case, rows: pl.DataFrame) -> pl.Expr:
     is_churning = pl.col("kind").is_in(WEIGHTED) & (pl.col("shapes") >= 8)
     share = rows.select(is_churning.sum() / pl.col("kind").is_in(WEIGHTED).sum()).item()
     return pl.col("sig") > pl.min("sig").over("layer") if share >= 0.5 else pl.lit(False)
+
+
+def _has_settled(case: Case, late: pl.DataFrame) -> bool:
+    """A few sizes, all met early in the run, are the remedy and not the fault."""
+    if late.select(pl.max("shapes")).item() > _BUCKETS:
+        return False
+    newest = late.lazy().group_by("source").agg(newest=pl.max("line"))
+    calls = case.execs.join(newest, on="source")
+    after = calls.select((pl.col("line") > pl.col("newest")).mean()).collect().item()
+    return (after or 0) > _SETTLED_SHARE
 
 
 def _dimensions(rows: pl.DataFrame) -> dict[str, tuple[int, int]]:

@@ -18,7 +18,7 @@ _TUNE = "`dnntool tune LOG --engine onednn` measures the gain on this machine."
 _NARROW = """PyTorch: run under torch.autocast("cpu", dtype=torch.bfloat16).
 TensorFlow: keras.mixed_precision.set_global_policy("mixed_bfloat16").
 Any program: ONEDNN_DEFAULT_FPMATH_MODE=BF16 lets f32 primitives compute in bf16."""
-_PASSED_OVER = """`dnntool why LOG ID` shows why the wider kernel turned these down. It usually \
+_PASSED_OVER = """`dnntool why LOG {id}` shows why the wider kernel turned this down. It usually \
 wants channels-last or `any` layouts, channels in multiples of 16, and simple attributes. \
 An old oneDNN may lack the kernel: update the framework."""
 
@@ -49,7 +49,7 @@ def rule(case: Case) -> Iterator[Finding]:
             else f"the CPU has {unused}, but {part['isa'][0]} code runs in {kernels}",
             f"If accuracy allows, use bf16 or int8.\n{_NARROW}\n{_TUNE}"
             if needs_bf16
-            else f"{_PASSED_OVER}\n{_TUNE}",
+            else f"{_PASSED_OVER.format(id=part['sig'][0])}\n{_TUNE}",
             part,
             cite(part, _described),
             unused="AMX" if needs_bf16 else unused,
@@ -82,12 +82,14 @@ def _unused() -> pl.Expr:
     is_named = _isa != ""
     is_f16 = _dtype.str.contains("^f16") & _offers("AMX with bfloat16, float16")
     is_bare = _isa.is_in(["avx512_core", "avx512_common"])
+    # A matrix times a vector waits for memory, so oneDNN picks narrower code for it on purpose.
+    is_vector = pl.col("problem").str.contains(r"(^|x)1x\d+:|:[\dx]*x1(:|$)")
     return (
         pl.when(skips_amx, is_named, _is_bf16 | _is_int8 | is_f16)
         .then(pl.lit("AMX"))
-        .when(_offers("AVX-512|AVX ?10"), _isa.str.contains("^(sse41|avx$|avx2)"))
+        .when(_offers("AVX-512|AVX ?10"), _isa.str.contains("^(sse41|avx$|avx2)"), ~is_vector)
         .then(pl.lit("AVX-512"))
-        .when(_offers("bfloat16"), is_bare, _is_bf16, pl.col("impl").str.contains("bf16").not_())
+        .when(_offers("bfloat16"), is_bare, _is_bf16)
         .then(pl.lit("bf16 instructions"))
         .when(skips_amx, _is_f32, ~pl.col("attrs").str.contains("fpmath"))
         .then(pl.lit("f32"))

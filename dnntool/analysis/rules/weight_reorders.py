@@ -31,14 +31,15 @@ def rule(case: Case) -> Iterator[Finding]:
         cost_ms=pl.col("steady_calls")
         * pl.min_horizontal(pl.col("own_ms") / pl.col("calls"), 2 * pl.col("usual_ms"))
     )
+    shapes = rows["problem"].n_unique()
     yield claim(
         "weight-reorders",
-        f"weights of {counted(rows.height, 'shape')} are repacked in every iteration: "
+        f"weights of {counted(shapes, 'shape')} are repacked in every iteration: "
         f"{counted(int(rows['steady_calls'].sum()), 'reorder')} after the warm-up",
         _REMEDY,
         rows,
         cite(rows, converted),
-        shapes=rows.height,
+        shapes=shapes,
     )
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import polars as pl
 
 from dnntool.analysis.breakdown import totals_by_signature
+from dnntool.analysis.dispatch import why
+from dnntool.analysis.refused import may_have_refusals, refused
 from dnntool.errors import DnntoolError
 from dnntool.report.benchdnn.case import NoReproducer
 from dnntool.report.benchdnn.command import reproducer
-from dnntool.trace import Trace
+from dnntool.trace import Trace, tables
 
 _RUN = ["exec", "ukernel", "graph_exec"]
 _BUT_SIZES = ["component", "engine", "kind", "prop", "mds", "attrs", "aux", "outline"]
@@ -20,10 +22,10 @@ _ACTIVE = r"[^A-Za-z0-9 _:+.,/%=-]"
 
 
 def reproducers(trace: Trace) -> pl.DataFrame:
-    """A row for each distinct command, costliest first; problems only created come last.
+    """A row for each distinct command, costliest first, then those only created or refused.
 
     Columns: arguments (null if there is no reproducer), note (why not, or what was assumed),
-    kind, problem, impl, calls, ms, share and sig (the costliest signature).
+    kind, problem, impl (null if all refused), calls, ms, share and sig (its id in `why`).
     """
     totals = totals_by_signature(trace).filter(pl.col("op").is_in([*_RUN, "create"]))
     ran = pl.col("op") != "create"
@@ -37,6 +39,12 @@ def reproducers(trace: Trace) -> pl.DataFrame:
     if rows["aux"].filter(rows["calls"] > 0).str.contains("runtime").any():
         # These are created with * for a size, and executed under another signature.
         rows = rows.filter((pl.col("calls") > 0) | ~pl.col("aux").str.contains("runtime"))
+    if may_have_refusals(trace):
+        unserved = refused(trace, why(trace)).filter(pl.col("problem") != "")
+        unserved = unserved.select(
+            *tables.INFO_FIELDS, "calls", "ms", sig="id", counted=0.0, component=pl.lit("primitive")
+        )
+        rows = pl.concat([rows, unserved], how="diagonal_relaxed")
     rows = rows.join(_translated(rows), on="sig", maintain_order="left")
     same = pl.coalesce("arguments", pl.col("sig").cast(pl.String)).alias("same")
     rows = rows.group_by(same, maintain_order=True).agg(
@@ -92,7 +100,11 @@ def script(rows: pl.DataFrame, program: str = "benchdnn") -> Iterator[str]:
         pl.when(calls == 1).then(pl.lit("")).otherwise(pl.lit("s")),
     )
     about = pl.concat_str(
-        pl.when(calls > 0).then(cost).otherwise(pl.lit("created, no call logged")),
+        pl.when(calls > 0)
+        .then(cost)
+        .when(pl.col("impl").is_null())
+        .then(pl.lit("rejected by every implementation"))
+        .otherwise(pl.lit("created, no call logged")),
         pl.when(pl.col("arguments").is_null()).then(
             pl.format("no reproducer for {} {}", "kind", "problem")
         ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable
 from importlib.metadata import version
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 import polars as pl
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 
 from dnntool.analysis.breakdown import top
@@ -55,8 +56,14 @@ def _page(template: str, **values: Any) -> str:
         autoescape=True,
         finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
     )
+    environment.filters["code"] = _with_code
     page = environment.get_template(template)
     return page.render(values, stylesheet=stylesheet, version=version("dnntool"))
+
+
+def _with_code(text: str) -> Markup:
+    """Messages put commands in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(visible(text))))
 
 
 def _svg(draw: Callable[[Axes], object]) -> Markup:

@@ -112,8 +112,9 @@ def test_what_is_wrong_is_named(path, value, message, tmp_path):
         (b'{"graph": %s}' % (b"9" * 10_000), "not valid JSON"),
         (b"[" * 33 + b"]" * 33, "nested over the limit of 32"),
         (b"[" * 1_000_000, "nested over the limit of 32"),
+        (b"[%s]" % (b"[]," * 2_000_000), "over the limit of 2,000,000 lists and objects"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_is_no_graph_is_refused(data, message):
     with pytest.raises(GraphError, match=re.escape(message)):

@@ -19,6 +19,7 @@ from dnntool.model.shape import MAX_RANK
 
 MAX_FILE_BYTES = 32 << 20
 MAX_NESTING = 32  # oneDNN writes 6 levels
+MAX_CONTAINERS = 2_000_000  # an op takes about 25
 MAX_OPS = 20_000
 MAX_ELEMENTS = 1 << 48
 
@@ -92,6 +93,8 @@ def checked_dims(dims: Dims) -> Dims:
 def _decode(data: bytes) -> Any:
     if len(data) > MAX_FILE_BYTES:
         raise GraphError(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB for a graph")
+    if data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:  # each would take 60 bytes or more
+        raise GraphError(f"the file is over the limit of {MAX_CONTAINERS:,} lists and objects")
     too_deep = GraphError(f"JSON is nested over the limit of {MAX_NESTING} levels")
     text = data.decode(json.detect_encoding(data), errors="replace")
     try:

@@ -26,6 +26,13 @@ def log_lines(trace: Trace) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal").sort(place)
 
 
+def among_events(lines: pl.DataFrame) -> pl.DataFrame:
+    """Of `log_lines`, those from the first event of their source to its last."""
+    of_event = pl.col("line").filter(pl.col("sig").is_not_null())
+    first, last = of_event.min().over("source"), of_event.max().over("source")
+    return lines.filter(pl.col("line").is_between(first, last))
+
+
 def matching(trace: Trace, lines: pl.DataFrame, query: Query) -> pl.DataFrame:
     """Of the `log_lines` of `trace`. Lines other than events are searched as plain text."""
     if not query:

@@ -39,13 +39,7 @@ def within(trace: Trace, span: Span) -> Trace:
     scopes = trace.scopes.filter(end > first, start < last).with_columns(
         start=start.clip(first), ms=end.clip(upper_bound=last) - start.clip(first)
     )
-    rejections, messages = (
-        rows.filter(start.is_between(first, origin + span[1], closed="left"))
-        for rows in (trace.rejections, trace.messages)
-    )
-    return trace.but(
-        events=events.drop("offset"), scopes=scopes, rejections=rejections, messages=messages
-    )
+    return trace.but(events=events.drop("offset"), scopes=scopes)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     "-e",
     "--engine",
     metavar="NAME[:INDEX]",
-    help="Where rows are replayed, tuned and checked.  [default: onednn if installed, else numpy]",
+    help="Where rows are replayed, tuned and checked.  [default: as in the log, else numpy]",
 )
 @lib_option
 @click.option("--isa", help="Dispatch there as on a CPU with this instruction set.")

@@ -77,7 +77,7 @@ def _phrases(problem: Problem, name: str) -> list[str]:
     tensors = " and ".join(map(times, shape.tensors or [shape.data]))
     if kind == "reduction":
         tensors = " to ".join(map(times, shape.tensors))
-    what = f"{alg} {name}" if alg and kind not in ("eltwise", "softmax", "lrn") else name
+    what = f"{name} {alg}" if alg and kind not in ("eltwise", "softmax", "lrn") else name
     axis = dict(problem.aux).get("axis")
     return [
         f"{alg if kind == 'eltwise' else what} of {tensors}",

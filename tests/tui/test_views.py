@@ -10,7 +10,7 @@ async def test_overview_shows_the_run_and_drills_down():
     async with opened(sample("resnet50_all_dispatch")) as user:
         assert "oneDNN 3.12.0 · Intel AVX-512" in user.line("1 thread")
         assert user.line("Execute").endswith("95.2% 85.5 ms 158 calls")
-        assert "4.31 ms 37 cache miss, 121 cache hit" in user.line("Create")
+        assert "4.31 ms 37 cache misses, 121 cache hits" in user.line("Create")
         assert "34.6%" in user.line("Inside oneDNN")
         assert "64.3% 55 ms 40 calls" in user.line("convolution")
         await user.press("down", "enter")
@@ -103,7 +103,9 @@ async def test_timeline_zooms_pans_and_selects(log_of):
         assert "625 – 875 ms" in user.sees
         await user.press("enter", "2")
         assert "Executions · 2 rows" in user.sees and user.row[5:7] == ["2", "20 ms"]
-        await user.press("escape")
+        await user.press("9")
+        assert "4 lines" in user.sees
+        await user.press("2", "escape")
         assert "Executions · 3 rows" in user.sees
         await user.press("4", "0")
         _, y = user.place_of("gaps")

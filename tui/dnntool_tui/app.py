@@ -54,6 +54,9 @@ class DnntoolApp(TypeAheadApp):
         self.workspace = Workspace(self.session)
         return self.workspace
 
+    def on_mount(self) -> None:
+        self.app_resume_signal.subscribe(self, lambda _: self.action_redraw())
+
     def on_unmount(self) -> None:
         self.session.jobs.cancel()
 

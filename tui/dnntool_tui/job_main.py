@@ -9,13 +9,16 @@ from typing import Any
 
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Engine, EngineUnavailable, get_engine
+from dnntool.trace import Trace
 
 _HOMES = {"replay": "dnntool.lab.replay", "tune": "dnntool.lab.tune", "check": "dnntool.checks"}
 
 
-def _engine(name: str | None, lib: str | None, isa: str | None) -> Engine:
+def _engine(trace: Trace, name: str | None, lib: str | None, isa: str | None) -> Engine:
+    recorded = trace.messages["text"].str.extract(r"^dnntool (\w+) engine").drop_nulls()
+    usual = recorded[0] if len(recorded) and not lib else "onednn"
     try:
-        return get_engine(name or "onednn", lib=lib, isa=isa)
+        return get_engine(name or usual, lib=lib, isa=isa)
     except EngineUnavailable:
         if name or lib:
             raise
@@ -35,16 +38,17 @@ def main() -> None:
         replies.write(pickle.dumps((kind, value)))
         replies.flush()
 
-    action, trace, choice = pickle.load(sys.stdin.buffer)
+    action, options, choice = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        engine = _engine(**choice)
+        trace = options.pop("trace")
+        engine = _engine(trace, **choice)
 
         def progress(done: int, total: int, text: str) -> None:
             reply("progress", f"on {engine.name}, {min(done + 1, total)} of {total}: {text}")
 
         run = getattr(import_module(_HOMES[action]), action)
-        reply("result", run(trace, engine, progress=progress))
+        reply("result", run(trace, engine, progress=progress, **options))
     except DnntoolError as error:
         reply("error", str(error))
     except Exception as error:  # of a plugin, perhaps

@@ -19,16 +19,17 @@ from rich.text import Text
 from dnntool.errors import DnntoolError
 from dnntool.model import Finding
 from dnntool.report.text import plain
-from dnntool.trace import Trace
 from dnntool_tui.latest import explain
 from dnntool_tui.verdicts import verdict
+
+Arguments = Callable[[], dict[str, object]]  # the trace and the options, made in the job's thread
 
 _QUOTED_BYTES = 600
 
 
 @dataclass(frozen=True)
 class EngineChoice:
-    name: str | None = None  # None: onednn where its library is installed, else numpy
+    name: str | None = None  # None: the one that wrote the log; numpy if that is not installed
     lib: str | None = None
     isa: str | None = None
 
@@ -68,10 +69,12 @@ class Jobs:
     def note(self, target: str, title: str, outcome: RenderableType) -> None:
         self._add(Job(title, target, progress="", outcome=outcome))
 
-    def start(self, action: str, target: str, calls: Callable[[], Trace]) -> None:
+    def start(self, action: str, target: str, arguments: Arguments) -> None:
         if not any((job.action, job.target) == (action, target) for job in self.running):
             job = self._add(Job(action, target))
-            threading.Thread(target=self._run, args=(job, calls, self.engine), daemon=True).start()
+            threading.Thread(
+                target=self._run, args=(job, arguments, self.engine), daemon=True
+            ).start()
 
     def cancel(self) -> None:
         for job in self.running:
@@ -85,10 +88,10 @@ class Jobs:
         self.changed(job)
         return job
 
-    def _run(self, job: Job, calls: Callable[[], Trace], engine: EngineChoice) -> None:
+    def _run(self, job: Job, arguments: Arguments, engine: EngineChoice) -> None:
         try:
             with self._turn:
-                result = self._in_process(job, (job.action, calls(), vars(engine)))
+                result = self._in_process(job, (job.action, arguments(), vars(engine)))
             outcome = import_module(f"dnntool.report.{job.action}").render(result)
             job.findings = result.findings if job.action == "check" else ()
             job.progress, job.outcome = verdict(job.action, result), outcome

@@ -70,7 +70,8 @@ def draw(
         colour = "dim bright_black" if name == _GAP else kind_colour(name)
         for row, text in enumerate(columns([min(share, 1) * fill for share in shares], 1, tall), 1):
             cells = [
-                (c, colour) if c != " " else ("_" if row == tall else c, "black") for c in text
+                (c, colour) if c != " " else ("_" if row == tall else c, "dim bright_black")
+                for c in text
             ]
             lines.append(
                 _strip(name * (row == tall), "dim" if name == _GAP else colour, left, cells)

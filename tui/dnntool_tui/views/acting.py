@@ -104,7 +104,15 @@ class ActingView(View[T]):
         self.action_enlarge()
 
     def action_run(self, action: str) -> None:
-        self.session.jobs.start(action, self.target, self._calls())
+        scene, calls = self.scene, self._calls()
+
+        def arguments() -> dict[str, object]:
+            if action != "tune":
+                return {"trace": calls()}
+            # The reorders around a kernel are part of what is tuned, so all calls go along.
+            return {"trace": scene.period, "ids": calls().events["sig"].unique().to_list()}
+
+        self.session.jobs.start(action, self.target, arguments)
 
     def action_copy(self) -> None:
         calls, target = self._calls(), self.target

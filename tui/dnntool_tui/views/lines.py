@@ -10,7 +10,7 @@ import polars as pl
 from rich.console import Group, RenderableType
 from textual.app import ComposeResult
 
-from dnntool.analysis.lines import log_lines, matching, spelled_out
+from dnntool.analysis.lines import among_events, log_lines, matching, spelled_out
 from dnntool.report.lines import line_text
 from dnntool.report.text import counted
 from dnntool.trace import Trace
@@ -40,7 +40,11 @@ class LinesView(ActingView[tuple[Trace, Sheet]]):
 
     def work_out(self, scene: Scene) -> tuple[Trace, Sheet]:
         trace = scene.period
-        rows = matching(trace, scene.per_period("lines", lambda: log_lines(trace)), scene.query)
+
+        def in_period() -> pl.DataFrame:
+            return among_events(log_lines(trace)) if scene.selection.span else log_lines(trace)
+
+        rows = matching(trace, scene.per_period("lines", in_period), scene.query)
         if rows.is_empty():
             raise Empty(scene.why_empty("lines", "The log has no oneDNN line."))
         is_live = self.session.feed.is_live

@@ -149,7 +149,8 @@ def _lead(result: Summary) -> Iterator[Text]:
 def _totals(result: Summary, why_unknown: str) -> Sheet:
     both = result.exec_ms + result.create_ms
     states = [
-        f"{total.calls:,} {state.replace('_', ' ')}" for state, total in result.by_cache.items()
+        counted(total.calls, name := state.replace("_", " "), name + "e" * name.endswith("s") + "s")
+        for state, total in result.by_cache.items()
     ]
     created = ", ".join(states) or counted(result.create_calls, "call")
     rows: list[tuple[str, str, float | None, float | None, str]] = [

@@ -108,6 +108,7 @@ class Grid(ScrollView, can_focus=True):
         self._forget_drawing()
         self._scroll_to_row(self.cursor - from_top)
         self._keep_in_sight()
+        self.refresh_bindings()
         self.post_message(self.Moved(self))
 
     def move_to(self, index: int) -> None:

@@ -20,6 +20,7 @@ from dnntool.trace import Trace
 
 STALL_FACTOR = 5
 STALL_MS = 1.0  # page faults and cold caches stay below this
+_SHORT_STALL_FACTOR, _SHORT_STALL_MS = 20, 0.25  # but do not multiply a call like this
 EVIDENCE_ROWS = 4
 _MOSTLY_STALLED = 20  # a median this far above the fastest tenth is itself a stall
 
@@ -107,6 +108,12 @@ class Case:
     def execs(self) -> pl.LazyFrame:
         return self.trace.events.lazy().filter(pl.col("op") == "exec")
 
+    @property
+    def processes(self) -> pl.Expr:
+        """How many wrote to a row's source."""
+        counts = [source.header.processes for source in self.trace.sources]
+        return pl.lit(pl.Series(counts, dtype=pl.UInt32).clip(1)).gather(pl.col("source"))
+
     @cached_property
     def timings(self) -> pl.DataFrame:
         """By source and sig: calls, steady_calls, ms, median_ms, usual_ms, line, last_line."""
@@ -134,18 +141,15 @@ class Case:
         """Calls far above their usual time, with usual_ms and cost_ms. First calls are cold."""
         known = self.timings.lazy().filter(pl.col("calls") >= 4)
         known = known.select("source", "sig", "usual_ms", first_line="line")
-        slow = self.execs.filter(_ms > STALL_MS).join(known, on=["source", "sig"])
+        slow = self.execs.filter(_ms > _SHORT_STALL_MS).join(known, on=["source", "sig"])
         usual = pl.col("usual_ms")
         slow = slow.filter(
             _ms > STALL_FACTOR * usual,
-            _ms > usual + STALL_MS,
+            (_ms > usual + STALL_MS) | (_ms > _SHORT_STALL_FACTOR * usual),
             pl.col("line") > pl.col("first_line"),
         )
         # Each further process that shares a source has a first call of its own.
-        processes = [source.header.processes for source in self.trace.sources]
-        if max(processes, default=0) > 1:
-            sharing = pl.lit(pl.Series(processes)).gather(pl.col("source"))
-            slow = slow.filter(pl.col("line").rank("ordinal").over("source", "sig") >= sharing)
+        slow = slow.filter(pl.col("line").rank("ordinal").over("source", "sig") >= self.processes)
         return slow.select("sig", "source", "line", "ms", "usual_ms", cost_ms=_ms - usual).collect()
 
     @cached_property

@@ -9,13 +9,14 @@ _FEW_CALLS_ERROR = 0.12  # of one call; a few calls can agree by chance
 _LEAST_KERNELS = 4  # fewer cannot show what is common to all
 _LEAST_SHIFT = 0.02
 _TIMER_MS = 0.002  # timestamps are doubles of ms since 1970, good to about 0.25 µs each
+_TICK_MS = 0.0003  # the error of a clock that counts whole microseconds
 _PAIRED = 300
 
 
 def relative_error(calls: pl.Expr, quartile: pl.Expr, median: pl.Expr) -> pl.Expr:
     """The standard error of a median. Stalls only add time, so the lower quartile is the guide."""
     measured = 1.86 * log_ratio(quartile, median) / calls.sqrt()
-    return pl.max_horizontal(measured, _FEW_CALLS_ERROR / calls)
+    return pl.max_horizontal(measured, _FEW_CALLS_ERROR / calls, _TICK_MS / (median + _TIMER_MS))
 
 
 def log_ratio(before: pl.Expr, after: pl.Expr) -> pl.Expr:

@@ -181,3 +181,8 @@ def test_logs_of_graph_partitions_only(samples):
     assert result.change == pytest.approx(1)
     assert result.counts["added"] == result.counts["removed"] == 0
     assert result.changes["problem"].str.contains("4x3x64x64:32x3x3x3").any()
+
+
+def test_one_tick_of_the_clock_is_no_change():
+    before, after = (log.trace([run(conv(), ms)] * 50) for ms in (0.001, 0.002))
+    assert diff(before, after).counts["same"] == 1

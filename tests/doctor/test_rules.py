@@ -281,3 +281,30 @@ def test_the_same_loop_in_several_ranks_is_described_once():
     sentence = describe(_ranks(1.1, threads=2).phases)
     assert sentence.count("iterations") == 1
     assert "in 4 sources" in sentence
+
+
+def test_each_process_packs_its_weights_once():
+    assert findings([PACK, *PASS * 5, *log.header()] * 4) == {}
+
+
+def test_many_sluggish_builds_add_up():
+    def model(build_ms):
+        layers = [conv(channels) for channels in range(16, 336, 16)]
+        return findings([miss(info, build_ms) for info in layers] + list(map(run, layers)) * 3)
+
+    assert model(12)["slow-create"].cost_ms == pytest.approx(240)
+    assert model(2) == {}
+
+
+def test_creating_for_each_call_before_there_was_a_cache():
+    create, call = (f"dnnl_verbose,{op},{conv()},1\n" for op in ("create", "exec"))
+    assert doctor(read_text((create + call) * 30))[0].cost_ms == pytest.approx(29)
+    assert not doctor(read_text(create + call * 30)).findings
+
+
+def test_short_calls_stall_too():
+    def every_fourth(ms):
+        return findings(([run(conv(), 0.02)] * 3 + [run(conv(), ms)]) * 100)
+
+    assert every_fourth(0.9)["stalls"].cost_ms == pytest.approx(88)
+    assert every_fourth(0.2) == {}

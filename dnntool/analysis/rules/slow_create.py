@@ -9,7 +9,8 @@ from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding
 
 _SLOW_MS = 25  # generating a CPU kernel takes from 0.1 to a few ms
-_LOOKUP_SHARE, _LOOKUP_MS = 0.2, 10
+_SLUGGISH_MS, _TOGETHER_MS = 5, 100
+_LARGE_SHARE, _LOOKUP_MS = 0.2, 10
 _BUILD_REMEDY = """Create these at start-up, or run one warm-up pass before timing or serving.
 On a GPU, keep compiled kernels between runs with cache blobs (primitive::get_cache_blob).
 On a CPU, seconds spent generating one kernel come from a very large kernel size or stride. \
@@ -20,11 +21,18 @@ C and C++: move the primitive_desc and the primitive out of the loop."""
 
 
 def rule(case: Case) -> Iterator[Finding]:
+    yield from _slow_builds(case)
+    yield from _created_for_each_call(case)
+
+
+def _slow_builds(case: Case) -> Iterator[Finding]:
     # A stall strikes creation as it strikes execution, and says nothing about the primitive.
     stalled = 2 * case.stalls.select(pl.max("ms")).item() if case.stalls.height >= 3 else 0
-    slow = case.first_builds.filter(pl.col("ms") > max(_SLOW_MS, stalled))
+    slow = case.first_builds.filter(pl.col("ms") > max(_SLUGGISH_MS, stalled))
     # A graph's compilation contains the creation of its primitives.
     rows = max((slow.filter(op=op) for op in ("create", "graph_compile")), key=_total)
+    if _total(rows) < max(_TOGETHER_MS, _LARGE_SHARE * case.total_ms):
+        rows = rows.filter(pl.col("ms") > _SLOW_MS)
     if rows.height:
         rows = rows.with_columns(cost_ms="ms")
         executed = case.totals.filter(pl.col("op").is_in(["exec", "graph_exec"]))["ms"].sum()
@@ -37,11 +45,18 @@ def rule(case: Case) -> Iterator[Finding]:
             cite(rows, lambda row: f"{named(row)}: built in {duration(row['ms'])}"),
             op=rows["op"][0],
         )
-    rows = case.cache.primitives.with_columns(cost_ms="hit_ms")
-    if rows["hit_ms"].sum() > max(_LOOKUP_SHARE * case.total_ms, _LOOKUP_MS):
+
+
+def _created_for_each_call(case: Case) -> Iterator[Finding]:
+    rows = case.cache.primitives.select("sig", again="hits", cost_ms="hit_ms")
+    if rows.is_empty():  # before 1.1 there was no cache, so a line names no state
+        creates = case.totals.filter(op="create")
+        again = (pl.col("calls").cast(pl.Int64) - len(case.trace.sources)).clip(0)
+        rows = creates.select("sig", again=again, cost_ms=pl.col("ms") * again / pl.col("calls"))
+    if rows["cost_ms"].sum() > max(_LARGE_SHARE * case.total_ms, _LOOKUP_MS):
         yield claim(
             "slow-create",
-            f"primitives are created anew for each call: {counted(case.cache.hits, 'cache hit')}",
+            f"primitives are created anew for each call, {rows['again'].sum():,} times in all",
             _LOOKUP_REMEDY,
             rows,
             cite(rows.join(case.kernels, on="sig"), _looked_up),
@@ -55,6 +70,6 @@ def _total(rows: pl.DataFrame) -> float:
 
 def _looked_up(row: Row) -> str:
     return (
-        f"{named(row)}: {counted(row['hits'], 'hit')} took {duration(row['hit_ms'])}, "
+        f"{named(row)}: {counted(row['again'], 'creation')} took {duration(row['cost_ms'])}, "
         f"the calls {duration(row['ms'])}"
     )

@@ -18,7 +18,8 @@ C and C++: reorder into the primitive's weights_desc() once, outside the loop.""
 
 
 def rule(case: Case) -> Iterator[Finding]:
-    rows = case.reorders.filter("is_weights", pl.col("steady_calls") > 0)
+    # Every process has to pack once.
+    rows = case.reorders.filter("is_weights", pl.col("steady_calls") >= case.processes)
     looped = [loop.source for loop in case.phases.loops]
     # Equal layers pack equal shapes too, so it takes a loop, or more calls than a model has layers.
     rows = rows.filter(pl.col("source").is_in(looped) | (pl.col("calls") >= _WITHOUT_LOOP))

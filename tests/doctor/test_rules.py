@@ -308,3 +308,8 @@ def test_short_calls_stall_too():
 
     assert every_fourth(0.9)["stalls"].cost_ms == pytest.approx(88)
     assert every_fourth(0.2) == {}
+
+
+def test_other_reference_code_does_not_explain_a_fallback():
+    lines = [_rejection("ref:any"), run(matmul(7, "ref_f16:any", "f16"))]
+    assert len(findings(lines)["reference-fallback"].evidence) == 1

@@ -86,3 +86,8 @@ def test_plots_show_the_numbers_of_the_trace():
     assert bar.get_width() < 0
     with pytest.raises(DnntoolError, match="no primitive has the id 7"):
         before.plot.histogram(7, ax=axes())
+
+
+def test_commands_in_notes_are_set_as_code():
+    page = trace_of(call(REORDER + "8x8")).export("html").text
+    assert "<code>dnntool run -- CMD</code>" in page

@@ -10,6 +10,7 @@ from dnntool.analysis.fields import with_derived
 from dnntool.analysis.identity import problem_keys
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Evidence, Finding
+from dnntool.model.impl import is_reference
 
 _REASONS_SHOWN = 2
 _REMEDIES = {
@@ -88,7 +89,8 @@ def _explaining(case: Case, row: Row) -> list[Rejected]:
     """From kernels that could have served, in the order tried, one for each reason."""
     if not case.trace.rejections.height:
         return []
-    rejected = case.dispatch.decision(row["sig"]).rejected
+    tried = case.dispatch.decision(row["sig"]).rejected
+    rejected = [each for each in tried if not is_reference(row["kind"], each.impl)]
     useful = [each for each in rejected if not each.is_routine or "heuristic" in each.reason]
     useful = useful or [each for each in rejected if each.category != "routine"][-1:]
     # A wrapper's time is its inner kernel's, so the inner search explains it.

@@ -63,7 +63,7 @@ def _page(template: str, **values: Any) -> str:
 
 def _with_code(text: str) -> Markup:
     """Messages put commands in backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(visible(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(visible(text)))))
 
 
 def _svg(draw: Callable[[Axes], object]) -> Markup:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dnntool.cli.engine_options import lib_option
-from dnntool.cli.options import console, filter_options, load_logs, logs_argument
+from dnntool.cli.options import console, filter_options, load_logs, logs_argument, warn
 from dnntool.errors import DnntoolError
 from dnntool.trace.follow import Feed, LogFeed
 
@@ -50,7 +50,7 @@ def command(
     """
     if not sys.stdout.isatty():
         if follow and "-" not in logs:
-            raise DnntoolError("--follow needs a terminal; without it the summary is printed")
+            warn("following needs a terminal; this is the summary of what the log has now")
         _print(only.apply(load_logs(logs)), only.apply(load_logs(after)) if after else None)
         return
     if "-" in logs and (len(logs) > 1 or sys.stdin.isatty()):

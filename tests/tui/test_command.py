@@ -68,6 +68,12 @@ def test_with_no_terminal_it_prints_the_summary_and_loads_no_textual(cli):
     assert "polars" in done.stderr and "textual" not in done.stderr
 
 
+def test_with_no_terminal_a_second_run_is_compared_and_nothing_is_followed(cli):
+    done = cli("-f", sample("resnet50_f32_nchw"), "--diff", sample("resnet50_f32_nchw_avx2"))
+    assert "395 calls" in done.stdout and "jit:avx512_core → jit:avx2" in done.stdout
+    assert done.returncode == 0 and "following needs a terminal" in done.stderr
+
+
 def test_input_with_no_onednn_line_is_refused(terminal, log_of):
     ui = terminal(log_of("hello\n"))
     assert ui.end() == 2 and "no oneDNN verbose line" in ui.shown

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dnntool.cli.engine_options import engine_options
+from dnntool.cli.engine_options import engine_options, kernels_option
 from dnntool.cli.options import emit, json_option, progress_bar
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("cases", metavar="[CASE]...", nargs=-1)
 @engine_options(default="numpy")
+@kernels_option
 @json_option
 def command(cases: tuple[str, ...], engine: Engine, as_json: bool) -> None:
     """Test every implementation of an engine against the references.

@@ -41,3 +41,23 @@ def engine_options(default: str = "numpy") -> Callable[[Command], Command]:
         return with_engine
 
     return decorate
+
+
+def kernels_option(function: Command) -> Command:
+    """Below `engine_options`: adds --kernels, and registers them with the command's engine."""
+
+    @click.option(
+        "--kernels",
+        multiple=True,
+        metavar="FILE.py|MODULE[:CLASS]",
+        help="Your own implementations. They are tried first.",
+    )
+    @functools.wraps(function)
+    def with_kernels(*args: Any, kernels: tuple[str, ...], **kwargs: Any) -> Any:
+        from dnntool.checks.user_code import load_kernels
+
+        for kernel in reversed([each for spec in kernels for each in load_kernels(spec)]):
+            kwargs["engine"].register(kernel)
+        return function(*args, **kwargs)
+
+    return with_kernels

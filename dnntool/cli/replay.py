@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dnntool.cli.engine_options import engine_options
+from dnntool.cli.engine_options import engine_options, kernels_option
 from dnntool.cli.options import (
     emit,
     filter_options,
@@ -28,6 +28,7 @@ _POSITIVE = click.IntRange(min=1)
 @click.command()
 @logs_argument
 @engine_options(default="numpy")
+@kernels_option
 @click.option("--top", type=_POSITIVE, metavar="N", help="Only the N costliest problems.")
 @click.option("--force-impl", metavar="NAME", help="Run this implementation, not the first pick.")
 @click.option(

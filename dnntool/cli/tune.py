@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dnntool.cli.engine_options import engine_options
+from dnntool.cli.engine_options import engine_options, kernels_option
 from dnntool.cli.options import (
     emit,
     filter_options,
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.command()
 @logs_argument
 @engine_options(default="onednn")
+@kernels_option
 @click.option(
     "--top",
     type=click.IntRange(min=1),

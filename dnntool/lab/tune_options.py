@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 
 from dnntool.model import MemoryDesc, Problem, layout
 from dnntool.runtime import Engine, EngineSpec, Implementation, InvalidArguments, Unimplemented
-from dnntool.runtime.requests import dispatch_logged
+from dnntool.runtime.requests import WEIGHTED, dispatch_logged
 
-_WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
 _SPATIAL = (
     *("convolution", "deconvolution", "pooling", "resampling", "lrn"),
     *("batch_normalization", "group_normalization"),
@@ -133,7 +132,7 @@ def _changes(engine: Engine, picked: Option, problem: Problem, task: Task) -> It
 def _has_constant_weights(problem: Problem, task: Task) -> bool:
     """A batch of matrices is not a layer's weights: attention multiplies two activations."""
     is_batch = problem.kind == "matmul" and max(problem["weights"].dims[:-2], default=1) > 1
-    return problem.kind in _WEIGHTED and not (task.trains or is_batch)
+    return problem.kind in WEIGHTED and not (task.trains or is_batch)
 
 
 def _requests(
@@ -144,7 +143,7 @@ def _requests(
 
     data, held = present(_DATA), picked.held
     yield asked, [], held
-    if asked.kind in _WEIGHTED:
+    if asked.kind in WEIGHTED:
         asked = asked.with_descs(**dict.fromkeys(present(_WEIGHTS), "any"))
         yield asked, ["any weights"], held
         opened = asked.with_descs(**dict.fromkeys(data, "any"))

@@ -209,9 +209,10 @@ def _follow_forward(problem: Problem, inputs: dict[str, np.ndarray], seed: int) 
         for name in results.keys() & inputs.keys():
             inputs[name] = convert(results[name], problem[name].dtype)
         if needs_workspace(problem):
-            _mute(inputs, results["dst"] + np.float32(inputs.get("src1", 0)))
+            _mute(inputs, results["dst"] + np.asarray(inputs.get("src1", 0), np.float32))
     if problem.alg in ("eltwise_hardsigmoid", "eltwise_hardswish"):
-        ramp = problem.number("alpha", 0) * np.float32(inputs["src"]) + problem.number("beta", 0)
+        source = inputs["src"].astype(np.float32)
+        ramp = problem.number("alpha", 0) * source + problem.number("beta", 0)
         _mute(inputs, ramp * (ramp - 1))
 
 

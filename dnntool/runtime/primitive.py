@@ -62,11 +62,11 @@ class Primitive:
         desc = self.arguments[argument].desc
         return self.engine.memory(desc, name=argument, nbytes=self.impl.size_of(argument))
 
-    def bind(self, stream: Stream | None = None, **arguments: Memory | Array) -> Call:
+    def bind(self, stream: Stream | None = None, /, **arguments: Memory | Array) -> Call:
         """Validate once. Calling the result executes."""
         return Call(self, stream or self.engine.service_stream, arguments)
 
-    def execute(self, stream: Stream | None = None, **arguments: Memory | Array) -> None:
+    def execute(self, stream: Stream | None = None, /, **arguments: Memory | Array) -> None:
         self.bind(stream, **arguments)()
 
     def cache_blob(self) -> bytes:

@@ -10,7 +10,7 @@ from dnntool.runtime.engine import Engine
 from dnntool.runtime.errors import Unimplemented
 from dnntool.runtime.implementation import Implementation
 
-_WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
+WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
 
 
 def dispatch_logged(
@@ -69,7 +69,7 @@ def _requests(problem: Problem) -> Iterator[tuple[Problem, str, bool]]:
 
 def _opened(problem: Problem, desc: MemoryDesc) -> MemoryDesc:
     """Only the kinds with weights may leave the layout of a source to the engine."""
-    if problem.kind in _WEIGHTED:
+    if problem.kind in WEIGHTED:
         return desc.with_tag("any")
     return MemoryDesc.plain(desc.dims, desc.dtype)
 

@@ -23,8 +23,10 @@ def validate(
 ) -> tuple[dict[str, Memory], Problem]:
     """The arguments as Memory, and the problem with its runtime dimensions filled in."""
     engine, impl, expected = primitive.engine, primitive.impl, primitive.arguments
-    if not hasattr(stream, "wait"):
-        raise InvalidArguments("pass the arguments by name, as in execute(src=..., dst=...)")
+    if not hasattr(stream, "wait") or "stream" in given:
+        raise InvalidArguments(
+            "pass a stream first and the arguments by name, as in execute(stream, src=..., dst=...)"
+        )
     if not engine.same_device(stream.engine):
         raise InvalidArguments(f"stream is on {stream.engine!r}, but the primitive on {engine!r}")
     if extra := [name for name in given if name not in expected and name != "scratchpad"]:

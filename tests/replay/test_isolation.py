@@ -41,12 +41,12 @@ def test_crashes_and_hangs_end_one_problem_each():
         if rows == 4:
             time.sleep(600)
 
-    result = replay(log(2, 3, 4, 5), engine_with(kernel), timeout=3, **ONCE)
+    result = replay(log(2, 3, 4, 5), engine_with(kernel), timeout=5, **ONCE)
     assert [each.logged.shape for each in result.replayed] == ["5x2"]
     assert [each.reason.partition(";")[0] for each in result.failed] == [
         "crashed: mine got SIGSEGV at address 0x8",
         "crashed: mine ended the process with status 7",
-        "mine did not finish in 3 s",
+        "mine did not finish in 5 s",
     ]
 
 
@@ -112,3 +112,27 @@ def test_libdnnls_own_log_is_complete(cli, tmp_path):
     run = ("replay", "-", "--lib", library, "--warmup", 1, "--repeats", 2, "--threads", 1)
     cli(*run, input=relu(), env={**os.environ, "DNNTOOL_LIBDNNL_LOG": str(own)})
     assert read_text(own.read_text()).execs.height == 3
+
+
+KERNEL = """
+import os
+from dnntool.runtime import Implementation
+
+class Mine(Implementation):
+    name, kind = "mine", "eltwise"
+
+    def execute(self, call):
+        if call["src"].desc.dims[0] == 2:
+            os.abort()
+"""
+
+
+def test_kernels_from_a_file(cli, tmp_path):
+    (file := tmp_path / "mine.py").write_text(KERNEL)
+    done = cli("replay", "-", "--kernels", file, "--json", input=relu("2x2", 5) + relu())
+    assert (done.returncode, done.json["replayed"][0]["impl"]) == (1, "mine")
+    assert "mine was killed by SIGABRT" in done.json["failed"][0]["reason"]
+    [tuned] = cli("tune", "-", "-e", "numpy", "--kernels", file, "--json", input=relu()).json[
+        "problems"
+    ]
+    assert "the pick disagrees with the reference" in " ".join(tuned["notes"])

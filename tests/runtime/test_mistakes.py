@@ -17,7 +17,7 @@ def run(*classes):
     for cls in classes:
         engine.register(cls)
     primitive = engine.create(RELU)
-    primitive.execute(stream=engine.stream(), src=VALUES, dst=dst)
+    primitive.execute(src=VALUES, dst=dst)
     return primitive, dst
 
 

@@ -42,7 +42,7 @@ class Conformance:
 
     def to_json(self) -> dict[str, Any]:
         statuses: tuple[Status, ...] = ("passed", "skipped", "failed")
-        lists = {status: [asdict(each) for each in self.having(status)] for status in statuses}
+        lists = {str(status): list(map(asdict, self.having(status))) for status in statuses}
         return {"engine": self.engine, "ok": self.ok, **lists}
 
 

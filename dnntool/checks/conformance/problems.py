@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 from dnntool.model import Dims, MemoryDesc, Problem, build, layout
 
@@ -47,15 +48,15 @@ def _convolutions() -> Named:
     }
     for kind in "convolution", "deconvolution":
 
-        def make(shape: str, types: str, tag: str, kind: str = kind, **options: str) -> Problem:
+        def make(shape: str, types: str, tag: str, kind: str = kind, **options: Any) -> Problem:
             src, weights, window = shapes[shape]
             src_type, weights_type, dst_type = types.split(":")
             channels = weights[0] * (weights[1] if len(weights) > len(src) else 1)
-            descs = _desc(src, src_type, tag), _desc(weights, weights_type, "any")
+            data, taps = _desc(src, src_type, tag), _desc(weights, weights_type, "any")
             bias = None if options.get("prop") == _DATA else _desc((channels,))
-            dims = build.convolution(*descs, kind=kind, **window)["dst"].dims
+            dims = build.convolution(data, taps, kind=kind, **window)["dst"].dims
             dst = _desc(dims, dst_type, tag)
-            return build.convolution(*descs, dst, bias, kind=kind, **window, **options)
+            return build.convolution(data, taps, dst, bias, kind=kind, **window, **options)
 
         for shape in shapes:
             for prop in _TRAINING, _DATA, _WEIGHTS:

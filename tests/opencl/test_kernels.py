@@ -8,10 +8,13 @@ from dnntool.runtime.arrays import convert
 from dnntool.runtime.trial import Trial
 
 KINDS = ["matmul", "inner_product", "convolution", "eltwise", "binary", "reorder", "runtime"]
+OPTIMISED = ("2d-any", "2d-int8", "large", "groups", "post1", "gelu_erf", "quantize")
 
 
 @pytest.mark.parametrize("name", case_names(KINDS))
-def test_conformance(engine, name):
+def test_conformance(engine, name, monkeypatch):
+    if not name.endswith(OPTIMISED):  # PoCL then compiles in half the time
+        monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
     outcome = run_case(engine, name)
     expected = "skipped" if name == "runtime/runtime_dims" else "passed"
     assert outcome.status == expected, outcome.detail

@@ -21,7 +21,7 @@ def main() -> None:
     if not shutil.which("valgrind"):
         sys.exit("this benchmark needs valgrind")
     engine = ["--engine", "onednn", "--isa", "avx2", *["--lib", options.lib] * bool(options.lib)]
-    replay = dnntool("replay", LOG, *engine, "--warmup", 0, "--repeats", 1)
+    replay = dnntool("replay", LOG, *engine, "--warmup", 0, "--repeats", 1, "--in-process")
     memory = cost(dnntool("check", LOG, *engine, "--checks", "guard,stack,poison"), 2).seconds
     print(f"replay {cost(replay).seconds:.1f} s, memory checks {memory:.1f} s, ", end="")
     print(f"with the reference {cost(dnntool('check', LOG, *engine)).seconds:.1f} s", flush=True)

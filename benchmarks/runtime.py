@@ -28,7 +28,7 @@ def nanoseconds(function):
 
 
 def added(recorder, function):
-    """Nanoseconds a call: with the work that stopping the recorder does, and without it."""
+    """Nanoseconds a call: over the whole `with` block, and over the loop inside it."""
     alone, whole, inside = nanoseconds(function), [], []
     for _ in range(5):
         start = time.perf_counter()
@@ -56,10 +56,12 @@ def main():
     operation = tensor.neg_  # one event: it calls no other operator
     ours, ours_inside = added(Recorder, call)
     theirs, theirs_inside = added(torch.profiler.profile, operation)
-    detail = f"{ours:.0f} ns against {theirs:.0f}; "
-    detail += f"before stopping, {ours_inside:.0f} against {theirs_inside:.0f}"
-    report(
-        "added by recording / added by torch.profiler", ours / theirs, at_most=0.5, detail=detail
+    what = "added to a call by a `with` block: Recorder / torch.profiler"
+    report(what, ours / theirs, at_most=0.5, detail=f"{ours:.0f} ns against {theirs:.0f} ns")
+    print(
+        f"  of which before the block ends: {ours_inside:.0f} ns against {theirs_inside:.0f} ns"
+        f" ({ours_inside / theirs_inside:.2f}x); torch.profiler does most of its work as it stops."
+        f" Reading the clock twice takes {2 * nanoseconds(time.perf_counter):.0f} ns."
     )
 
     with Recorder() as warm_up:  # imports are not part of it, on either side

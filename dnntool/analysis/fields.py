@@ -24,6 +24,8 @@ _ALIASES = {
     "scope": "module",
 }
 _TYPE = r"(?:^| )\w+?[:_](f[48]_e\dm\d|e8m0|b?f\d+|tf32|[su]\d+|boolean)[:_]"
+# In 0.x, a descriptor is `fsrc:nchw` or `in:f32_nchw`.
+_BEFORE_TAG = r"(?::(?:blocked|sparse):|(?:^| )(?:f[a-z]+:|(?:in|out):[a-z0-9]+_))"
 _UNTYPED = r"\b(?:ws|stats)[:_]\S*"  # settled only after dispatch
 
 
@@ -51,8 +53,9 @@ def _dtype() -> pl.Expr:
 
 
 def _layout() -> pl.Expr:
-    tags = pl.col("mds").str.extract_all(r":(?:blocked|sparse):[^: ]+|:any:|:opaque:")
-    tag = pl.element().str.replace(r"^:(blocked|sparse):", "").str.strip_chars(":")
+    mds = pl.col("mds").str.replace_all(r"\bf\w+:undef\b", "")
+    tags = mds.str.extract_all(rf"{_BEFORE_TAG}[^: ]+|:any:|:opaque:")
+    tag = pl.element().str.replace(f"^{_BEFORE_TAG}", "").str.strip_chars(":")
     return tags.list.eval(tag).list.join(" ")
 
 

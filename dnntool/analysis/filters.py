@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TypeVar
@@ -11,7 +13,7 @@ import polars as pl
 from dnntool.analysis.fields import data_types
 from dnntool.analysis.scopes import modules_of
 from dnntool.errors import DnntoolError
-from dnntool.trace import Trace, tables
+from dnntool.trace import Source, Trace, tables
 
 AnyTrace = TypeVar("AnyTrace", bound=Trace)
 Names = str | tuple[str, ...]
@@ -19,6 +21,20 @@ Names = str | tuple[str, ...]
 
 def _listed(names: Names) -> list[str]:
     return [n for n in (names.split(",") if isinstance(names, str) else names) if n]
+
+
+def _sources_called(name: str, sources: Sequence[Source]) -> list[int]:
+    def is_meant(source: Source) -> bool:
+        stem = re.split(r"[./\\]", source.name)[0]  # rank1 for rank1.log or rank1/out.log
+        aliases = source.name, stem, source.path, source.tag, source.tag.strip("[]()")
+        return name in aliases or fnmatchcase(source.name, name.replace("[", "[[]"))
+
+    if found := [index for index, source in enumerate(sources) if is_meant(source)]:
+        return found
+    if len(parts := _listed(name)) > 1:  # tried second, since a tag such as [1,0] has a comma
+        return [index for part in parts for index in _sources_called(part, sources)]
+    names = ", ".join(source.name for source in sources[:10]) + ", …" * (len(sources) > 10)
+    raise DnntoolError(f"no source is called {name!r}; the log has {names}")
 
 
 @dataclass(frozen=True)
@@ -45,20 +61,20 @@ class Filter:
             return trace
         from dnntool.analysis.phases import steady_state
 
-        placed = self._place(trace)
+        in_sources, in_window = self._sources(trace), self._window(trace)
         events = (steady_state(trace) if self.steady else trace).events
         if self.kind or self.impl or self.dtype or self.match:
             events = events.filter(self.matches(trace.signatures)[events["sig"]])
-        events = events.filter(placed)
+        events = events.filter(in_sources, in_window)
         if self.module:
             name, wanted = modules_of(trace, events), _listed(self.module)
             within = [(name == n) | name.str.starts_with(f"{n}.") for n in wanted]
             events = events.filter(pl.any_horizontal(within))
         return trace.but(
             events=events,
-            rejections=trace.rejections.filter(self._sources(trace)),
-            messages=trace.messages.filter(self._sources(trace)),
-            scopes=trace.scopes.filter(self._sources(trace)),
+            rejections=trace.rejections.filter(in_sources),
+            messages=trace.messages.filter(in_sources),
+            scopes=trace.scopes.filter(in_sources),
         )
 
     def matches(self, signatures: pl.DataFrame) -> pl.Series:
@@ -82,22 +98,12 @@ class Filter:
             raise DnntoolError(f"{self.match!r} is not a regular expression: {cause}") from error
 
     def _sources(self, trace: Trace) -> pl.Expr:
-        chosen: list[int] = []
-        for name in [self.source] if isinstance(self.source, str) else self.source:
-            found = [
-                index
-                for index, source in enumerate(trace.sources)
-                if name in (source.name, source.path, source.tag, source.tag.strip("[]()"))
-                or fnmatchcase(source.name, name.replace("[", "[[]"))
-            ]
-            if not found:
-                names = ", ".join(source.name for source in trace.sources[:20])
-                raise DnntoolError(f"no source is called {name!r}; the log has {names}")
-            chosen += found
+        names = [self.source] if isinstance(self.source, str) else self.source
+        chosen = [index for name in names for index in _sources_called(name, trace.sources)]
         return pl.col("source").is_in(chosen) if chosen else pl.lit(True)
 
-    def _place(self, trace: Trace) -> pl.Expr:
-        test = self._sources(trace)
+    def _window(self, trace: Trace) -> pl.Expr:
+        test = pl.lit(True)
         if self.since_ms is None and self.until_ms is None:
             return test
         if self.origin_ms is None and not trace.has_timestamps:

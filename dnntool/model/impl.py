@@ -5,10 +5,10 @@ import re
 _ISA = re.compile(r"sse41|avx[0-9a-z_]*|asimd|sve[0-9_]*|rvv")
 _FAMILIES = (
     ("vendor", r"acl|^(cuda|cudnn|hip|zen):"),
+    ("gpu", r"^(ocl|sycl|dpcpp|opencl):|^jit:(ir|gemm:any)"),
     ("brgemm", r"^br[a-z]*g"),
     ("gemm", r"gemm|blas"),
     ("jit", r"jit"),
-    ("gpu", r"^(ocl|sycl|dpcpp|opencl):"),
     ("simple", r"simple|ncsp|nspc"),
 )
 _REFERENCE = re.compile(r"(^|:)ref(_\w+)?(:|$)")

@@ -17,6 +17,8 @@ _NAME_AND_TYPE = re.compile(r"(.+?)_(f\d_e\dm\d|[a-z0-9]+)")
 _PROPS = re.compile(r"[apo0]*")
 _FLAGS = re.compile(r"f([0-9a-f]{1,8})")
 _MASK = re.compile(r"_mask(\d{1,9})$", re.ASCII)
+_SHUFFLE_0X = re.compile(r"^dt:(\w+) fmt:(\w+)$")
+_RNN_TYPES_0X = re.compile(r" d(?:data|wei|bia):\S+")
 _ARGUMENTS_0X = {"in": "src", "out": "dst"}
 
 
@@ -195,6 +197,11 @@ def parse_desc(text: str) -> tuple[str, MemoryDesc]:
         props=props,
         mask=int(masked[1]) if masked else None,
     )
+
+
+def split_descs(mds: str) -> list[str]:
+    """The descriptors of a line. In 0.x, shuffle and rnn print types as words of their own."""
+    return _RNN_TYPES_0X.sub("", _SHUFFLE_0X.sub(r"in:\1_\2 out:\1_\2", mds)).split()
 
 
 def _parse_0x(name: str, value: str) -> tuple[str, MemoryDesc]:

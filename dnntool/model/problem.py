@@ -12,7 +12,7 @@ from dnntool.errors import NotationError
 from dnntool.model import cost
 from dnntool.model.arguments import Argument, arguments_of
 from dnntool.model.attributes import Attributes
-from dnntool.model.memory import MemoryDesc, parse_desc
+from dnntool.model.memory import MemoryDesc, parse_desc, split_descs
 from dnntool.model.shape import Shape
 
 _NUMERIC_FLAGS = {1: "G", 2: "CH", 4: "R"}  # up to 1.1
@@ -43,7 +43,7 @@ class Problem:
     ) -> Problem:
         """From the fields of a line of any generation. Never fails; see `not_understood`."""
         descs, unknown = [], []
-        for text in mds.split():
+        for text in split_descs(mds):
             try:
                 descs.append(parse_desc(text))
             except NotationError:

@@ -103,6 +103,8 @@ def _notes(summary: Summary) -> Iterator[Text]:
         notes.append(plain(f"Counted, but not known to dnntool: {listed(items, len(items))}"))
     if count := summary.line_counts.get("other", 0):
         notes.append(plain(f"{counted(count, 'free-form line')} with no timing", "dim"))
+    if count := summary.line_counts.get("debug", 0):
+        notes.append(plain(f"{counted(count, 'line')} of debuginfo or pattern matching", "dim"))
     if count := summary.line_counts["dispatch"]:
         notes.append(plain(f"{counted(count, 'dispatch line')}: see `dnntool why`", "dim"))
     if not summary.by_op:

@@ -11,8 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, Literal, cast
 
 from dnntool.errors import DnntoolError
 from dnntool.trace.blocks import LineTooLong
@@ -29,6 +28,12 @@ HOW_TO_RECORD = (
     "or set ONEDNN_VERBOSE=all (2 before oneDNN 3.2) and save the program's standard output."
 )
 _READ_BYTES = 1 << 20
+_CODECS: dict[bytes, Literal["xz", "bz2", "zst"]] = {
+    b"\xfd7zXZ": "xz",
+    b"BZh": "bz2",
+    b"\x28\xb5\x2f\xfd": "zst",
+    b"\x50\x2a\x4d\x18": "zst",  # pzstd starts with a skippable frame
+}
 
 
 class NoLogError(DnntoolError):
@@ -36,7 +41,7 @@ class NoLogError(DnntoolError):
 
 
 class CutShort(DnntoolError):
-    """Compressed data ends early or is corrupt. What came before it is still good."""
+    """The rest of a file cannot be unpacked. What came before it is still good."""
 
 
 def read_text(text: str | bytes, name: str = "<text>") -> Trace:
@@ -71,15 +76,13 @@ def find_logs(paths: Iterable[LogPath]) -> dict[str, bool]:
     files: dict[str, tuple[str, bool]] = {}
     for path in (os.fspath(given) for given in paths):
         if path != STDIN and os.path.isdir(path):
-            found = [
-                str(file)
-                for file in Path(path).rglob("*")
-                if file.is_file() and not any(p[0] == "." for p in file.relative_to(path).parts)
-            ]
+            found = list(_files_under(os.path.normpath(path), set()))
             if not found:
                 raise NoLogError(f"the folder {path} has no files.\n{HOW_TO_RECORD}")
             for file in sorted(found, key=_natural_order):
                 files.setdefault(os.path.realpath(file), (file, False))
+        elif path == STDIN and sys.stdin is None:
+            raise DnntoolError("standard input is closed")
         elif path == STDIN or os.path.exists(path):
             files[os.path.realpath(path)] = (path, True)
         else:
@@ -87,6 +90,22 @@ def find_logs(paths: Iterable[LogPath]) -> dict[str, bool]:
     if not files:
         raise DnntoolError("name a log file, a folder of logs, or - for standard input")
     return dict(files.values())
+
+
+def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
+    """With broken links and unreadable folders, so that reading them fails and says why."""
+    seen.add(os.path.realpath(folder))
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        yield folder
+        return
+    for path in (os.path.join(folder, name) for name in names if not name.startswith(".")):
+        if os.path.isdir(path):
+            if os.path.realpath(path) not in seen:
+                yield from _files_under(path, seen)
+        elif os.path.isfile(path) or not os.path.exists(path):  # a pipe would block
+            yield path
 
 
 def _natural_order(path: str) -> list[str]:
@@ -155,12 +174,19 @@ def decompressed(raw: BinaryIO) -> Iterator[bytes]:
 
 
 def _decompressing(raw: BinaryIO) -> io.BufferedReader:
-    from xopen import xopen
-
+    """By content: a browser may unpack a download and leave its name."""
+    start = cast(io.BufferedReader, raw).peek(8)
+    if start.startswith(b"PK\x03\x04"):
+        raise CutShort("a zip archive; unpack it, and name the folder")
     # xopen's faster gzip drops its last buffer if the file is truncated, as after a crash.
-    if cast(io.BufferedReader, raw).peek(2).startswith(b"\x1f\x8b"):
+    if start.startswith(b"\x1f\x8b"):
         return cast(io.BufferedReader, gzip.open(raw))
-    return cast(io.BufferedReader, xopen(raw, "rb", threads=0))
+    for magic, codec in _CODECS.items():
+        if start.startswith(magic):
+            from xopen import xopen
+
+            return cast(io.BufferedReader, xopen(raw, "rb", threads=0, format=codec))
+    return cast(io.BufferedReader, raw)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from dnntool.errors import DnntoolError
@@ -179,7 +180,7 @@ class _Tail:
                 yield self._end_line()
             yield from self._whole_lines(iter(self._read_more, b""))
         if status and (status.st_dev, status.st_ino) not in self._seen:
-            from dnntool.trace.files import decompressed
+            from dnntool.trace.files import CutShort, decompressed
 
             self._seen.add((status.st_dev, status.st_ino))
             if self._file:
@@ -189,7 +190,8 @@ class _Tail:
                 self._file.close()
                 yield self._end_line()
             self._file = open(self._path, "rb")  # noqa: SIM115
-            yield from self._whole_lines(decompressed(self._file))
+            with suppress(CutShort):  # an archive that is still being written ends no other file
+                yield from self._whole_lines(decompressed(self._file))
 
     def _read_more(self) -> bytes:
         assert self._file

@@ -8,23 +8,31 @@ MARKER_TAIL = "_verbose,"
 MARKER = _NAMES + MARKER_TAIL
 
 _STRONG_TAGS = (
-    r"\[(?:default|gw|pid[ =:]?)[0-9]+\]",  # torchrun, pytest-xdist, strace
-    r"\[?\b(?:[Rr]ank|RANK)[ =:_]?[0-9]+(?:/[0-9]+)?\]?",
-    r"\[[0-9]+,[0-9]+\]<std(?:out|err)>",  # Open MPI
+    # torchrun, pytest-xdist, strace, loggers
+    r"\[(?:default|trainer|gw|pid|PID|[Ww]orker|[Pp]roc(?:ess)?|node|host)[ =:_-]{0,2}[0-9]+\]",
+    r"\[?\b(?:(?:local_)?rank|Rank|RANK)[ =:_-]{0,2}[0-9]+(?:/[0-9]+)?\]?",
+    r"\[[0-9][0-9a-z,:-]*\]<std(?:out|err)>",  # Open MPI, Horovod, SageMaker
+    r"^[\w./-]+\.(?:log|txt|out):",  # grep in several files
     r"\((?:[\w.]+ )?pid=[0-9]+(?:, ip=[0-9.]+)?\)",  # Ray, vLLM
     r"\[pod/[^\]]+\]",  # kubectl logs --prefix
     r"^[a-zA-Z][\w.-]*[-_][0-9]+ +\|",  # docker compose
     r"\b[a-zA-Z][\w.-]*\[[0-9]+\]:",  # syslog
 )
 # A counter or a label looks the same, so these count only right before a tag or the marker.
-_WEAK_TAG = r"^ *(?:\[[0-9]+\]|\[[0-9]+,[0-9]+\]|[a-zA-Z][\w.-]*[0-9]: |[0-9]+: )"
+_WEAK_TAGS = (
+    r"\[[0-9]+(?:,[0-9]+)?\]",  # MPI
+    r"[a-zA-Z][\w.-]*[0-9]: ",  # pdsh
+    r"[0-9]+(?:(?:\.[0-9]+){3})?: ",  # Slurm, or pdsh with an address
+    r"[a-zA-Z][\w.-]*[0-9] [0-9]+: ",  # Cray PALS
+)
+_WEAK_TAG = f"(?:^ *|Z )(?:{'|'.join(_WEAK_TAGS)})"  # Z ends a CI timestamp
 _STRONG_TAG = f"(?:(?:{'|'.join(_STRONG_TAGS)})[: ]*)+"
 # Finds the rank or process tag in the text up to `_verbose`.
 TAG = f"{_WEAK_TAG}[: ]*(?:{_STRONG_TAG}|{_NAMES}$)|{_STRONG_TAG}"
 
 
 def tidy_tag(tag: str) -> str:
-    return re.sub(rf"<std(out|err)>|{_NAMES}$", "", tag).strip(" :|")
+    return re.sub(rf"^Z |<std(out|err)>|{_NAMES}$", "", tag).strip(" :|")
 
 
 def escaped_name(name: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,9 +16,13 @@ from dnntool.trace.records import NUMBER
 
 _MAX_PIECES = 100
 _MARKER = re.compile(MARKER)
-_REST_OF_TIME = r"^[> \t]*[0-9.,e+-]{1,10}\s*$"
+_DIGITS = r"[0-9.,e+-]{1,10}\s*$"
+_REST_OF_TIME = rf"^[> \t]*{_DIGITS}"
+_CLOCK = re.compile(r"\d\d:\d\d|\d\.\d{3}")
 _MAY_END_RECORD = re.compile(r"(?:\d|exec_time)\W*$")
-_SIX_DIGIT_TIME = re.compile(r",(?:0[.,]0*\d{6}|[1-9](?:[.,]?\d){5})(?:e[-+]\d\d)?$")
+_SIX_DIGIT_TIME = re.compile(
+    r",(?:0[.,]0*\d{6}|[1-9]\d{5}|(?=[\d.,]{7}(?:e|$))[1-9]\d*[.,]\d+)(?:e[-+]\d\d)?$"
+)
 _TOO_LONG_TIME = re.compile(r",(?:0[.,]0*)?[1-9](?:\.?\d){6,}\s*$")
 _ENDS_IN_NUMBER = re.compile(rf",{NUMBER}$")
 # Copying from a terminal drops a space at the end of a line.
@@ -33,9 +38,11 @@ def mended(lines: pl.Series, rows: pl.DataFrame) -> pl.DataFrame | None:
     """
     room = rows["line"].shift(-1, fill_value=len(lines)) - rows["line"] - 1
     rows = rows.with_columns(room=room.clip(upper_bound=_MAX_PIECES))
-    fixed = _joined(lines, rows.filter(pl.col("room") > 0))
+    fixed = _joined(lines, rows)
     for line in rows.filter(pl.col("table") == "glued")["line"]:
-        fixed.setdefault(line, lines[line])
+        # A lone record is an untimed call. The comma keeps its size from passing for a time.
+        is_alone = len(_MARKER.findall(lines[line])) == 1
+        fixed.setdefault(line, lines[line].rstrip() + "," * is_alone)
     parts = [(line, part) for line, text in sorted(fixed.items()) for part in _separated(text)]
     schema = {"line": pl.UInt32, "text": pl.String}
     return pl.DataFrame(parts, schema=schema, orient="row") if parts else None
@@ -54,20 +61,26 @@ def _separated(text: str) -> Iterator[str]:
 
 
 def _joined(lines: pl.Series, rows: pl.DataFrame) -> dict[int, str]:
-    """`rows` are followed by `room` lines with no marker."""
+    """Each of `rows` is followed by `room` lines with no marker."""
     sizes = lines.str.len_bytes()
     rows = rows.with_columns(size=sizes[rows["line"]])
+    longest = rows.select(pl.col("size").max()).item()
+    rows = rows.filter(pl.col("room") > 0)
     broken = rows.filter("is_open")
     common = Counter(broken["size"]).most_common(1)
     width = common[0][0] if common and common[0][1] > 1 else None
-    fixed = _first_whole(lines, broken, width)
+    fixed = _first_whole(lines, broken, width, longest)
 
     # A line that looks whole goes on only if it is exactly as wide as the terminal.
-    widths = [sizes[line] for line in fixed]
-    rows = rows.filter(~pl.col("is_open"), pl.col("size").is_in([*set(widths), sizes.max()]))
-    goes_on = lines[rows["line"] + 1].str.contains(_REST_OF_TIME)
-    fixed |= _first_whole(lines, rows.filter(goes_on, pl.col("table") != "messages"), width)
-    texts = rows.filter(pl.col("table") == "messages", pl.col("size").is_in(list(set(widths))))
+    widths = list({sizes[line] for line, text in fixed.items() if text != lines[line]})
+    rows = rows.filter(~pl.col("is_open"), pl.col("size").is_in([*widths, longest]))
+    goes_on = lines[rows["line"] + 1].str.contains(_DIGITS if widths else _REST_OF_TIME)
+    timed = rows.filter(goes_on, pl.col("table") != "messages")
+    for line, text in _first_whole(lines, timed, width, longest=0).items():
+        # If nothing else shows a terminal, the digits may be a number that the program printed.
+        if sizes[line] in widths or _SIX_DIGIT_TIME.search(text.rstrip()):
+            fixed[line] = text
+    texts = rows.filter(pl.col("table") == "messages", pl.col("size").is_in(widths))
     for line, room in texts.select("line", "room").rows():
         pieces = _pieces(lines, line, room)
         count = next((i for i, p in enumerate(pieces) if len(p) < len(pieces[0])), room)
@@ -80,42 +93,71 @@ def _pieces(lines: pl.Series, line: int, room: int) -> list[str]:
     return pieces
 
 
+def _margin(first: str) -> re.Pattern[str]:
+    """What a logger or a quote, added after the wrapping, puts before each piece."""
+    prefix = _MARKER.split(first, maxsplit=1)[0]
+    quote = prefix[: len(prefix) - len(prefix.lstrip("> \t"))]
+    same = re.sub(r"\d", r"\\d", re.escape(prefix)) if _CLOCK.search(prefix) else re.escape(prefix)
+    return re.compile(f"^(?:{same}|{quote})")
+
+
 def _joins(pieces: list[str], width: int | None) -> list[str]:
-    """The first piece, the first two joined, and so on."""
-    quote = pieces[0][: len(pieces[0]) - len(pieces[0].lstrip("> \t"))]
+    """The first piece, the first two joined, and so on. Editors end a piece with a backslash."""
+    margin = _margin(pieces[0])
 
     def continuation(left: str, right: str) -> str:
-        right = right.removeprefix(quote)
-        lost_space = (
+        right = margin.sub("", right).removesuffix("\\")
+        lost_space = not left.endswith("\\") and (
             len(left) + 1 == width
             or (_WORD_END.search(left) and _DESCRIPTOR_START.match(right))
             or (left[-1:] not in ", " and _WORD_START.match(right))
         )
         return " " + right if lost_space else right
 
-    return list(accumulate([pieces[0], *(continuation(*pair) for pair in pairwise(pieces))]))
+    rest = (continuation(*pair) for pair in pairwise(pieces))
+    return list(accumulate(rest, initial=pieces[0].removesuffix("\\")))
 
 
-def _first_whole(lines: pl.Series, rows: pl.DataFrame, width: int | None) -> dict[int, str]:
-    candidates: list[tuple[int, int, str, bool]] = []
-    for line, room in rows.select("line", "room").rows():
-        pieces = _pieces(lines, line, room)
-        for count, text in enumerate(_joins(pieces, width)[1:], 1):
-            if _MAY_END_RECORD.search(text[-40:]) and not _TOO_LONG_TIME.search(text[-40:]):
-                is_rest = len(pieces[count - 1]) == len(pieces[0])
-                is_rest &= bool(re.match(_REST_OF_TIME, pieces[count]))
-                candidates.append((line, count, text, is_rest))
+class _Candidate(NamedTuple):
+    line: int
+    joined: int  # lines added to the first
+    text: str
+    extends_number: bool  # the last piece is digits, after a piece of full width
+    fills_width: bool
+
+
+def _candidates(
+    pieces: list[str], line: int, width: int | None, longest: int
+) -> Iterator[_Candidate]:
+    joins, size = _joins(pieces, width), len(pieces[0].encode())
+    for count, (before, text) in enumerate(pairwise(["", *joins])):
+        is_digits = bool(re.match(_REST_OF_TIME, text[len(before) :]))
+        if count == 1 and is_digits and size != width and size < longest:
+            return  # a longer record was not wrapped, so this one was cut
+        end = text.rstrip()[-40:]
+        if _MAY_END_RECORD.search(end) and not _TOO_LONG_TIME.search(end):
+            is_rest = is_digits and len(pieces[count - 1]) == len(pieces[0])
+            yield _Candidate(line, count, text, is_rest, size == width)
+
+
+def _first_whole(
+    lines: pl.Series, rows: pl.DataFrame, width: int | None, longest: int
+) -> dict[int, str]:
+    """The shortest join of each row that is a whole record, with the rest of its time."""
+    candidates = [
+        candidate
+        for line, room in rows.select("line", "room").rows()
+        for candidate in _candidates(_pieces(lines, line, room), line, width, longest)
+    ]
     if not candidates:
         return {}
-    texts = pl.Series([list(_separated(text))[-1] for _, _, text, _ in candidates])
-    records = parse_keys(cut_lines(texts)["key"]).select("is_open", "component", "problem")
-    fixed: dict[int, str] = {}
-    used: dict[int, int] = {}
-    for (line, count, text, is_rest), (is_open, component, problem) in zip(
-        candidates, records.rows(), strict=True
-    ):
-        shape = Shape(problem)
-        is_sound = component != "primitive" or not problem or shape.tensors or shape.sizes
-        if not is_open and is_sound and (line not in used or (is_rest and used[line] == count - 1)):
-            fixed[line], used[line] = text, count
-    return fixed
+    texts = pl.Series([list(_separated(candidate.text))[-1] for candidate in candidates])
+    records = parse_keys(cut_lines(texts)["key"]).select("is_open", "component", "problem", "extra")
+    best: dict[int, _Candidate] = {}
+    for new, (is_open, component, problem, extra) in zip(candidates, records.rows(), strict=True):
+        shape, old = Shape(problem), best.get(new.line)
+        has_shape = component != "primitive" or not problem or shape.tensors or shape.sizes
+        is_whole = not is_open and has_shape and (new.fills_width or not extra)
+        if is_whole and (not old or (new.extends_number and new.joined == old.joined + 1)):
+            best[new.line] = new
+    return {line: candidate.text for line, candidate in best.items()}

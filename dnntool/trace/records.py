@@ -8,8 +8,9 @@ from urllib.parse import unquote
 from dnntool.model.arguments import KNOWN_KINDS
 from dnntool.trace.markers import MARKER
 
-NUMBER = r"-?[0-9]{1,20}(?:\.[0-9]+)?(?:[eE][-+][0-9]{2})?"
-TIME = rf"({NUMBER})(?:$|[\s`\"'*|<\\)])"  # Markdown, HTML or a table may close the line
+NUMBER = r"-?[0-9]{1,20}(?:\.[0-9]+)?(?:[eE][-+]0?[0-9]{2})?"
+# Markdown, HTML, JSON, a table or a spelled-out control character may close the line.
+TIME = rf"(?:\*\*)?({NUMBER})(?:$|[\s`\"'*|<\\)\];^#\ufffd]|\[0?m|ms)"
 
 # A key ends in a comma where a time with a point was cut off. These mark the other cases.
 WHOLE_TIME = "\x02"
@@ -20,8 +21,16 @@ SHAPE_FIELD = r",(?:(?:g[0-9]+)?mb[0-9]|[0-9*]+x[0-9*])[0-9a-z_*:]*,"
 
 _COMPONENTS = ("primitive", "graph", "common", "ukernel")
 _TIMED_OPS = ("exec", "create", "create_nested", "compile")
+_KINDS_WITH_SHAPE = KNOWN_KINDS - {"sdpa", "zero_pad", "gated_mlp"}
 _OPENINGS = [f"{c}{op}" for c in ("", "primitive,", "graph,", "ukernel,") for op in _TIMED_OPS]
-_LEVELS = {"error": "error", "warning": "warning", "info": "info", "debuginfo": "debug"}
+_LEVELS = {
+    "error": "error",
+    "warning": "warning",
+    "warn": "warning",
+    "info": "info",
+    "debuginfo": "debug",
+}
+_GPU_FAILURES = ("ocl_error", "ze_error", "sycl_exception")  # up to 3.1
 _CACHE_STATES = {
     "": None,
     "from_cache_blob": "persistent_cache_hit",
@@ -33,20 +42,23 @@ _CACHE_STATES = {
 
 _NUMBER = re.compile(NUMBER)
 _TIME = re.compile(TIME)
+_WHOLE_MS = re.compile("[0-9]{1,9}")
 _ENGINE = re.compile(r"(cpu|gpu)(:\d+)?(2(cpu|gpu)(:\d+)?)?")
 _PROBLEM = re.compile(rf"{SHAPE}|[a-z]*[0-9*][\w*:.+-]*( [0-9x]+)*", re.ASCII)
 _LOCATION = re.compile(r"(\S+\.\w+:\d+)\W*(<.*)?")
 _THOUSANDS = re.compile(r"\d{3}(\D.*)?")
 _COMMA_IN_FLOAT = re.compile(
-    r"((?:\b(?:alpha|beta|eps|p):|beta|(?:eltwise_\w+|sum)(?::-?[\d.]+)*:)-?\d+),(?=\d+[ :+,e])"
+    r"((?:\b(?:alpha|eps|p):|beta:?|(?:eltwise_\w+|sum|qparams)(?::-?[\d.]+)*:"
+    r"|(?:oscale|src\d*|wei|dst):\d+:)-?\d+),(?=\d+[ :+,;_'e])"
 )
 _OTHER_MARKER = re.compile(MARKER)
 _MAX_QUOTED_CHARS = 2000
+_MAX_EXTRA_FIELDS = 4  # more are another program's output, run into a record that was cut
 _CLOSING = " \t\r`\"'*|"
 
 
 class Record(NamedTuple):
-    table: str  # events, rejections, messages or scopes; `glued` if the line has several records
+    table: str  # events, rejections, messages or scopes; `glued` if `mend` must rewrite the line
     op: str | None = None
     cache: str | None = None
     level: str | None = None
@@ -92,7 +104,9 @@ def _parse(key: str, gpu_is_untimed: bool) -> Record:
     rest = fields[1:]
 
     record: Record | None
-    if state == "dispatch":
+    if state == "dispatch" and rest[:1] == ["pattern_matcher"]:
+        record = _message("debug", rest)  # each step of the search for fusions, not a rejection
+    elif state == "dispatch":
         record = _rejection(component, rest)
     elif state == "check":
         record = _message("check", rest) if _location(rest) else None
@@ -108,7 +122,7 @@ def _parse(key: str, gpu_is_untimed: bool) -> Record:
     elif op in _TIMED_OPS and not (op == "exec" and state and rest):
         untimed = op == "exec" and (family == "mkldnn" or (family == "dnnl" and gpu_is_untimed))
         record = _primitive(family, rest, untimed)
-        if record:
+        if record and record.table == "events":
             op = "ukernel" if component == "ukernel" and op == "exec" else op
             op = "create_nested" if component == "ukernel" and op != "ukernel" else op
             cache = _CACHE_STATES.get(state, "other")
@@ -129,7 +143,7 @@ def _message(level: str, fields: list[str], is_open: bool = False) -> Record:
 def _free_form(fields: list[str]) -> Record:
     at = next((i for i, field in enumerate(fields[:2]) if field in _LEVELS), None)
     if at is None:
-        return _message("other", fields)
+        return _message("error" if set(fields[:2]) & set(_GPU_FAILURES) else "other", fields)
     text = ",".join(fields)
     is_open = "template:" in text and "exec_time" not in text
     return _message(_LEVELS[fields[at]], fields[:at] + fields[at + 1 :], is_open)
@@ -144,6 +158,9 @@ def _location(fields: list[str]) -> str:
 
 def _rejection(component: str, fields: list[str]) -> Record | None:
     if not (location := _location(fields)):
+        text = ",".join(fields[1:]).rstrip(_CLOSING)
+        if component == "graph" and text.endswith("falling back"):  # 3.6 gives no location
+            return Record("rejections", component=component, label=fields[0], text=text)
         return None
     label, *rest = ",".join(fields).rpartition("," + location)[0].split(",")
     record = Record("rejections", component=component, label=label, location=location)
@@ -166,12 +183,25 @@ def _with_info(record: Record, info: list[str]) -> Record:
     )
 
 
+def _closed_time(fields: list[str]) -> float | None:
+    """The time at the start of `fields`, if what closes the line has commas of its own."""
+    has_comma = len(fields) > 1 and bool(_WHOLE_MS.fullmatch(fields[0]))
+    found = _TIME.match(fields[has_comma])
+    if not found or found.end() == found.end(1):
+        return None
+    return float(f"{fields[0]}.{found[1]}" if has_comma and found[1].isdigit() else found[1])
+
+
 def _timed(record: Record, after: list[str]) -> Record | None:
     """`after` is all that follows the last known field. None if no time is among it."""
     if not after:
         return None
+    if (ms := _closed_time(after)) is not None:
+        return record._replace(inner_ms=ms)
     *extra, last = after
-    if last == WHOLE_TIME and extra and re.fullmatch("[0-9]{1,9}", extra[-1]):
+    if sum(map(bool, extra)) > _MAX_EXTRA_FIELDS:
+        return None
+    if last == WHOLE_TIME and extra and _WHOLE_MS.fullmatch(extra[-1]):
         return record._replace(whole_ms=int(extra[-1]), extra=",".join(extra[:-1]))
     at = next((i for i, field in enumerate(extra) if _NUMBER.fullmatch(field)), None)
     if last == "" or (last == WHOLE_TIME and at is None):
@@ -200,6 +230,9 @@ def _primitive(family: str, fields: list[str], may_be_untimed: bool) -> Record |
     if len(fields) < 8:
         return None
     info, after = _without_locale(fields)
+    may_be_untimed &= "gpu" in info[0]
+    if may_be_untimed and info[7] == WHOLE_TIME:  # a 1-D size was cut off as if it were the time
+        return Record("glued", is_open=True)
     if not _PROBLEM.fullmatch(info[7]):
         # A later version may have put new fields before the problem.
         at = next(
@@ -207,12 +240,10 @@ def _primitive(family: str, fields: list[str], may_be_untimed: bool) -> Record |
         )
         if at is not None:
             info[7], after[at] = after[at], info[7]
-        elif info[1] in KNOWN_KINDS - {"sdpa", "zero_pad", "gated_mlp"} or not info[1]:
+        elif not info[1] or (info[1] in _KINDS_WITH_SHAPE and (info[7] or not after)):
             return None
     event = _with_info(event, info)
-    if not after and may_be_untimed and "gpu" in event.engine:
-        return event
-    return _timed(event, after)
+    return event if may_be_untimed and after in ([], [NO_TIME]) else _timed(event, after)
 
 
 def _without_locale(fields: list[str]) -> tuple[list[str], list[str]]:
@@ -223,7 +254,7 @@ def _without_locale(fields: list[str]) -> tuple[list[str], list[str]]:
         fields = _COMMA_IN_FLOAT.sub(r"\1.", ",".join(fields), count=surplus).split(",")
     info, after = fields[:8], fields[8:]
     while len(after) > 1 + has_decimal_comma and _THOUSANDS.fullmatch(after[0]):
-        if "." in after[0] and _NUMBER.fullmatch(after[0]):
+        if ("." in after[0] and _NUMBER.fullmatch(after[0])) or _closed_time(after) is not None:
             break
         info[7] += after.pop(0)
     if info[1] != "lrn":

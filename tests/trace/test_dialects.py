@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 import dnntool
+from dnntool.analysis.fields import with_derived
 from dnntool.analysis.summary import summary
 from dnntool.trace import read_text
 from tests.trace.support import CASES, REORDER, SAMPLES, damaged_lines, exec_line
@@ -47,6 +48,12 @@ def test_real_logs_agree_with_a_plain_loop(log):
     ("line", "kind", "problem", "ms"),
     [
         (exec_line("9e-05"), "reorder", "7x9", 9e-05),
+        (exec_line("9e-005"), "reorder", "7x9", 9e-05),
+        (exec_line("**123.5**"), "reorder", "7x9", 123.5),
+        (exec_line('123.5", 7'), "reorder", "7x9", 123.5),
+        (exec_line('123,5", 7'), "reorder", "7x9", 123.5),
+        (exec_line("0,25").replace(",,,", ",attr-oscale:0:12,5 ,,"), "reorder", "7x9", 0.25),
+        (exec_line().replace("7x9", ""), "reorder", "", 0.25),
         (exec_line("1,5e-05"), "reorder", "7x9", 1.5e-05),
         (exec_line("0,05").replace("7x9", "128"), "reorder", "128", 0.05),
         (exec_line("12").replace("7x9", "128"), "reorder", "128", 12),
@@ -88,6 +95,39 @@ def test_untimed_gpu_calls_are_calls_only_in_the_version_that_prints_them():
     call = f"dnnl_verbose,exec,{REORDER.replace('cpu', 'gpu')}\n"
     assert read_text(f"dnnl_verbose,info,DNNL v1.1.2 (commit 0)\n{call}").execs.height == 1
     assert damaged_lines(read_text(f"dnnl_verbose,info,DNNL v1.2.0 (commit 0)\n{call}")) == [2]
+
+
+def test_the_size_of_an_untimed_vector_is_not_its_time():
+    mds = "src_f32::blocked:a:f0 dst_f32::blocked:a:f0"
+    trace = read_text(f"mkldnn_verbose,exec,gpu,reorder,ocl:simple:any,undef,{mds},num:1,96\n" * 2)
+    assert trace.execs["ms"].to_list() == [None, None]
+    assert trace.signatures["problem"].to_list() == ["96"]
+
+
+@pytest.mark.parametrize(
+    ("body", "counted_as"),
+    [
+        ("v1,graph,create:dispatch,pattern_matcher,fp_conv_post_ops,dnnl_backend", "debug"),
+        ("v1,graph,create:dispatch,pattern_matcher,op:a,node:b,node matching success ", "debug"),
+        ("v1,graph,create:dispatch,sdpa,could not create primitive, falling back", "dispatch"),
+        ("v1,graph,create:dispatch,sdpa,could not create", "damaged"),
+        ("v1,graph,warn,pattern,ignore config file", "warning"),
+        ("gpu,ocl_error,-5", "error"),
+    ],
+)
+def test_lines_with_no_time_and_no_location(body, counted_as):
+    counts = summary(read_text(f"onednn_verbose,{body}\n")).line_counts
+    assert counts == {"dispatch": 0} | {counted_as: 1}
+
+
+def test_the_oldest_descriptors_have_types_and_layouts():
+    shuffle = "shuffle,ref:any,forward_training,dt:s8 fmt:nChw8c,axis:1 group_size:4,1x16x8x8"
+    rnn = "rnn,ref:any,forward_inference,fdata:tnc ddata:f32f32 dwei:f32,alg:rnn,l1t5mb2"
+    reorder = "reorder,jit:uni,undef,in:f32_nchw out:f32_nhwc,num:1,2x3x7x9"
+    trace = read_text("".join(f"mkldnn_verbose,exec,{s},1\n" for s in (shuffle, rnn, reorder)))
+    assert summary(trace).unknown == {}
+    assert (trace.problem(0)["dst"].dtype, trace.problem(0)["dst"].tag) == ("s8", "aBcd8b")
+    assert with_derived(trace.signatures)["layout"].to_list() == ["nChw8c", "tnc", "nchw nhwc"]
 
 
 def test_old_graph_lines_go_on_after_their_time():

@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import textwrap
+import zipfile
 
 import pytest
 from xopen import xopen
@@ -48,6 +49,12 @@ FORMS = {
     "markdown table": each_line(lambda s: f"| {s} |"),
     "quoted": each_line(lambda s: f'"{s}"'),
     "docker json": each_line(lambda s: json.dumps({"log": s + "\n", "stream": "stdout"})),
+    "json lines": each_line(
+        lambda s: json.dumps({"msg": s, "at": 1.5, "n": 3}) if ",exec," in s else s
+    ),
+    "a column of a csv": each_line(lambda s: f'17,"{s}",12' if ",exec," in s else s),
+    "progress bar behind": each_line(lambda s: s + "\r 1/9 [00:01, 9it/s]" * (",exec," in s)),
+    "cat -v": each_line(lambda s: s + "^M" * (",exec," in s)),
     "word wrap": each_line(
         lambda s: (
             textwrap.fill(s, 200, break_long_words=False, break_on_hyphens=False)
@@ -56,6 +63,11 @@ FORMS = {
         )
     ),
     "wrapped in a quote": each_line(lambda s: "> " + s, wrapped(100)),
+    "wrapped, then stamped": "".join(
+        f"2026-01-02T03:04:05.{n:07}Z {s}\n" for n, s in enumerate(wrapped(100).splitlines())
+    ),
+    "wrapped and padded": each_line(lambda s: s.ljust(100), wrapped(100)),
+    "wrapped by an editor": each_line(lambda s: s + "\\" * (len(s) == 211), wrapped(211)),
     "wrapped and trimmed": wrapped(97, trim=True),
 }
 
@@ -77,6 +89,27 @@ def test_a_wrap_inside_the_time_is_mended_but_a_printed_number_is_not_joined():
     assert read_text(log).execs["ms"].to_list() == [12, 0.123456]
 
 
+@pytest.mark.parametrize(
+    "other", ["12", "1,0.693", "loss,0.25", "2026-01-02 03:04:05,678", "tensor([1.0,2.0,3.5])"]
+)
+@pytest.mark.parametrize("lost", [9, 10, 60])
+def test_other_output_does_not_complete_a_cut_record(other, lost):
+    whole = exec_line("0.873047")
+    trace = read_text(f"{whole}{whole[:-lost]}\n{other}\n{whole}")
+    assert (trace.execs["ms"].to_list(), damaged_lines(trace)) == ([0.873047] * 2, [2])
+
+
+def test_a_printed_number_does_not_join_the_longest_line():
+    assert read_text(exec_line("12") + "5\n").execs["ms"].to_list() == [12]
+
+
+@pytest.mark.parametrize("at", [20, 60, 110])
+def test_a_record_written_into_another_keeps_its_own_time(at):
+    torn = exec_line("0.873047")
+    trace = read_text(torn[:at] + exec_line("0.0419922") + torn[at:])
+    assert (trace.execs["ms"].to_list(), damaged_lines(trace)) == ([0.0419922], [1])
+
+
 def test_a_cut_record_is_reported_and_the_one_glued_to_it_counts():
     whole = exec_line("0.873047")
     trace = read_text(whole + whole[:90] + whole + whole[:-5] + whole + whole[:-1] + whole)
@@ -90,7 +123,14 @@ def test_a_cut_record_is_reported_and_the_one_glued_to_it_counts():
         ("[default{}]:", "[default1]"),
         ("2026-01-02T03:04:05Z [rank{}]: ", "[rank1]"),
         ("[1,{}]<stdout>:", "[1,1]"),
+        ("[{}]<stdout>:", "[1]"),
         ("[{}] ", "[1]"),
+        ("2026-01-02T03:04:05Z [{}] ", "[1]"),
+        ("[rank: {}] ", "[rank: 1]"),
+        ("[worker-{}] ", "[worker-1]"),
+        ("10.0.0.{}: ", "10.0.0.1"),
+        ("nid0042 {}: ", "nid0042 1"),
+        ("logs/r{}.log:12:", "logs/r1.log"),
         (" {}: ", "1"),
         ("node0{}: ", "node01"),
         ("node0{}: [default0]:", "node01: [default0]"),
@@ -116,6 +156,44 @@ def test_compressed_whatever_its_name(tmp_path, suffix):
     with xopen(tmp_path / f"run.{suffix}", "w") as file:
         file.write(TEXT)
     assert_same_meaning(dnntool.load((tmp_path / f"run.{suffix}").rename(tmp_path / "log")), CLEAN)
+
+
+def test_plain_text_whatever_its_name(tmp_path):
+    (tmp_path / "run.log.gz").write_text(TEXT)
+    assert_same_meaning(dnntool.load(tmp_path / "run.log.gz"), CLEAN)
+
+
+def test_a_zip_archive_is_named_as_one(tmp_path):
+    with zipfile.ZipFile(tmp_path / "logs", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("run.log", TEXT)
+    with pytest.raises(DnntoolError, match="a zip archive; unpack it"):
+        dnntool.load(tmp_path / "logs")
+
+
+def test_links_in_a_folder_are_followed_once_and_broken_ones_are_named(tmp_path):
+    for folder in ("all", "elsewhere"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "elsewhere" / "out.log").write_text(exec_line())
+    for name, target in {"rank0": "elsewhere", "loop": "all", "rank1": "gone"}.items():
+        (tmp_path / "all" / name).symlink_to(tmp_path / target)
+    trace = dnntool.load(tmp_path / "all")
+    assert trace.execs.height == 1
+    assert ["rank1" in note for note in trace.skipped] == [True]
+
+
+def test_closed_standard_input_is_named(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(DnntoolError, match="standard input is closed"):
+        dnntool.load("-")
+
+
+@pytest.mark.parametrize(
+    ("name", "calls"), [("rank1", 1), ("rank1,rank10.log", 11), ("rank1*", 11), ("[1,2]", 2)]
+)
+def test_ways_to_name_a_source(tmp_path, name, calls):
+    for rank, tag in {1: "", 2: "[1,2]<stdout>:", 10: ""}.items():
+        (tmp_path / f"rank{rank}.log").write_text((tag + exec_line()) * rank)
+    assert dnntool.load(tmp_path).summary(source=name).exec_calls == calls
 
 
 @pytest.mark.parametrize("codec", [gzip, lzma, bz2])

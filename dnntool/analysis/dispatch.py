@@ -10,7 +10,7 @@ import polars as pl
 
 from dnntool.analysis.breakdown import totals_by_signature
 from dnntool.analysis.dispatch_links import link_rejections
-from dnntool.analysis.dispatch_reasons import ACTIONS, GEOMETRY, classified, is_actionable
+from dnntool.analysis.dispatch_reasons import ACTIONS, TRAITS, classified, is_actionable
 from dnntool.analysis.fields import with_derived
 from dnntool.analysis.filters import Filter
 from dnntool.errors import DnntoolError
@@ -145,7 +145,9 @@ def why(trace: Trace, id: int | None = None, only: Filter | None = None) -> Disp
         after_signatures = pl.col("orphan") + trace.signatures.height
         links = links.with_columns(id=pl.coalesce("sig", after_signatures))
         table = pl.concat([table, _without_winner(links, reasons)])
-    table = with_derived(table, ["dtype", "family"])
+    table = with_derived(table, ["dtype", "family"]).with_columns(
+        impl=pl.when(pl.col("id") < trace.signatures.height).then("impl")
+    )
     if trace.rejections.height:
         isas = "".join({source.header.isa for source in trace.sources})
         rejections = _described(links, reasons, table, isas)
@@ -153,8 +155,7 @@ def why(trace: Trace, id: int | None = None, only: Filter | None = None) -> Disp
         rejections=pl.len(), actionable=(~pl.col("is_routine")).sum()
     )
     table = table.join(counts, on="id", how="left").with_columns(
-        pl.col("rejections", "actionable").fill_null(0),
-        impl=pl.when(pl.col("id") < trace.signatures.height).then("impl"),
+        pl.col("rejections", "actionable").fill_null(0)
     )
     only = only or Filter()
     result = Dispatch(table, rejections, trace.rejections.height).within(only.apply(trace), only)
@@ -172,14 +173,14 @@ def _described(
     links: pl.DataFrame, reasons: pl.DataFrame, table: pl.DataFrame, isas: str
 ) -> pl.DataFrame:
     rows = links.join(
-        table.select("id", "kind", "dtype", "family", **GEOMETRY), on="id", maintain_order="left"
+        table.select("id", "kind", "dtype", "family", **TRAITS), on="id", maintain_order="left"
     )
     inner = pl.when(pl.col("kind") == "").then("label").otherwise("kind")
     described = reasons.select(
         "category", "loser", "named_by_file", "text", "location", inner=inner
     )
     rows = rows.hstack(described[rows["reason"]])
-    case = ["category", "loser", "kind", "dtype", "family", *GEOMETRY]
+    case = ["category", "loser", "kind", "dtype", "family", *TRAITS]
     action = pl.col("category").replace_strict(ACTIONS, default=None)
     cases = rows.select(case).unique().with_columns(is_routine=~is_actionable(isas))
     cases = cases.with_columns(action=pl.when(~pl.col("is_routine")).then(action))

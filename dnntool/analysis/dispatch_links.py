@@ -25,6 +25,7 @@ _INNER_KINDS = [
     for inner in inners.split()
 ]
 _NEAR_LINES = 200  # how far ahead a line with no problem looks for a create of its kind
+_LONGEST_SEARCH = 2000  # lines; a deconvolution repeats its inner search for each ISA
 
 
 def _keys(rows: pl.DataFrame) -> pl.Series:
@@ -35,6 +36,43 @@ def _keys(rows: pl.DataFrame) -> pl.Series:
     problem = pl.when(pl.col("kind") == "matmul").then(two_parts).otherwise("problem")
     key = pl.struct("engine", "kind", "prop", problem, "types", "attrs").hash()
     return rows.select(pl.when(pl.col("kind") != "").then(key)).to_series()
+
+
+def _windows(rows: pl.DataFrame) -> pl.Series:
+    """What a convolution shares with its gradients and its transpose. Null for other kinds."""
+
+    def size(key: str) -> pl.Expr:
+        return pl.col("problem").str.extract(rf"{key}([0-9]+)").fill_null("")
+
+    sizes = [size(key) for key in ("g", "mb", "kd", "kh", "kw")]
+    for axis in "cdhw":
+        pair = size(f"i{axis}"), size(f"o{axis}")
+        sizes += [pl.min_horizontal(pair), pl.max_horizontal(pair)]
+    window = pl.concat_str(sizes, separator=" ").hash()
+    is_convolution = pl.col("kind").str.ends_with("convolution")
+    return rows.select(pl.when(is_convolution).then(window)).to_series()
+
+
+def _served(
+    rows: pl.DataFrame, events: pl.DataFrame, signatures: pl.DataFrame, reasons: pl.DataFrame
+) -> pl.Series:
+    """The backward convolution or deconvolution for whose sake each row's problem was searched.
+
+    These search for the opposite direction, as a hint or inside a wrapper that may then lose.
+    """
+    is_opposite = (pl.col("kind") == "deconvolution") | pl.col("prop").str.starts_with("backward")
+    opposite = signatures.filter(is_opposite).select("sig", "kind", "problem")
+    opposite = opposite.select("sig", window=_windows(opposite)).drop_nulls()
+    if opposite.is_empty():
+        return pl.repeat(None, rows.height, dtype=pl.UInt32, eager=True)
+    rows = rows.with_columns(window=_windows(reasons)[rows["reason"]])
+    events = events.join(opposite, on="sig", maintain_order="left")
+    served = _next(rows, events, ["source", "window"], _LONGEST_SEARCH)
+    # The same direction again is no inner search, but a second try with other types.
+    asked, got = (
+        t.select(pl.struct("kind", "prop").hash()).to_series() for t in (reasons, signatures)
+    )
+    return pl.select(pl.when(asked[rows["reason"]] != got[served]).then(served)).to_series()
 
 
 def _next(
@@ -95,6 +133,7 @@ def link_rejections(trace: Trace) -> pl.DataFrame:
     rows = rows.with_columns(
         own=_next(rows, outer, ["source", "key"]),
         is_inner=_next(rows, inner, ["source", "key"], _NEAR_LINES).is_not_null(),
+        served=_served(rows, outer, signatures, reasons),
         following=_next(rows, built, ["source"]),
         same_kind=_next(rows, built, ["source", "kind"], _NEAR_LINES),
     )
@@ -133,10 +172,12 @@ def _with_winners(
 ) -> pl.DataFrame:
     own, has_problem = pl.col("own"), pl.col("key").is_not_null()
     before, after = _within_run(own)
-    rows = rows.with_columns(around=pl.coalesce(before, "following"), between=before == after)
+    around = pl.coalesce("served", before, "following")
+    rows = rows.with_columns(around=around, between=before == after)
 
     # An unmatched problem is an inner search if a wrapper is near, or else a search of its own.
     is_inside = pl.col("is_inner") | pl.col("between") | _wraps("around", signatures, reasons)
+    is_inside |= pl.col("served").is_not_null()
     is_inside = (is_inside & pl.col("around").is_not_null()).fill_null(False)
     # A wrapper may also search for its own problem in other layouts.
     layouts = pl.lit(reasons["layout"].hash()).gather("reason")
@@ -151,7 +192,14 @@ def _with_winners(
     # A line with no problem follows the nearest line of its kind that has one.
     anchor = pl.when(has_problem).then(pl.int_range(pl.len(), dtype=pl.UInt32))
     rows = rows.with_columns(anchor=anchor)
-    rows = rows.with_columns(anchor=pl.coalesce(_within_run(pl.col("anchor"), "kind")))
+    before, after = _within_run(pl.col("anchor"), "kind")
+    # ncsp is the last candidate to speak, so what follows an inner one is the outer search again.
+    is_last = pl.lit(reasons["location"].str.contains("uni_ncsp")).gather("reason")
+    rows = rows.with_columns(before=before, after=after, closes=is_last & pl.col("nested"))
+    before = pl.when(~pl.col("closes").gather("before")).then("before")
+    rows = rows.with_columns(
+        anchor=pl.coalesce(pl.when(has_problem).then("anchor"), before, "after")
+    )
     is_anchored = pl.col("anchor").is_not_null()
     following_kind = pl.lit(signatures["kind"].hash()).gather("following")
     inside_next = (following_kind != pl.col("kind")) & _wraps("following", signatures, reasons)

@@ -6,7 +6,7 @@ import polars as pl
 
 # The first category that matches wins.
 _KEY_WORDS = {
-    "nested": r"failed to create|creation failed|unable to create",
+    "nested": r"failed to create|creation failed|unable to create|implementation not found",
     "dtype": r"data ?type|on this isa|fpmath|accumulation mode",
     "routine": r"unsupported isa|isa is not|architecture|backend|propagation kind|algorithm"
     r"|engine kind|skipping|non-grouped|depthwise|multiple input/output|bad flags"
@@ -50,14 +50,15 @@ def classified(reasons: pl.DataFrame) -> pl.DataFrame:
     return reasons.with_columns(loser=loser, named_by_file=unnamed).drop("file")
 
 
-GEOMETRY = {
+TRAITS = {
+    "has_winner": pl.col("impl").is_not_null(),
     "is_pointwise": ~pl.col("problem").str.contains(r"k[dhw](?:[2-9]|1[0-9])"),
     "has_one_output": ~pl.col("problem").str.contains(r"o[dhw](?:[2-9]|1[0-9])"),
 }
 
 
 def is_actionable(isas: str) -> pl.Expr:
-    """Over the columns category and loser, and the winner's kind, dtype, family and geometry.
+    """Over the columns category and loser, and the winner's kind, dtype, family and `TRAITS`.
 
     `isas` is what the headers say. A kernel for another CPU or another data type turns a problem
     down as a matter of routine, whatever reason it gives.
@@ -68,8 +69,10 @@ def is_actionable(isas: str) -> pl.Expr:
     fits = pl.any_horizontal(is_named & is_used for is_named, is_used in named)
     missing = [name for name, words in _ISA_WORDS.items() if isas and not re.search(words, isas)]
     can_run = ~loser.str.contains_any(missing) if missing else pl.lit(True)
-    # Beside a generated kernel, other types are no gain; a reorder has no choice of layout.
-    is_moot = pl.col("family").is_in(["jit", "brgemm"]) & (category == "dtype")
+    # Beside a generated kernel, other types and fallbacks are no gain. A reorder has no choice.
+    is_fallback = loser.str.contains(r"(?:^|[:_])(?:ref|gemm)(?:[:_]|$)")
+    is_moot = pl.col("family").is_in(["jit", "brgemm"]) & ((category == "dtype") | is_fallback)
+    is_moot |= (category == "call") & pl.col("has_winner")  # then the call was sound
     is_moot |= (pl.col("kind") == "reorder") & (pl.col("family") != "reference")
     is_moot |= loser.str.contains("1x1") & ~pl.col("is_pointwise")
     is_moot |= loser.str.starts_with("ip:") & ~pl.col("has_one_output")

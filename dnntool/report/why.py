@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
+from rich.table import Column, Table
 from rich.text import Text
 
 from dnntool.analysis.dispatch import HOW_TO_RECORD, SLOW_FAMILIES, Decision, Dispatch, Rejected
 from dnntool.report.text import counted, duration, heading, plain
 from dnntool.report.top import frame_table
+
+_Row = tuple[str, Text]  # a label and what follows it
 
 _LEGEND = (
     "~ linked only by its position in the log, which threads can upset\n"
@@ -32,10 +35,12 @@ def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> Ren
     notes = []
     if not shown:
         notes.append("No primitive is in this log, or none passes the filters.")
+        notes.append("`dnntool summary` lists errors and failed checks.")
     if dispatch.table.height > len(shown):
         more = counted(dispatch.table.height - len(shown), "more primitive")
         notes.append(f"{more}; `--limit N` shows more, and `why LOG ID` one in full.")
-    if any(r.by_position or r.named_by_file for d in shown for r in d.rejected):
+    listed = (r for d in shown for r in d.rejected if everything or not r.is_routine)
+    if any(r.by_position or r.named_by_file for r in listed):
         notes.append(_LEGEND)
     parts += [Text(), *(Text(note, "dim") for note in notes)] if notes else []
     return Group(*parts, *([] if dispatch.dispatch_lines else [Text(HOW_TO_RECORD)]))
@@ -46,26 +51,28 @@ def render_decision(
 ) -> RenderableType:
     prop = "" if decision.prop == "undef" else decision.prop
     words = [f"#{decision.id}", decision.kind, prop, decision.dtype, decision.problem]
-    lines = list(_in_order(decision) if everything else _folded(decision))
+    rows = list(_in_order(decision) if everything else _folded(decision))
     if decision.impl is None:
         outcome = plain("nothing was created: all were rejected, or it was never used", "red")
     else:
         style = "bold red" if decision.family == "reference" else "bold green"
         cost = f"  {counted(decision.calls, 'call')}, {duration(decision.ms)}"
-        outcome = Text.assemble("chosen    ", plain(decision.impl or decision.kind, style), cost)
+        outcome = Text.assemble(plain(decision.impl or decision.kind, style), cost)
     if log_has_dispatch and not decision.rejected:
-        lines = [Text("no rejection logged: it came first, or from the cache", "dim")]
-    attrs = [plain(decision.attrs, "dim")] if everything and decision.attrs else []
-    body = [*attrs, *lines, outcome] if everything else [outcome, *lines]
+        rows = [("rejected", Text("none logged: it came first, or from the cache", "dim"))]
+    attrs = [("with", plain(decision.attrs, "dim"))] if everything and decision.attrs else []
+    chosen = ("chosen", outcome)
+    grid = Table.grid(Column(width=10), Column(overflow="fold"))
+    for row in [*attrs, *rows, chosen] if everything else [chosen, *rows]:
+        grid.add_row(*row)
     title = heading(" ".join(filter(None, words)))
-    return Group(title, Padding(Group(*body), (0, 0, 0, 2), expand=False))
+    return Group(title, Padding(grid, (0, 0, 0, 2), expand=False))
 
 
 def _line(rejected: Rejected, with_location: bool = False) -> Text:
     marks = "*" * rejected.named_by_file + "~" * rejected.by_position
     return Text.assemble(
-        "rejected  ",
-        plain(f"  ↳ inner {rejected.nested}: " if rejected.nested else ""),
+        plain(f"↳ inner {rejected.nested}: " if rejected.nested else ""),
         plain(rejected.impl + marks, "" if rejected.is_routine else "yellow"),
         plain(f": {rejected.reason}"),
         plain(f"  {rejected.location}" if with_location else "", "dim"),
@@ -73,24 +80,25 @@ def _line(rejected: Rejected, with_location: bool = False) -> Text:
     )
 
 
-def _actions(decision: Decision) -> Iterator[Text]:
+def _actions(decision: Decision) -> Iterator[_Row]:
     if decision.family in SLOW_FAMILIES or decision.impl is None:
         actions = Counter(r.action for r in reversed(decision.rejected) if r.action)
         for action, _ in actions.most_common(2):
-            yield plain(f"try       {action}", "cyan")
+            yield "try", plain(action, "cyan")
 
 
-def _in_order(decision: Decision) -> Iterator[Text]:
-    yield from (_line(rejected, with_location=True) for rejected in decision.rejected)
+def _in_order(decision: Decision) -> Iterator[_Row]:
+    for rejected in decision.rejected:
+        yield "rejected", _line(rejected, with_location=True)
 
 
-def _folded(decision: Decision) -> Iterator[Text]:
+def _folded(decision: Decision) -> Iterator[_Row]:
     by_reason: dict[tuple[str, str | None], list[Rejected]] = {}
     for rejected in decision.rejected:
         if not rejected.is_routine:
             by_reason.setdefault((rejected.reason, rejected.nested), []).append(rejected)
     for first, *others in by_reason.values():
-        yield _line(first) + Text(f" (and {len(others)} more)" if others else "", "dim")
+        yield "rejected", _line(first) + Text(f" (and {len(others)} more)" if others else "", "dim")
     if routine := sum(rejected.is_routine for rejected in decision.rejected):
-        yield Text(f"{'':10}{counted(routine, 'routine rejection')}", "dim")
+        yield "" if by_reason else "rejected", Text(counted(routine, "routine rejection"), "dim")
     yield from _actions(decision)

@@ -73,6 +73,46 @@ def test_a_wrapper_shows_its_inner_search():
     }
 
 
+def convolution(impl, prop, shape, kind="convolution", mds=ANY):
+    return f"cpu,{kind},{impl},{prop},{mds},,alg:direct,{shape}"
+
+
+def test_a_search_in_the_opposite_direction_belongs_to_the_gradient_that_made_it():
+    shape, transposed = "mb4_ic8oc12_iw29ow27kw3", "mb4_ic12oc8_iw27ow29kw3"
+    inner = convolution("ncsp", "forward_training", transposed)
+    log = rejection("inner", inner, "convolution", "jit_uni_ncsp_convolution.cpp")
+    log += rejection("outer", label="convolution")
+    winner = create(convolution("gemm", "backward_data", shape))
+    (decision,) = why(read_text(log + winner)).decisions
+    assert [(r.reason, r.nested) for r in decision.rejected] == [
+        ("inner", "convolution"),
+        ("outer", None),
+    ]
+    assert (transposed, None) in links(log + winner.replace("mb4", "mb8"))
+
+
+def test_a_second_try_with_another_type_is_no_inner_search():
+    shape = "mb4_ic8oc12_iw29ow27kw3"
+    asked = convolution("ref", "backward_data", shape, mds=ANY.replace("f32", "f16"))
+    log = rejection("no", asked, "convolution") + create(convolution("jit", "backward_data", shape))
+    assert links(log) == {(shape, None): [("ref", "no", False)], (shape, "jit"): []}
+
+
+@pytest.mark.parametrize(
+    ("loser", "reason", "winner", "is_routine"),
+    [
+        ("a", "bad param: groups", "ref:any", True),
+        ("a", "bad param: groups", None, False),
+        ("gemm:jit", "unsupported attribute", "brg_matmul:avx2", True),
+        ("gemm:jit", "unsupported attribute", "ref:any", False),
+    ],
+)
+def test_advice_depends_on_what_won(loser, reason, winner, is_routine):
+    log = rejection(reason, matmul(loser, "1x2:2x3", ANY))
+    log += create(matmul(winner, "1x2:2x3")) if winner else ""
+    assert why(read_text(log)).rejections["is_routine"].to_list() == [is_routine]
+
+
 def test_an_unknown_id_is_named():
     with pytest.raises(dnntool.DnntoolError, match="id 99"):
         why(read_text(exec_line()), 99)

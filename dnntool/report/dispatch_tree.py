@@ -32,7 +32,8 @@ def render_tree(decision: Decision, *, fold_routine: bool = True) -> RenderableT
         (each.by_position or each.named_by_file) and not (fold_routine and each.is_routine)
         for each in shown
     )
-    return Group(tree, *advice(decision), *([Text(LEGEND, "dim")] if is_marked else []))
+    actions = (Text.assemble(f"{label}: ", action) for label, action in advice(decision))
+    return Group(tree, *actions, *([Text(LEGEND, "dim")] if is_marked else []))
 
 
 def _add(tree: Tree, candidates: Sequence[Rejected], fold_routine: bool) -> None:

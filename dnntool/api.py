@@ -129,5 +129,4 @@ def profile(
         if output is not None and not trace.is_empty:
             with atomic_file(output, force=force) as file:
                 file.write(recording.log)
-    if trace.is_empty:
-        recording.explain_silence()
+    recording.explain_gaps(trace)

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from dnntool.capture import scopes, switches
 from dnntool.capture.settings import NO_LINES, logging_environment
@@ -18,6 +18,9 @@ from dnntool.errors import DnntoolError
 from dnntool.runtime import Recorder, verbose
 from dnntool.runtime.verbosity import printed_operations
 from dnntool.trace.markers import span_line
+
+if TYPE_CHECKING:
+    from dnntool.trace import Trace
 
 _HEADER_LINE = re.compile(rb"^\w+_verbose,(?:v\d+,)?(?:\w+,)?info,.*\n", re.MULTILINE)
 _RECORD = re.compile(rb"(?<!dnntool)_verbose,")
@@ -83,22 +86,30 @@ class Recording:
         wall = span_line("wall", str(os.getpid()), "profile", self._start, end)
         self.log += (own + wall).encode()
 
-    def explain_silence(self) -> None:
-        """Call this if the log has no oneDNN line."""
-        if self._was_on and switches.torch_has_onednn():
+    def explain_gaps(self, trace: Trace) -> None:
+        """Warns or raises if the `trace` of this log lacks what the user expects of it."""
+        if trace.is_empty:
+            warnings.warn(self._why_silent(), stacklevel=4)
+        elif trace.execs["start"].null_count() and "scope" in trace.scopes["kind"]:
             warnings.warn(
-                "ONEDNN_VERBOSE is set, so profile() leaves oneDNN as it is. If it was set after "
-                f"PyTorch had used oneDNN, it has no effect: unset it.\n{NO_LINES}",
+                "oneDNN was already logging without timestamps, so its calls get no scope. "
+                "Unset ONEDNN_VERBOSE, or set ONEDNN_VERBOSE_TIMESTAMP=1 with it.",
                 stacklevel=4,
             )
-            return
+
+    def _why_silent(self) -> str:
+        if self._was_on and switches.torch_has_onednn():
+            return (
+                "ONEDNN_VERBOSE is set, so profile() leaves oneDNN as it is. If it was set after "
+                f"PyTorch had used oneDNN, it has no effect: unset it.\n{NO_LINES}"
+            )
         if sealed := switches.sealed_frameworks():
             raise DnntoolError(
                 f"no oneDNN line came. If {' or '.join(sealed)} ran anything before this block, "
                 "its oneDNN has read its settings and cannot be switched on any more. Make "
                 "profile() the first use of it, or record the whole program with `dnntool run`."
             )
-        warnings.warn(NO_LINES, stacklevel=4)
+        return NO_LINES
 
     def _switch_on(self) -> None:
         if self._was_on:

@@ -21,6 +21,7 @@ from dnntool.trace.follow import Feed
 from dnntool.trace.markers import span_line
 
 if TYPE_CHECKING:
+    from dnntool.capture.log_file import LogFile
     from dnntool.trace import Trace
 
 _KEPT_OUTPUT_LINES = 10_000
@@ -46,6 +47,11 @@ def _environment(modules: bool) -> dict[str, str]:
     return environment
 
 
+def _shown(line: bytes) -> str:
+    """Of a progress bar, only the last state."""
+    return line.rstrip(b"\r").rpartition(b"\r")[2][:_KEPT_LINE_CHARS].decode(errors="replace")
+
+
 class ProgramFeed(Feed):
     """Starts the program at once. Its pipe is drained by a thread that waits for no reader.
 
@@ -57,18 +63,17 @@ class ProgramFeed(Feed):
         self,
         command: Sequence[str],
         *,
-        log: IO[bytes] | None = None,
-        log_name: str = "<run>",
+        log: LogFile | None = None,
         echo: Callable[[bytes], object] | None = None,
         modules: bool = False,
         shares_terminal: bool = False,
     ) -> None:
         super().__init__(" ".join(command), is_live=True)
-        self.output: deque[str] = deque(maxlen=_KEPT_OUTPUT_LINES)
-        self.output_count = 0  # of all lines so far
+        self.output_count = 0  # grows whenever `output` changes
         self.returncode: int | None = None  # negative: killed by that signal
-        self.log_error: OSError | None = None
-        self._log, self._log_name, self._echo = log, log_name, echo
+        self._lines: deque[str] = deque(maxlen=_KEPT_OUTPUT_LINES)
+        self._unfinished = [b"", b""]  # the last line of standard error, and of standard output
+        self._log, self._echo = log, echo
         self._has_own_group = os.name == "posix" and not shares_terminal
         self._records: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._idle_since: float | None = None
@@ -90,6 +95,11 @@ class ProgramFeed(Feed):
         for thread in (*self._pumps, threading.Thread(target=self._watch, daemon=True)):
             thread.start()
 
+    @property
+    def output(self) -> list[str]:
+        """Its last lines, with those that it has not finished, such as a progress bar."""
+        return [*self._lines.copy(), *map(_shown, filter(None, self._unfinished))]
+
     def send(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             if self._has_own_group:
@@ -101,16 +111,17 @@ class ProgramFeed(Feed):
         self.send(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
 
     def end_program(self) -> None:
-        """Asks first, then insists."""
-        for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
-            if self.finished.wait(_GRACE_SECONDS):
-                return
-            self.send(number)
+        """Asks first, then insists. What it has started in the background goes too."""
+        self.interrupt()
+        self.finished.wait(_GRACE_SECONDS)
+        self.send(signal.SIGTERM)
+        if not self.finished.wait(_GRACE_SECONDS):
+            self.send(getattr(signal, "SIGKILL", signal.SIGTERM))
 
     def _pump(self, pipe: IO[bytes]) -> None:
         widen_pipe(pipe.fileno())
         is_stdout = pipe is self._process.stdout
-        splitter, unfinished, data = Splitter(), b"", b" "
+        splitter, data = Splitter(), b" "
         with pipe:
             while data:
                 self._mark_idle(is_stdout, time.monotonic())
@@ -118,9 +129,9 @@ class ProgramFeed(Feed):
                 self._mark_idle(is_stdout, None)
                 records, other = splitter.split(data)
                 self._keep(records)
-                if not self._echo:
-                    unfinished = self._show(unfinished + other, is_last=not data)
-                elif other:
+                if other and not self._echo:
+                    self._show(other, is_stdout)
+                elif other and self._echo:
                     try:
                         self._echo(other)
                     except OSError:  # the program learns of it as if it had written there itself
@@ -133,25 +144,18 @@ class ProgramFeed(Feed):
             self._idle_since = since
 
     def _keep(self, records: bytes) -> None:
-        if not records:
-            return
-        self._records.put(records)
-        if self._log and not self.log_error:
-            try:
+        if records:
+            self._records.put(records)
+            if self._log:
                 self._log.write(records)
-                self._log.flush()
-            except OSError as error:
-                self.log_error = error
 
-    def _show(self, text: bytes, is_last: bool) -> bytes:
-        """Returns the unfinished line. Of a progress bar, only the last state is kept."""
-        *lines, unfinished = text.split(b"\n")
-        lines += [unfinished] if is_last and unfinished else []
-        for line in lines:
-            shown = line.rstrip(b"\r").rpartition(b"\r")[2][:_KEPT_LINE_CHARS]
-            self.output.append(shown.decode(errors="replace"))
-        self.output_count += len(lines)
-        return unfinished[-_KEPT_LINE_CHARS:]
+    def _show(self, text: bytes, is_stdout: bool) -> None:
+        *lines, unfinished = (self._unfinished[is_stdout] + text).rsplit(
+            b"\n", _KEPT_OUTPUT_LINES + 1
+        )
+        self._lines.extend(map(_shown, lines[-_KEPT_OUTPUT_LINES:]))
+        self._unfinished[is_stdout] = unfinished[-_KEPT_LINE_CHARS:]
+        self.output_count += 1
 
     def _watch(self) -> None:
         status = self._process.wait()
@@ -167,11 +171,13 @@ class ProgramFeed(Feed):
         self._pumps[-1].join(_STRAGGLER_SECONDS if len(self._pumps) > 1 else 0)
         wall = span_line("wall", str(self._process.pid), "run", self._started, ended)
         self._keep(wall.encode())
+        if self._log:
+            self._log.close()
         self.returncode = status
         self._records.put(None)
 
     def _read(self) -> Trace:
+        name = self._log.path if self._log else "<run>"
         for records in iter(self._records.get, None):
-            self._take(self._log_name, records)
-        self._take(self._log_name, b"")
+            self._take(name, records)
         return self._all_taken()

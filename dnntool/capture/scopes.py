@@ -31,35 +31,43 @@ class _Open(threading.local):
         self.scopes: list[tuple[object, str, str, float]] = []
 
 
-opened = _Open()
+_opened = _Open()
 
 
 def is_recording() -> bool:
     """Scopes are matched by time, so they are of use wherever oneDNN logs timestamps."""
-    return bool(_recordings) or os.environ.get("ONEDNN_VERBOSE_TIMESTAMP", "0") not in ("", "0")
+    return bool(_recordings) or all(
+        os.environ.get(name, "") not in ("", "0", "none")
+        for name in ("ONEDNN_VERBOSE", "ONEDNN_VERBOSE_TIMESTAMP")
+    )
 
 
 @contextmanager
 def recording() -> Iterator[None]:
     global _recordings
     _recordings += 1
-    depth = len(opened.scopes)
+    depth = len(_opened.scopes)
     try:
         yield
     finally:
-        if len(opened.scopes) > depth:  # left open by Ctrl-C
-            end(opened.scopes[depth][0])
+        if len(_opened.scopes) > depth:  # left open by Ctrl-C
+            end(_opened.scopes[depth][0])
         flush()
         _recordings -= 1
 
 
+def prefix() -> str:
+    """What the names of modules start with, in the scopes that this thread has open."""
+    return _opened.scopes[-1][2] if _opened.scopes else ""
+
+
 def begin(owner: object, name: str, prefix: str) -> None:
-    opened.scopes.append((owner, name, prefix, time()))
+    _opened.scopes.append((owner, name, prefix, time()))
 
 
 def end(owner: object) -> None:
     """Also ends scopes within it that were left open."""
-    now, scopes = time(), opened.scopes
+    now, scopes = time(), _opened.scopes
     if scopes and (scopes[-1][0] is owner or any(scope[0] is owner for scope in scopes)):
         ended = None
         while ended is not owner:
@@ -95,9 +103,9 @@ class scope(ContextDecorator):
 
     def __enter__(self) -> None:
         if is_recording():
-            name = f"{opened.scopes[-1][1]}.{self.name}" if opened.scopes else self.name
-            in_module = opened.scopes and not isinstance(opened.scopes[-1][0], scope)
-            begin(self, name, opened.scopes[-1][2] if in_module else f"{name}.")
+            owner, outer, _, _ = _opened.scopes[-1] if _opened.scopes else (self, "", "", 0)
+            name = f"{outer}.{self.name}" if outer else self.name
+            begin(self, name, f"{name}." if isinstance(owner, scope) else prefix())
 
     def __exit__(self, *exception: Any) -> None:
         end(self)

@@ -11,7 +11,7 @@ READ_BYTES = 1 << 20
 PAUSE_SECONDS = 0.01
 BUSY_BYTES = 1 << 15  # after a read of this size, it does not pause
 
-_MARKER = re.compile(MARKER.encode())
+_MARKER = re.compile(MARKER.encode() + b"(?! )")  # before a space, it is a word in a sentence
 _TAG = re.compile(TAG.encode())
 _TAIL = MARKER_TAIL.encode()
 _OURS = (b"onednn_verbose,", b"dnntool_verbose,")
@@ -35,8 +35,8 @@ class Splitter:
 
         An unfinished line, such as a prompt, passes at once unless it may be a record.
         """
-        *lines, last = (self._held + data).split(b"\n")
-        lines = [line + b"\n" for line in lines]
+        whole, end, last = (self._held + data).rpartition(b"\n")
+        lines = [line + end for line in (whole.split(b"\n") if _TAIL in whole else [whole])]
         held = _unfinished_record(last) if data and len(last) < READ_BYTES else len(last)
         self._held = last[held:]
         records, output = [], []

@@ -6,6 +6,8 @@ The hooks are global ones: hooks on a module would turn off the fast path of tra
 from __future__ import annotations
 
 import sys
+import threading
+import warnings
 import weakref
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +15,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from dnntool.capture import scopes
+from dnntool.capture.torch_backward import claim_nodes
 from dnntool.errors import DnntoolError
+
+# Printed at each call of a compiled model. It is about our hooks, which mind no extra call.
+_HOOKS_WARNING = r"Using `torch.compile\(module\)` when there are global hooks"
 
 
 class _Names:
@@ -59,6 +65,9 @@ class _Names:
         return module
 
 
+_namings: list[_Names] = []  # of nested recordings, which share the hooks; the last one counts
+
+
 @contextmanager
 def module_scopes(model: Any = None) -> Iterator[None]:
     """Covers every module that runs. `model` is the one whose layers get the short names."""
@@ -68,22 +77,46 @@ def module_scopes(model: Any = None) -> Iterator[None]:
             f"profile() takes a torch.nn.Module, not {type(model).__name__}; "
             'name other regions with dnntool.scope("name")'
         )
-    names, is_compiling, opened = _Names(), torch.compiler.is_compiling, scopes.opened
+    names = _Names()
     if model is not None:
         names.add(model)
+    with ExitStack() as undo:
+        _namings.append(names)
+        undo.callback(_namings.remove, names)
+        hooks = torch.nn.modules.module
+        undo.enter_context(hooks.register_module_module_registration_hook(names.note_parent))
+        if len(_namings) == 1:
+            undo.enter_context(_hooks(torch))
+        yield
+
+
+def _remove_filter(ours: object) -> None:
+    """Not `catch_warnings`, which would also undo the filters that the program has added."""
+    warnings.filters = [each for each in warnings.filters if each is not ours]
+
+
+@contextmanager
+def _hooks(torch: Any) -> Iterator[None]:
+    is_compiling, next_node = torch.compiler.is_compiling, torch.autograd._get_sequence_nr
+    running: dict[tuple[int, int], tuple[str, int]] = {}
 
     def before(module: Any, inputs: object) -> None:
         if not is_compiling():
-            prefix = opened.scopes[-1][2] if opened.scopes else ""
-            scopes.begin(module, prefix + names.of(module), prefix)
+            name, prefix = _namings[-1].of(module), scopes.prefix()
+            running[threading.get_ident(), id(module)] = name, next_node()
+            scopes.begin(module, prefix + name, prefix)
 
     def after(module: Any, inputs: object, output: object) -> None:
         if not is_compiling():
             scopes.end(module)
+            began = running.pop((threading.get_ident(), id(module)), None)
+            if began and (numbers := range(began[1], next_node())):
+                claim_nodes(module, began[0], output, numbers)
 
     hooks = torch.nn.modules.module
     with ExitStack() as undo:
-        undo.enter_context(hooks.register_module_module_registration_hook(names.note_parent))
+        warnings.filterwarnings("ignore", _HOOKS_WARNING)
+        undo.callback(_remove_filter, warnings.filters[0])
         undo.enter_context(hooks.register_module_forward_pre_hook(before))
         undo.enter_context(hooks.register_module_forward_hook(after, always_call=True))
         yield

@@ -5,11 +5,12 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 import click
 
-from dnntool.capture.program import CannotStart, ProgramFeed
+from dnntool.capture.log_file import LogFile
+from dnntool.capture.program import ProgramFeed
 from dnntool.capture.settings import NO_LINES
 from dnntool.cli.options import console, report_losses, warn
 from dnntool.errors import DnntoolError
@@ -36,24 +37,22 @@ def command(
     """Record any program and show it live. Exits with the program's status."""
     has_ui = not no_tui and sys.stdout.isatty()
     shares_terminal = not has_ui and _is_in_foreground()
-    with _log_file(output, force, program[0]) as log:
-        feed = ProgramFeed(
-            program,
-            log=log,
-            log_name=output or "<run>",
-            echo=None if has_ui else _write_stdout,
-            modules=modules,
-            shares_terminal=shares_terminal,
-        ).start()
-        with _forwarding_signals(feed, shares_terminal):
-            if has_ui:
-                _show_until_quit(feed)
-            trace = feed.wait()
-    status = feed.returncode or 0
-    _report(trace, status)
-    if feed.log_error:
-        warn(f"{output} lacks the end of the log: {feed.log_error.strerror}")
-    sys.exit(128 - status if status < 0 else status or (2 if feed.log_error else 0))
+    if output is not None:
+        check_destination(output, force=force)
+    log = None if output is None else LogFile(output)
+    echo = None if has_ui else _write_stdout
+    feed = ProgramFeed(
+        program, log=log, echo=echo, modules=modules, shares_terminal=shares_terminal
+    )
+    with _forwarding_signals(feed.start(), shares_terminal):
+        if has_ui:
+            _show_until_quit(feed)
+        trace = feed.wait()
+    status, log_error = feed.returncode or 0, log and log.error
+    _report(trace, status, modules=modules, is_saved=bool(log))
+    if log_error:
+        warn(f"{output} lacks the end of the log: {log_error.strerror}")
+    sys.exit(128 - status if status < 0 else status or (2 if log_error else 0))
 
 
 def _write_stdout(data: bytes) -> None:
@@ -67,26 +66,6 @@ def _is_in_foreground() -> bool:
     with suppress(OSError), open("/dev/tty") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
-
-
-@contextmanager
-def _log_file(path: str | None, force: bool, program: str) -> Iterator[IO[bytes] | None]:
-    if path is None:
-        yield None
-        return
-    from shutil import which
-
-    from xopen import xopen
-
-    check_destination(path, force=force)
-    if not which(program) and not os.path.exists(program):  # before an older log is emptied
-        raise CannotStart(program, FileNotFoundError(2, os.strerror(2)))
-    log = xopen(path, "wb", threads=0)
-    try:
-        yield log
-    finally:
-        with suppress(OSError):  # the write that failed has been noted
-            log.close()
 
 
 @contextmanager
@@ -116,18 +95,17 @@ def _show_until_quit(feed: ProgramFeed) -> None:
     finally:
         if feed.returncode is None:
             warn("stopping the program")
-            feed.interrupt()
             feed.end_program()
-    for line in list(feed.output)[-_OUTPUT_LINES_SHOWN:]:
+    for line in feed.output[-_OUTPUT_LINES_SHOWN:]:
         click.echo(visible(click.unstyle(line)))
 
 
-def _report(trace: Trace, status: int) -> None:
+def _report(trace: Trace, status: int, *, modules: bool, is_saved: bool) -> None:
     from dnntool.analysis.doctor import doctor
     from dnntool.analysis.summary import summary
     from dnntool.report import doctor as doctor_report
     from dnntool.report import summary as summary_report
-    from dnntool.report.run import describe_end
+    from dnntool.report.run import describe_end, doubts_about_scopes
 
     if trace.is_empty:
         warn(NO_LINES)
@@ -136,5 +114,9 @@ def _report(trace: Trace, status: int) -> None:
         stderr = console(stderr=True)
         stderr.print("", summary_report.render(summary(trace)), "")
         stderr.print(doctor_report.render(doctor(trace), limit=_FINDINGS_SHOWN))
+        if doubts := doubts_about_scopes(trace, modules=modules):
+            warn(doubts)
+        if not is_saved:
+            warn("The log was not saved: -o FILE keeps it for the other commands.")
     if ending := describe_end(status, trace):
         warn(ending)

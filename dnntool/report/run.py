@@ -1,8 +1,26 @@
-"""What to say when a recorded program has ended badly."""
+"""What to say when a recorded program has ended badly, or its scopes cannot be trusted."""
 
 import signal
 
+import polars as pl
+
 from dnntool.trace import Trace
+
+
+def doubts_about_scopes(trace: Trace, *, modules: bool) -> str:
+    """Empty if there are none. `modules` says whether module scopes were asked for."""
+    scopes = trace.scopes.filter(kind="scope")
+    if scopes.is_empty():
+        return modules * (
+            "--modules saw no PyTorch module run. It needs a Python that reads PYTHONPATH "
+            "(no -I, -E or -S), and modules that are called from Python."
+        )
+    process = pl.col("thread").cast(pl.String).str.split("/").list.first()
+    count = scopes.select(process.n_unique().over("source").max()).item()
+    return (count > 1) * (
+        f"{count} processes share one output and oneDNN's lines name none of them, so a call may "
+        "be credited to another's module. Let the launcher tag lines, as `torchrun --tee 1` does."
+    )
 
 
 def describe_end(returncode: int, trace: Trace) -> str:

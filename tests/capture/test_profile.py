@@ -102,3 +102,53 @@ def test_overlapping_threads_are_called_ambiguous(python):
             model(x)
         assert sorted(convolutions(trace)) == [("(ambiguous)", 1), ("0", 1)]
     """)
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_backward_nested_profiles_and_compiled_models(python):
+    python(f"""{MODEL}
+        import warnings, weakref
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body, self.weight = model, torch.nn.Parameter(torch.randn(4, 8, 3, 3))
+            def forward(self, x):
+                return {{"y": torch.conv2d(self.body(x), self.weight)}}
+        net = Net()
+        with dnntool.profile(net) as trace:
+            net(x)["y"].sum().backward()
+            assert weakref.ref(net(x)["y"])() is None
+        found = trace.top("module,prop", kind="conv").rows["module", "prop"].rows()
+        assert sorted(found) == [
+            ("Net", "forward_training"),
+            ("backward.Net.ConvolutionBackward0", "backward_data"),
+            ("backward.Net.ConvolutionBackward0", "backward_weights"),
+            ("backward.body.0", "backward_weights"),
+            ("body.0", "forward_training"),
+        ], found
+
+        with dnntool.profile(model) as outer:
+            model(x)
+            with dnntool.profile(model) as inner:
+                model(x)
+        for trace, calls in (outer, 2), (inner, 1):
+            assert convolutions(trace) == [("0", calls)]
+            assert trace.modules().filter(module="0")["entries"].item() == calls
+
+        compiled = torch.compile(model, backend="eager")
+        compiled(x)
+        warnings.simplefilter("error", UserWarning)
+        filters = list(warnings.filters)
+        with dnntool.profile(compiled) as trace:
+            compiled(x)
+        assert convolutions(trace) == [("OptimizedModule", 1)] and warnings.filters == filters
+    """)
+
+
+def test_scopes_that_cannot_be_matched_for_lack_of_timestamps_are_explained(python):
+    script = """
+        import os, dnntool
+        with dnntool.profile(), dnntool.scope("step"):
+            os.write(1, b"onednn_verbose,exec,cpu,reorder,jit:uni,undef,,,,7x9,0.5\\n")
+    """
+    assert "without timestamps" in python(script, ONEDNN_VERBOSE="1").stderr

@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnntool
+from dnntool.capture.program import ProgramFeed
 from dnntool.capture.splitter import Splitter
+from tests.checks.test_worker import is_gone, wait_for
 from tests.trace.support import exec_line
 
 RESNET = Path(__file__).with_name("resnet.py")
@@ -73,6 +75,40 @@ def test_silence_a_missing_program_and_a_full_disk_are_explained(cli):
     assert missing.returncode == 127 and "no-such-program" in missing.stderr
     full = cli("run", "-o", "/dev/full", *printing("print(line)"))
     assert full.returncode == 2 and "No space left" in full.stderr and "1 call" in full.stderr
+
+
+def test_a_sentence_about_the_marker_is_the_programs_own():
+    text = b"lines start with onednn_verbose, then a version\n"
+    assert Splitter().split(text) == (b"", text)
+
+
+def test_a_program_that_cannot_start_costs_no_older_log(cli, tmp_path):
+    (tmp_path / "old.log").write_text(LINE)
+    (tmp_path / "text").write_text("not a program")
+    for log in "old.log", "new.log":
+        done = cli("run", "--force", "-o", tmp_path / log, "--", tmp_path / "text")
+        assert done.returncode == 126
+    assert (tmp_path / "old.log").read_text() == LINE and not (tmp_path / "new.log").exists()
+
+
+def test_scopes_that_are_missing_or_mixed_up_are_pointed_out(cli):
+    assert "saw no PyTorch module" in cli("run", "--modules", *printing("print(line)")).stderr
+    code = "from dnntool import scope; child = os.fork()\n"
+    code += "with scope('a'): os.write(1, line.encode())\nif child: os.wait()"
+    assert "2 processes share one output" in cli("run", *printing(code)).stderr
+
+
+def test_the_pane_has_a_progress_bar_and_quitting_ends_background_processes():
+    script = "sleep 600 & echo $!; printf '10%%\\r20%%' >&2; wait"
+    feed = ProgramFeed(["sh", "-c", script]).start()
+    try:
+        while len(feed.output) < 2:
+            assert not feed.finished.wait(0.02)
+        pid, bar = feed.output
+    finally:
+        feed.end_program()
+    assert bar == "20%"
+    wait_for(lambda: is_gone(int(pid)))
 
 
 @pytest.mark.usefixtures("needs_torch")

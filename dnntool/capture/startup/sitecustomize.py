@@ -35,7 +35,7 @@ class _AfterTorch:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "torch":
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         loader: Any = spec and spec.loader
         if loader:
@@ -43,7 +43,10 @@ class _AfterTorch:
 
             def execute_and_hook(module: ModuleType) -> None:
                 execute(module)
-                _add_scopes()
+                try:
+                    _add_scopes()
+                except Exception as error:  # such as an old PyTorch: the program must still run
+                    print(f"dnntool: --modules is off: {error!r}", file=sys.stderr)
 
             loader.exec_module = execute_and_hook
         return spec

@@ -1,0 +1,45 @@
+"""The log of a running program, saved as it comes."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from xopen import xopen
+
+from dnntool.errors import DnntoolError
+
+
+class LogFile:
+    """Opened by the first `write`, so a program that cannot start costs no older log.
+
+    A write that fails must not stop the program, so it is only noted in `error`.
+    """
+
+    def __init__(self, path: str) -> None:
+        if not os.access(path if os.path.exists(path) else Path(path).parent, os.W_OK):
+            raise DnntoolError(f"cannot write {path}: permission denied")
+        self.path = path
+        self.error: OSError | None = None
+        self._file: IO[bytes] | None = None
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    def write(self, records: bytes) -> None:
+        with self._lock:
+            if self.error or self._is_closed:
+                return
+            try:
+                self._file = self._file or xopen(self.path, "wb", threads=0)
+                self._file.write(records)
+                self._file.flush()
+            except OSError as error:
+                self.error = error
+
+    def close(self) -> None:
+        """Later writes, by processes that outlive the program, are dropped."""
+        with self._lock, suppress(OSError):  # all was flushed, or `error` says why not
+            self._is_closed = True
+            if self._file:
+                self._file.close()

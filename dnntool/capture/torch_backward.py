@@ -1,0 +1,48 @@
+"""A scope around each step of the backward pass, named after the module that made the step."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from dnntool.capture import scopes
+
+_CLAIMED = "dnntool"  # a key in the metadata of an autograd node
+
+
+def claim_nodes(module: Any, name: str, output: object, numbers: range) -> None:
+    """`numbers` has the sequence numbers of the autograd nodes that the module's call made.
+
+    Those of its children are claimed already. What a parent computes itself goes by its operation.
+    """
+    torch = sys.modules["torch"]
+    is_leaf = next(module.children(), None) is None
+    leaves = torch.utils._pytree.tree_leaves(output)
+    waiting, seen = [leaf.grad_fn for leaf in leaves if isinstance(leaf, torch.Tensor)], set()
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in seen or node._sequence_nr() not in numbers:
+            continue
+        seen.add(node)
+        waiting += [earlier for earlier, _ in node.next_functions]
+        if _CLAIMED not in node.metadata:
+            step = node.metadata[_CLAIMED] = _Step(name if is_leaf else f"{name}.{node.name()}")
+            node.register_prehook(step.begin)
+            node.register_hook(step.end)
+
+
+class _Step:
+    """It holds no node, so that the graph is freed as early as without it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def begin(self, *gradients: object) -> None:
+        if not sys.modules["torch"].compiler.is_compiling() and scopes.is_recording():
+            prefix = scopes.prefix()
+            is_named = f".{prefix}".endswith(".backward.")  # by a scope of the user's
+            scopes.begin(self, f"{prefix}{'' if is_named else 'backward.'}{self._name}", prefix)
+
+    def end(self, *gradients: object) -> None:
+        if not sys.modules["torch"].compiler.is_compiling():
+            scopes.end(self)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +44,10 @@ def dnntool_check(dnntool_worker: Worker) -> Callable[..., CheckResult]:
             report = io.StringIO()
             Console(file=report, width=120).print(render(result, one_line=True), crop=False)
             pytest.fail(report.getvalue(), pytrace=False)
+        for case in result.skipped:
+            warnings.warn(f"not checked: {case.problem}: {case.to_json()['reason']}", stacklevel=2)
+        for note in result.notes:
+            warnings.warn(note, stacklevel=2)
         return result
 
     return run

@@ -83,7 +83,7 @@ def handler_for(pipe: int) -> int | None:
 def install(handler: int | None) -> None:
     """Call it again after loading a library: LLVM, for one, takes these signals for itself."""
     action = struct.pack("P128xiP", handler, _SA_SIGINFO | _SA_ONSTACK, 0)
-    for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL):
+    for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE):
         libc.call("sigaction", number, action, None)
 
 

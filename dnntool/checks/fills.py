@@ -43,6 +43,10 @@ def _store(memory: Memory, raw: Array) -> None:
     memory.engine.upload(memory, target)
 
 
+def same_bytes(one: Snapshot, other: Snapshot) -> bool:
+    return all(np.array_equal(one[name], other[name]) for name in one)
+
+
 def _same_bits(one: Array, other: Array) -> Array:
     return np.equal(one.view(f"u{one.itemsize}"), other.view(f"u{one.itemsize}"))
 
@@ -82,7 +86,7 @@ class FillProbe:
         runs = {}
         for fill in _POISONS:
             outputs = self.run(fill)
-            if not all(np.array_equal(outputs[name], clean[name]) for name in clean):
+            if not same_bytes(outputs, clean):
                 runs[fill] = outputs
         result = Examination(clean)
         if not runs:

@@ -136,7 +136,7 @@ def nonzero_padding(buffer: str, padded: NDArray[Any], mask: NDArray[np.bool_]) 
     values = [float(padded[tuple(index)]) for index in points["indices"]]
     return Finding(
         "nonzero-padding",
-        f"{points['count']:,} points in the padding of {buffer!r} are not zero "
+        f"the padding of {buffer!r} is not zero in {points['count']:,} of its points "
         f"(first at {points['indices'][0]}: {values[0]:g})",
         "Keep the padding of blocked layouts zero: the next primitive computes with it.",
         details={

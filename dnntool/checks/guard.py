@@ -73,7 +73,7 @@ class GuardPages(Instrument):
             if _has_gaps(memory.desc):
                 gaps = _gaps(memory.desc)
                 watch.gaps.append((name, memory, gaps, memory.raw[gaps]))
-        journal.tell(journal.Subject(str(call.problem), call.impl.name, watch.placements))
+        journal.tell(journal.Subject.of(call.problem, call.impl, *watch.placements))
 
     def after_execute(self, call: Call, error: BaseException | None) -> None:
         watch = self._running.pop(call, _Watch())

@@ -9,13 +9,14 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
-from dnntool.checks import findings, journal
+from dnntool.checks import class_settings, findings, journal
 from dnntool.checks.frames import users_frames
 from dnntool.checks.guard import GuardPages
 from dnntool.checks.pages import Side
 from dnntool.checks.results import Case, CheckFailed
 from dnntool.checks.settings import Settings
 from dnntool.checks.stack import DEFAULT_SIZE, PaintedStack
+from dnntool.checks.tolerance import is_winograd
 from dnntool.errors import NotationError
 from dnntool.runtime import Unimplemented, primitive_cache
 
@@ -44,6 +45,8 @@ class Job:
 
     def __call__(self) -> Case:
         self.engine = self.settings.engine
+        if any(map(class_settings.is_altered, [self.settings.forced, *self.engine.registered])):
+            journal.tell(journal.Altered())
         primitive_cache.clear()  # so that create does its work under the checks
         case = Case(self.title)
         try:
@@ -102,7 +105,7 @@ class Job:
             return
         limits = self.settings.limits
         over = {phase: used for phase, used in self.stack.items() if used > limits.soft}
-        if "wino" not in self.impl:
+        if not is_winograd(self.impl):
             for phase, used in over.items():
                 journal.tell(findings.stack_limit(phase, used, limits))
         elif over:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dnntool.checks.pages import Placement
 from dnntool.model import Finding
+
+if TYPE_CHECKING:
+    from dnntool.runtime import Implementation
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,24 @@ class Subject:
     problem: str
     impl: str
     buffers: tuple[Placement, ...] = ()  # under the names that they have in this call
+    nested: tuple[str, ...] = ()  # the implementations inside it, at any depth
+
+    @classmethod
+    def of(cls, problem: object, impl: Implementation, *buffers: Placement) -> Subject:
+        return cls(str(problem), impl.name, buffers, tuple(_nested_names(impl)))
 
 
-Entry = Step | Subject | Placement | Finding
+def _nested_names(impl: Implementation) -> Iterator[str]:
+    for inner in impl.nested.values():
+        yield inner.name
+        yield from _nested_names(inner)
+
+
+class Altered:
+    """A kernel's class attributes are not those that its file gives it."""
+
+
+Entry = Step | Subject | Placement | Finding | Altered
 
 
 @dataclass
@@ -42,6 +60,8 @@ class Journal:
     placements: deque[Placement] = field(default_factory=lambda: deque(maxlen=4096))
     stack_guard: range = range(0)
     findings: list[Finding] = field(default_factory=list)
+    impls: set[str] = field(default_factory=set)  # all that were picked, nested ones too
+    has_altered_kernel: bool = False
 
     def add(self, entry: Entry) -> None:
         match entry:
@@ -50,11 +70,14 @@ class Journal:
                 self.stack_guard = entry.stack_guard or self.stack_guard
             case Subject():
                 self.subject = entry
+                self.impls |= {entry.impl, *entry.nested}
                 self.placements.extend(entry.buffers)
             case Placement():
                 self.placements.append(entry)
             case Finding():
                 self.findings.append(entry)
+            case Altered():
+                self.has_altered_kernel = True
 
     def buffer_at(self, address: int) -> Placement | None:
         """The newest one: address space is used again."""

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from dnntool.checks import findings, journal
-from dnntool.checks.compare import compare
-from dnntool.checks.fills import Examination, FillProbe
+from dnntool.checks.compare import Comparison, compare
+from dnntool.checks.fills import Examination, FillProbe, Snapshot, same_bytes
 from dnntool.checks.job import ON_DEVICE, Job
 from dnntool.checks.pages import Side
 from dnntool.checks.post_op_slack import post_op_slack
@@ -49,10 +49,7 @@ class ProblemJob(Job):
         impl = self._create()
         self.step("making the inputs", tested=False)
         self.inputs = make_inputs(self.problem, self.settings.seed)
-        if self.wants("guard") and self.engine.is_host:
-            if self.may_misalign and _has_slack(impl):
-                self._run_flush(impl)
-            self._run(impl, "before")
+        earlier = self._guarded_runs(impl) if self.wants("guard") and self.engine.is_host else []
         trial, seen = self._run(impl, "after", examine=self.wants("poison"))
         if not self.engine.is_host:
             self.not_run |= self.settings.without(ON_DEVICE, "guard")
@@ -61,14 +58,15 @@ class ProblemJob(Job):
             journal.tell(finding)
         self.judge_stack()
         if self.wants("reference") and not seen.findings:  # those would explain any mismatch
-            self._compare(trial.problem, seen.outputs)
+            others = [run for run in earlier if not same_bytes(run, seen.outputs)]
+            self._compare(trial.problem, [seen.outputs, *others])
 
     def _create(self) -> Implementation:
         wanted = self.settings.forced or self.wanted
         search = partial(dispatch_logged, self.engine, self.problem, self.logged_impl, impl=wanted)
         impl, note = self.measured("create", search)
         self.impl = impl.name
-        journal.tell(journal.Subject(self.title, impl.name))
+        journal.tell(journal.Subject.of(self.title, impl))
         self.notes += filter(None, [note])
         require_memory(impl, self.settings.memory_limit)
         self.measured("create", partial(self.engine.create, impl))
@@ -85,28 +83,36 @@ class ProblemJob(Job):
                 trial.call()
                 trial.call.stream.wait()
 
-            if side != "after":  # only the guards look at these runs
-                self.measured("execute", execute)
-                return trial, Examination({})
             probe = FillProbe(trial.call, partial(self.measured, "execute", execute))
             return trial, probe.examine() if examine else Examination(probe.run())
 
-    def _run_flush(self, impl: Implementation) -> None:
+    def _guarded_runs(self, impl: Implementation) -> list[Snapshot]:
+        """Their outputs count too: a kernel may be wrong only on its first call, or by chance."""
+        flush = self._run_flush(impl) if self.may_misalign and _has_slack(impl) else None
+        runs = [self._run(impl, "before")[1].outputs]
+        if flush and not same_bytes(flush, runs[0]):
+            again = self._run_flush(impl)
+            runs += [flush] if again and not same_bytes(flush, again) else []  # else: alignment
+        return runs
+
+    def _run_flush(self, impl: Implementation) -> Snapshot | None:
         """Alignment leaves a few bytes before the guard, where a read would go unseen.
 
         This run gives up the alignment. A kernel may rely on it, so it is free to fail otherwise.
         """
         self.misaligned = True
         try:
-            self._run(impl, "flush")
+            return self._run(impl, "flush")[1].outputs
         except CheckFailed:
             raise
         except Exception:
-            pass
-        self.misaligned = False
+            return None
+        finally:
+            self.misaligned = False
 
-    def _compare(self, problem: Problem, outputs: dict[str, Array]) -> None:
+    def _compare(self, problem: Problem, runs: list[Snapshot]) -> None:
         self.step("computing the reference", tested=False)
+        outputs = runs[0]
         for name, raw in outputs.items():
             _check_padding(name, raw, problem[name])
         if opaque := [n for n, a in problem.arguments.items() if a.is_written and n not in outputs]:
@@ -117,18 +123,22 @@ class ProblemJob(Job):
         except Unimplemented as error:
             self.not_run["reference"] = f"there is no reference: {error}"
             return
-        for name, raw in outputs.items():
-            got = arrays.decode(raw, problem[name])
-            tolerance = tolerance_for(problem, name, self.impl)
-            comparison = compare(got, expected[name], tolerance)
-            if comparison.failing and name == "dst" and problem.attrs.post_ops:
-                slack = post_op_slack(self.problem, self.inputs, expected[name])
-                comparison = compare(got, expected[name], tolerance, slack=slack)
-            if not comparison:
-                journal.tell(findings.mismatch(name, comparison))
-            elif comparison.passed_by_norm:
-                self.notes.append(f"{name} passed only by norm: {comparison}")
+        for name in outputs:
+            results = (self._comparison(problem, name, run[name], expected[name]) for run in runs)
+            worst = max(results, key=lambda each: (not each.passed, each.failing))
+            if not worst:
+                journal.tell(findings.mismatch(name, worst))
+            elif worst.passed_by_norm:
+                self.notes.append(f"{name} passed only by norm: {worst}")
         self.ran.append("reference")
+
+    def _comparison(self, problem: Problem, name: str, raw: Array, expected: Array) -> Comparison:
+        got, tolerance = arrays.decode(raw, problem[name]), tolerance_for(problem, name, self.impl)
+        comparison = compare(got, expected, tolerance)
+        if comparison.failing and name == "dst" and problem.attrs.post_ops:
+            slack = post_op_slack(self.problem, self.inputs, expected)
+            return compare(got, expected, tolerance, slack=slack)
+        return comparison
 
 
 def _has_slack(impl: Implementation) -> bool:

@@ -46,7 +46,7 @@ class GraphJob(Job):
             self.step(text, tested=not text.startswith("reference"))
 
         self.step("reading the graph", tested=False)
-        with self.guard_pages("after"):
+        with _Subjects(), self.guard_pages("after"):
             case = check_graph(
                 self.path,
                 self.engine,
@@ -66,7 +66,12 @@ class GraphJob(Job):
             self.ran = [*["guard"] * self.wants("guard"), *case.ran]
 
 
-class _Steps(Observer):
+class _Subjects(Observer):
+    def before_execute(self, call: Call) -> None:
+        journal.tell(journal.Subject.of(call.problem, call.impl))
+
+
+class _Steps(_Subjects):
     """Each execute of a function is a step, with a time limit of its own."""
 
     def __init__(self) -> None:
@@ -77,7 +82,7 @@ class _Steps(Observer):
         self.impls[call.impl.name] = None
         self.on_device |= not call.primitive.engine.is_host
         journal.tell(journal.Step("execute"))
-        journal.tell(journal.Subject(str(call.problem), call.impl.name))
+        super().before_execute(call)
 
     def after_execute(self, call: Call, error: BaseException | None) -> None:
         if error is None:

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 from dnntool.checks import libc, user_code
+from dnntool.checks.journal import Journal
 from dnntool.checks.results import CHECKS
 from dnntool.checks.settings import Settings
 from dnntool.checks.stack import DEFAULT_SIZE, DEFAULT_SOFT_LIMIT
@@ -19,6 +20,7 @@ _STEERING = ("OMP_NUM_THREADS", "ONEDNN_MAX_CPU_ISA")  # these change which code
 def command_for(
     target: Target,
     impl: str,
+    journal: Journal,
     engine: Engine,
     asked: str | type[Implementation] | None,
     settings: Settings,
@@ -32,12 +34,13 @@ def command_for(
         words += ["--lib", str(Path(library).resolve())]
     if engine.isa != isa.host_isa():
         words += ["--isa", engine.isa]
-    forced = asked if isinstance(asked, type) else None
+    forced, picked = asked if isinstance(asked, type) else None, journal.impls
     if not (isinstance(target, ProblemTarget) and impl):
-        impl = forced.name if forced else str(asked or "")
+        impl, picked = forced.name if forced else str(asked or ""), set()
     try:
-        for kernel in _kernels(engine, forced, impl):
-            words += ["--kernels", user_code.spec_of(kernel)]
+        for kernel in _kernels(engine, forced, picked):
+            name = user_code.snapshot_of if journal.has_altered_kernel else user_code.spec_of
+            words += ["--kernels", name(kernel)]
         words += ["--impl", impl] if impl else []
         if isinstance(target, ProblemTarget):
             what = ["--problem", str(target)]
@@ -55,12 +58,12 @@ def command_for(
 
 
 def _kernels(
-    engine: Engine, forced: type[Implementation] | None, impl: str
+    engine: Engine, forced: type[Implementation] | None, picked: set[str]
 ) -> list[type[Implementation]]:
-    """The one that ran and those of other kinds, which it may nest; all if no name fits."""
-    kernels = list(dict.fromkeys(filter(None, [forced, *engine.registered])))
-    ran = next((kernel for kernel in kernels if kernel.name == impl), None)
-    return [kernel for kernel in kernels if not ran or kernel is ran or kernel.kind != ran.kind]
+    """Those that were picked, or all if that is not known."""
+    kernels = [k for k in engine.registered if not forced or k.name != forced.name or k is forced]
+    kernels += [forced] if forced and forced not in kernels else []
+    return [kernel for kernel in kernels if not picked or kernel.name in picked]
 
 
 def _environment(engine: Engine, settings: Settings) -> dict[str, object]:

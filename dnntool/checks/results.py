@@ -64,6 +64,7 @@ class CheckResult:
     cases: tuple[Case, ...]
     notes: tuple[str, ...] = ()  # such as a library version that differs from the log's
     cancelled: bool = False  # the cases not reached are among the skipped
+    unused_kernels: tuple[str, ...] = ()  # registered, and picked for no problem
 
     def __repr__(self) -> str:
         return f"<CheckResult: {self.summary}>"

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -70,16 +70,12 @@ def check(
             raise DnntoolError("there is nothing to check: the input has no primitive or graph")
         run = _Run(process, engine, impl, settings, timeout, cancel, len(todo) > 1)
         cases, cancelled = run.all(todo, progress or (lambda *_: None))
-    notes += _unused_kernels(engine, cases) if impl is None else []
-    return CheckResult(engine.name, tuple(cases), tuple(dict.fromkeys(notes)), cancelled)
-
-
-def _unused_kernels(engine: Engine, cases: list[Case]) -> list[str]:
-    """When a user's kernel refuses a problem, another takes it, and it is that one that passes."""
-    used = " ".join({case.impl for case in cases})
-    names = [kernel.name for kernel in engine.registered if kernel.name not in used]
-    listed = ", ".join(names[:5]) + ", …" * (len(names) > 5)
-    return [f"Not checked, since never picked: {listed}. --impl NAME shows why."] * bool(names)
+    # When a user's kernel refuses a problem, another takes it, and it is that one that passes.
+    names = [kernel.name for kernel in engine.registered] * (impl in (None, EVERY_IMPLEMENTATION))
+    if unused := tuple(name for name in names if name not in run.picked):
+        listed = ", ".join(unused[:5]) + ", …" * (len(unused) > 5)
+        notes.append(f"Not checked, since never picked: {listed}. --impl NAME shows why.")
+    return CheckResult(engine.name, tuple(cases), tuple(dict.fromkeys(notes)), cancelled, unused)
 
 
 def _chosen(checks: str | Iterable[str]) -> tuple[str, ...]:
@@ -98,6 +94,7 @@ class _Run:
     timeout: float | None
     cancel: threading.Event | None
     goes_on_after_errors: bool
+    picked: set[str] = field(default_factory=set)  # every implementation so far
 
     @property
     def wanted(self) -> str | None:
@@ -164,6 +161,7 @@ class _Run:
                 found = [*found, last]
             else:  # our own work ran out of time or memory
                 case = replace(case, reason=last.message)
+        self.picked.update(journal.impls)
         if not found:
             return case
         if any(finding.rule == "exception" for finding in found):
@@ -171,7 +169,7 @@ class _Run:
         unreached = set(self.settings.checks) - {*case.ran, *case.not_run}
         stopped = self.settings.without("a finding came first", *sorted(unreached))
         command = command_for(
-            target, case.impl, self.engine, self.impl, self.settings, self.timeout
+            target, case.impl, journal, self.engine, self.impl, self.settings, self.timeout
         )
         in_function = isinstance(job, FunctionJob) and journal.step.phase == "execute"
         context = {

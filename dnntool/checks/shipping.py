@@ -21,7 +21,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from dnntool.checks import libc
+from dnntool.checks import class_settings, libc
 from dnntool.errors import DnntoolError
 
 
@@ -90,7 +90,10 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(obj, type) and obj.__name__.startswith("ndpointer_"):
             fields = (getattr(obj, f"_{name}_") for name in ("dtype", "ndim", "shape", "flags"))
             return np.ctypeslib.ndpointer, tuple(fields)
-        return super().reducer_override(obj)
+        reduced = super().reducer_override(obj)
+        if reduced is NotImplemented and class_settings.is_users_kernel(obj):  # it goes by name
+            return class_settings.apply, (obj.__module__, obj.__qualname__, class_settings.of(obj))
+        return reduced
 
 
 def pack(value: object) -> bytes:

@@ -32,6 +32,10 @@ class Tolerance:
     steps: float = 1.0  # between neighbouring values of `dtype`
 
 
+def is_winograd(name: str) -> bool:
+    return "wino" in name.lower()
+
+
 def tolerance_for(problem: Problem, argument: str = "dst", impl: str = "") -> Tolerance:
     """For one output of a problem."""
     dtype, attrs = problem[argument].dtype, problem.attrs
@@ -41,7 +45,7 @@ def tolerance_for(problem: Problem, argument: str = "dst", impl: str = "") -> To
     if problem.kind == "softmax" and not dtypes.is_integer(dtype):
         steps = 2.0  # the exponentials may wait in the destination for their sum
     relative = max(_BY_KIND.get(problem.kind, _OTHER_KINDS), _EPSILON.get(attrs.fpmath, 0.0) * 2)
-    if "wino" in impl or "winograd" in problem.alg:
+    if is_winograd(impl) or is_winograd(problem.alg):
         relative = max(relative, _WINOGRAD)
     if attrs.option("acc-mode") not in (None, "strict", "f32", "s32"):
         relative = max(relative, _EPSILON.get(dtype, _EPSILON["f16"]) * 4)

@@ -66,6 +66,10 @@ def spec_of(value: Any) -> str:
             return f"{module.__name__}:{name}"
         if "." not in module.__name__ and file.endswith(".py"):
             return f"{Path(file).resolve()}:{name}"
+    return snapshot_of(value)
+
+
+def snapshot_of(value: Any) -> str:
     data = pickle.dumps((sys.path, shipping.module_files(), shipping.pack(value)))
     stem = f"kernel-{hashlib.sha256(data).hexdigest()[:12]}"
     return str(stored_file(stem + _SNAPSHOT, lambda path: path.write_bytes(data)))

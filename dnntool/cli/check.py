@@ -96,10 +96,10 @@ def command(
         print_json(result.to_json())
     else:
         console().print(render(result, one_line=True), crop=False)
-    _exit(result)
+    _exit(result, len({kernel.name for kernel in engine.registered}))
 
 
-def _exit(result: CheckResult) -> None:
+def _exit(result: CheckResult, kernels: int) -> None:
     if invalid := [case for case in result.cases if case.is_invalid]:
         more = f" (and {len(invalid) - 1} more files)" * (len(invalid) > 1)
         raise DnntoolError(invalid[0].reason + more)
@@ -107,3 +107,5 @@ def _exit(result: CheckResult) -> None:
         sys.exit(1)
     if not result.passed:
         raise DnntoolError(f"nothing was checked: {result.skipped[0].to_json()['reason']}")
+    if kernels and len(set(result.unused_kernels)) == kernels:
+        raise DnntoolError("none of your kernels was checked: each refused every problem")

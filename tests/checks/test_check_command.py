@@ -6,14 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from rich.console import Console
 
 import dnntool
 from dnntool.checks import gallery
-from dnntool.model import Finding
+from dnntool.model import Finding, MemoryDesc, build
 from dnntool.report.check import render_finding
-from tests.checks.kernels import RELU, only_finding, relu
+from dnntool.runtime import Implementation, get_engine
+from tests.checks.kernels import RELU, only_finding, relu, touch
 
 KERNEL = """
 import numpy as np
@@ -149,3 +151,49 @@ def test_a_folder_may_hold_logs_and_graphs_and_a_bad_graph_loses_nothing(cli, tm
     assert (done.returncode, len(done.json["passed"])) == (2, 1)
     assert [case["problem"] for case in done.json["skipped"]] == [str(tmp_path / "cut.json")]
     assert "cut.json" in done.stderr.splitlines()[-1]
+
+
+class Shifted(Implementation):
+    name, kind, shift = "test:shifted", "eltwise", 0
+
+    def execute(self, call):
+        call.write("dst", np.maximum(call.read("src"), 0) + self.shift)
+
+
+def test_a_patched_class_attribute_reaches_the_worker_and_the_command(check, monkeypatch):
+    monkeypatch.setattr(Shifted, "shift", 1)
+    finding = only_finding(check(RELU, impl=Shifted))
+    assert paste(finding.details["reproduce"], "/") == [finding.message]
+    monkeypatch.undo()
+    assert check(RELU, impl=Shifted).ok
+
+
+def test_the_command_has_a_nested_kernel_of_the_same_kind(check):
+    class Outer(Implementation):
+        name, kind = "test:outer", "eltwise"
+
+        def setup(self):
+            self.nest("inner", self.problem)
+
+        def execute(self, call):
+            call.run("inner", src=call["src"], dst=call["dst"])
+
+    engine = get_engine("numpy")
+    engine.register(relu(lambda call: touch(call.scratch("t"), 10, "write"), book={"t": 10}))
+    finding = only_finding(check(RELU, engine, impl=Outer))
+    assert finding.details["buffer"] == "inner/t"
+    assert paste(finding.details["reproduce"], "/") == [finding.message]
+    engine.register(Outer)
+    assert not check(RELU, engine).unused_kernels
+
+
+def test_kernels_that_refuse_everything_do_not_pass(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(KERNEL + '    dtypes = ["bf16"]\n')
+    done = cli("check", "--problem", RELU, "--kernels", tmp_path / "mine.py")
+    assert (done.returncode, "none of your kernels" in done.stderr) == (2, True)
+
+
+def test_the_fixture_warns_of_what_it_skipped(dnntool_check):
+    softmax = build.softmax(MemoryDesc.plain((2, 5)), axis=1)
+    with pytest.warns(UserWarning, match="not checked: softmax"):
+        dnntool_check([RELU, softmax], impl=Shifted)

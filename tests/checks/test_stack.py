@@ -49,7 +49,7 @@ def test_an_overflow_is_a_finding(check, deep):
 
 
 def test_winograd_is_exempt_and_still_runs(check, deep):
-    assert check(RELU, impl=relu(lambda call: deep(1024 * KIB), name="jit_wino:avx512")).ok
+    assert check(RELU, impl=relu(lambda call: deep(1024 * KIB), name="jit_Winograd:avx512")).ok
     wrong = relu(lambda call: deep(1024 * KIB), lambda call: call.write("dst", 9), name="wino")
     assert only_finding(check(RELU, impl=wrong)).rule == "mismatch"
 

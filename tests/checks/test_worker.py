@@ -137,3 +137,21 @@ def test_a_registered_kernel_that_never_ran_is_pointed_out(check):
     assert not check(RELU, engine).notes
     kernel.dtypes = ["bf16"]
     assert "never picked: test:relu" in check(RELU, engine).notes[0]
+
+
+@pytest.mark.parametrize("problem", [RELU, OTHER], ids=["with slack", "without"])
+def test_a_kernel_that_is_wrong_only_on_its_first_call_fails(check, problem):
+    calls = []
+
+    def spoil_the_first(call):
+        calls.append(None)
+        call["dst"].array[0, 0] += len(calls) == 1
+
+    assert only_finding(check(problem, impl=relu(after=spoil_the_first))).rule == "mismatch"
+
+
+def test_a_kernel_that_is_wrong_only_without_alignment_passes(check):
+    def spoil_if_misaligned(call):
+        call["dst"].array[0, 0] += call["dst"].address % 64
+
+    assert check(RELU, impl=relu(after=spoil_if_misaligned)).ok

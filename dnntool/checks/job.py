@@ -34,6 +34,7 @@ class Job:
         self.settings, self.title = settings, title
         self.impl = ""
         self.phase = ""
+        self.may_misalign = True  # the parent clears it if the worker died of that
         self.misaligned = False
         self.ran: list[str] = []
         self.not_run: dict[str, str] = {}
@@ -78,6 +79,21 @@ class Job:
 
     def guard_pages(self, side: Side) -> AbstractContextManager[GuardPages | None]:
         return GuardPages(side) if self.wants("guard") else nullcontext()
+
+    def run_flush(self, run: Callable[[Side], T]) -> T | None:
+        """Alignment leaves a few bytes before the guard, where a read would go unseen.
+
+        This run gives up the alignment. A kernel may rely on it, so it is free to fail otherwise.
+        """
+        self.misaligned = True
+        try:
+            return run("flush") if self.may_misalign else None
+        except CheckFailed:
+            raise
+        except Exception:
+            return None
+        finally:
+            self.misaligned = False
 
     def step(self, phase: str, *, tested: bool = True, stack_guard: range = range(0)) -> None:
         self.phase = phase

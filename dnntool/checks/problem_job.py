@@ -13,7 +13,6 @@ from dnntool.checks.fills import Examination, FillProbe, Snapshot, same_bytes
 from dnntool.checks.job import ON_DEVICE, Job
 from dnntool.checks.pages import Side
 from dnntool.checks.post_op_slack import post_op_slack
-from dnntool.checks.results import CheckFailed
 from dnntool.checks.settings import Settings
 from dnntool.checks.tolerance import tolerance_for
 from dnntool.model import MemoryDesc, Problem
@@ -42,7 +41,6 @@ class ProblemJob(Job):
     ) -> None:
         super().__init__(settings, str(problem))
         self.problem, self.logged_impl, self.wanted = problem, logged_impl, wanted
-        self.may_misalign = True
 
     def examine(self) -> None:
         require_memory(self.problem, self.settings.memory_limit)
@@ -88,27 +86,16 @@ class ProblemJob(Job):
 
     def _guarded_runs(self, impl: Implementation) -> list[Snapshot]:
         """Their outputs count too: a kernel may be wrong only on its first call, or by chance."""
-        flush = self._run_flush(impl) if self.may_misalign and _has_slack(impl) else None
-        runs = [self._run(impl, "before")[1].outputs]
+
+        def outputs(side: Side) -> Snapshot:
+            return self._run(impl, side)[1].outputs
+
+        flush = self.run_flush(outputs) if _has_slack(impl) else None
+        runs = [outputs("before")]
         if flush and not same_bytes(flush, runs[0]):
-            again = self._run_flush(impl)
+            again = self.run_flush(outputs)
             runs += [flush] if again and not same_bytes(flush, again) else []  # else: alignment
         return runs
-
-    def _run_flush(self, impl: Implementation) -> Snapshot | None:
-        """Alignment leaves a few bytes before the guard, where a read would go unseen.
-
-        This run gives up the alignment. A kernel may rely on it, so it is free to fail otherwise.
-        """
-        self.misaligned = True
-        try:
-            return self._run(impl, "flush")[1].outputs
-        except CheckFailed:
-            raise
-        except Exception:
-            return None
-        finally:
-            self.misaligned = False
 
     def _compare(self, problem: Problem, runs: list[Snapshot]) -> None:
         self.step("computing the reference", tested=False)

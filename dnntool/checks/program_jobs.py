@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from dnntool.checks import journal
+from dnntool.checks.guard import GuardPages
 from dnntool.checks.job import ON_DEVICE, Job
 from dnntool.checks.pages import Side
 from dnntool.checks.poison import Poison
@@ -40,14 +41,32 @@ class GraphJob(Job):
             super().failed(error)
 
     def examine(self) -> None:
+        reason = "a graph gets guard pages and the reference only"
+        self.not_run = self.settings.without(reason, "stack", "poison")
+        if not self.engine.is_host:
+            self.not_run |= self.settings.without(ON_DEVICE, "guard")
+        if not (self.wants("guard") or self.wants("reference")):
+            return
+        # Each run computes the reference again, so only a user's kernels get all three.
+        if self.wants("guard") and (self.settings.forced or self.engine.registered):
+            self.run_flush(self._run)
+            self._run("before")
+        case = self._run("after")
+        self.impl, self.reason, self.notes = case.impl, case.reason, list(case.notes)
+        for finding in case.findings:  # even if not asked for: the ops after it did not run
+            journal.tell(finding)
+        if case.ran:
+            self.ran = [check for check in ("guard", "reference") if self.wants(check)]
+
+    def _run(self, side: Side) -> Case:
         from dnntool.checks.graph import check_graph
 
         def step(text: str) -> None:
             self.step(text, tested=not text.startswith("reference"))
 
         self.step("reading the graph", tested=False)
-        with _Subjects(), self.guard_pages("after"):
-            case = check_graph(
+        with _Subjects(), self.guard_pages(side):
+            return check_graph(
                 self.path,
                 self.engine,
                 seed=self.settings.seed,
@@ -55,15 +74,6 @@ class GraphJob(Job):
                 impl=self.settings.forced or self.wanted,
                 memory_limit=self.settings.memory_limit,
             )
-        self.impl, self.reason, self.notes = case.impl, case.reason, list(case.notes)
-        for finding in case.findings:
-            journal.tell(finding)
-        if case.ran:
-            reason = "a graph gets guard pages and the reference only"
-            self.not_run = {**case.not_run, **self.settings.without(reason, "stack", "poison")}
-            if not self.engine.is_host:
-                self.not_run |= self.settings.without(ON_DEVICE, "guard")
-            self.ran = [*["guard"] * self.wants("guard"), *case.ran]
 
 
 class _Subjects(Observer):
@@ -74,34 +84,35 @@ class _Subjects(Observer):
 class _Steps(_Subjects):
     """Each execute of a function is a step, with a time limit of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, step: Callable[[str], None]) -> None:
+        self._step = step
         self.impls: dict[str, None] = {}
         self.on_device = False
 
     def before_execute(self, call: Call) -> None:
         self.impls[call.impl.name] = None
         self.on_device |= not call.primitive.engine.is_host
-        journal.tell(journal.Step("execute"))
+        self._step("execute")
         super().before_execute(call)
 
     def after_execute(self, call: Call, error: BaseException | None) -> None:
         if error is None:
-            journal.tell(journal.Step("the function"))
+            self._step("the function")
 
 
 class FunctionJob(Job):
-    """The function runs once with the guards on each side."""
+    """The function runs once for each place of the guards."""
 
     def __init__(self, settings: Settings, title: str, function: Callable[[Engine], object]):
         super().__init__(settings, title)
         self.function = function
 
     def examine(self) -> None:
-        sides: list[Side] = ["after", "before"] if self.wants("guard") else ["after"]
-        for side in sides:
-            poison = Poison(exact=side == "after") if self.wants("poison") else nullcontext()
-            with _Steps() as steps, self.guard_pages(side) as guard, poison:
-                self.measured("the function", partial(self.function, self.engine))
+        if self.wants("guard"):
+            self.run_flush(self._run)
+        steps, guard = self._run("after")
+        if self.wants("guard"):
+            self._run("before")
         self.impl = ", ".join(steps.impls)
         if not steps.impls:
             self.not_run = self.settings.without("it executed no primitive", *self.settings.checks)
@@ -117,3 +128,10 @@ class FunctionJob(Job):
             self.notes.append(f"arrays that the engine did not allocate have no guards: {names}")
         self.ran += [c for c in ("guard", "poison") if self.wants(c)]
         self.judge_stack()
+
+    def _run(self, side: Side) -> tuple[_Steps, GuardPages | None]:
+        poisons = self.wants("poison") and side == "after"
+        poison = Poison(exact=True) if poisons else nullcontext()
+        with _Steps(self.step) as steps, self.guard_pages(side) as guard, poison:
+            self.measured("the function", partial(self.function, self.engine))
+        return steps, guard

@@ -153,7 +153,7 @@ class _Run:
         found = journal.findings
         if isinstance(case, Death):
             death, last = case, autopsy.explain(case, journal, self.settings.limits)
-            if isinstance(job, ProblemJob) and autopsy.may_be_misalignment(last, journal):
+            if job.may_misalign and autopsy.may_be_misalignment(last, journal):
                 job.may_misalign = False
                 return self._case(target, job)
             case = Case(job.title, journal.subject.impl)

@@ -1,4 +1,5 @@
 import ctypes
+import json
 import os
 from pathlib import Path
 
@@ -148,3 +149,21 @@ def test_a_users_own_array_is_compared_instead():
     src = np.ones((5, 7), np.float32)
     with GuardPages(), pytest.raises(CheckFailed, match=r"input-modified: write at offset 30 "):
         get_engine("numpy").create(RELU, impl=kernel).execute(src=src, dst=src.copy())
+
+
+@pytest.mark.parametrize("offset", [-1, 139, 140])
+def test_one_byte_is_seen_in_a_function_and_in_a_graph_too(check, tmp_path, offset):
+    kernel = relu(lambda call: touch(call["src"], offset, "read"))
+
+    def function(engine):
+        primitive = engine.create(RELU, impl=kernel)
+        primitive.execute(src=primitive.allocate("src").write(1), dst=primitive.allocate("dst"))
+
+    src, dst = ([{"id": n, "dtype": "f32", "shape": [5, 7]}] for n in range(2))
+    graph = tmp_path / "graph.json"
+    op = {"id": 0, "kind": "ReLU", "inputs": src, "outputs": dst}
+    graph.write_text(json.dumps({"graph": [op]}))
+    result = check([function, graph], impl=kernel)
+    found = [(finding.rule, finding.details["offset"]) for finding in result.findings]
+    assert result.ok if offset == 139 else found == [("buffer-overrun", offset)] * 2
+    assert check(graph, checks="stack,poison").skipped

@@ -33,6 +33,7 @@ class Replayed:
     times_ms: tuple[float, ...]
     warmups: int
     notes: tuple[str, ...]  # how the run differs from what the log says
+    is_disturbed: bool = False  # other processes took much of the core meanwhile
 
     @property
     def ms(self) -> float:
@@ -63,6 +64,7 @@ class Replayed:
             "warmups": self.warmups,
             "repeats": len(self.times_ms),
             "notes": list(self.notes),
+            "disturbed": self.is_disturbed,
         }
 
 
@@ -157,7 +159,8 @@ def replay(
                 (failed if found.is_failure else skipped).append(Skipped(logged, found.reason))
             elif found.times_ms:
                 notes = (*logged.notes, *filter(None, [found.note]))
-                replayed.append(Replayed(logged, found.impl, found.times_ms, found.warmups, notes))
+                measured = found.impl, found.times_ms, found.warmups
+                replayed.append(Replayed(logged, *measured, notes, found.is_disturbed))
             else:
                 break
             pending -= 1

@@ -13,6 +13,7 @@ from typing import NamedTuple, NoReturn
 
 from dnntool.checks import journal
 from dnntool.errors import DnntoolError, NotationError
+from dnntool.lab.tune_clock import CROWDED, queued_ms
 from dnntool.model import Problem
 from dnntool.runtime import Engine, EngineSpec, Unimplemented
 from dnntool.runtime.inputs import make_inputs
@@ -42,6 +43,7 @@ class Timed(NamedTuple):
     warmups: int
     times_ms: tuple[float, ...]  # empty after a cancel
     note: str  # how the request differs from the logged one
+    is_disturbed: bool  # other processes took much of the core
 
 
 class NotTimed(NamedTuple):
@@ -58,7 +60,10 @@ def time_problem(
         found, note = dispatch_logged(engine, problem, logged_impl, impl=plan.impl)
         require_memory(found, plan.memory_limit)  # now with padding and scratchpad
         trial = Trial(engine, found, make_inputs(problem, plan.seed))
-        return Timed(trial.primitive.name, *_measure(trial, plan, cancel), note)
+        start, queued = monotonic(), queued_ms()
+        warmups, times = _measure(trial, plan, cancel)
+        is_disturbed = queued_ms() - queued > CROWDED * (monotonic() - start) * 1e3
+        return Timed(trial.primitive.name, warmups, times, note, is_disturbed)
     except (Unimplemented, NotationError, MemoryError) as error:
         return NotTimed(refusal_reason(error), is_failure=False)
     except Exception as error:  # a kernel's bug ends this problem, not the run

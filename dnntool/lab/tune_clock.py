@@ -11,6 +11,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import perf_counter_ns
 
+CROWDED = 0.25  # of the time, spent waiting for a core, from which a machine counts as busy
+_STATISTICS = "/proc/thread-self/schedstat"
+
+
+def queued_ms() -> float:
+    """How long this thread has waited for a core so far; 0 where the system does not say."""
+    with suppress(OSError), open(_STATISTICS, "rb") as statistics:
+        return int(statistics.read().split()[1]) / 1e6
+    return 0.0
+
 
 class Clock:
     """For the thread that makes it."""
@@ -19,7 +29,7 @@ class Clock:
         self.queued_ns = 0
         self._statistics: int | None = None
         with suppress(OSError):  # a kernel option
-            self._statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+            self._statistics = os.open(_STATISTICS, os.O_RDONLY)
 
     def time_ms(self, steps: Iterable[Callable[[], object]], *, is_alone: bool) -> float:
         """Unless the thread works alone, its own helpers may be what it waits behind."""

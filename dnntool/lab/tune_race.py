@@ -14,13 +14,13 @@ from dnntool.checks.worker import Death, Worker
 from dnntool.errors import DnntoolError
 from dnntool.lab import tune_bench
 from dnntool.lab.tune_bench import Entry, Sample
+from dnntool.lab.tune_clock import CROWDED
 from dnntool.lab.tune_options import Task
 from dnntool.lab.tune_result import ENOUGH_ROUNDS
 
 _ROUNDS, _ROUNDS_IF_CLEAR = 15, 3
 _CHEAP_MS = 10.0  # a call this short stays in the rounds even if it is hopeless
 _LONG_MS = 100.0  # a call this long is sampled only as often as a verdict needs
-_CROWDED = 0.25
 _HOPELESS = 5.0  # times slower than the best, after which it gets no more rounds
 _COLD_START_MS = 2000.0
 _PATIENCE_S, _REFERENCE_PATIENCE_S = 5.0, 1.0  # the least that a first run gets, budget permitting
@@ -76,7 +76,7 @@ class Race:
     def was_crowded(self) -> bool:
         """Other processes took much of the core."""
         every = [sample for rounds in self.samples().values() for sample in rounds.values()]
-        return sum(s.queued_ms for s in every) > _CROWDED * sum(s.ms for s in every)
+        return sum(s.queued_ms for s in every) > CROWDED * sum(s.ms for s in every)
 
     def _is_hopeless(self, index: int) -> bool:
         best = min(self._least_ms(i) for i in self.samples() if not self.entries[i].tradeoff)

@@ -38,6 +38,9 @@ def render(result: Replay, rows: int | None = 30) -> RenderableType:
 def _parts(result: Replay, rows: int | None) -> Iterator[RenderableType]:
     yield plain(f"{result.device}, {counted(result.threads, 'thread')}", "bold")
     yield from (plain(note, "yellow") for note in result.notes)
+    if disturbed := sum(each.is_disturbed for each in result.replayed):
+        busy = f"The machine was busy during {counted(disturbed, 'problem')}"
+        yield plain(f"{busy}, whose times may be far too long.", "yellow")
     shown = result.replayed[:rows]
     if shown:
         yield heading("Median time of a call, costliest problems first")

@@ -73,6 +73,14 @@ def test_statistics_warm_up_and_threads(monkeypatch):
     assert "12 ms here and 6 ms in the log (2.00×)" in shown(result)
 
 
+@pytest.mark.parametrize("queued_ms", [0, 1e9])
+def test_a_busy_machine_is_pointed_out(monkeypatch, queued_ms):
+    monkeypatch.setattr("dnntool.lab.replay_timing.queued_ms", iter([0, queued_ms]).__next__)
+    result = replay(read_text(relu()), **ONCE)
+    assert result.to_json()["replayed"][0]["disturbed"] == bool(queued_ms)
+    assert ("busy during 1 problem" in shown(result)) == bool(queued_ms)
+
+
 def test_runtime_dimensions_are_created_as_such():
     descs = "src:f32::blocked:ab::f0 wei:f32::blocked:ab::f0 dst:f32::blocked:ab::f0"
     info = f"matmul,gemm:jit,undef,{descs},,runtime_dims_masks:1:0"

@@ -21,7 +21,9 @@ from dnntool_onednn.capi import ffi
 from dnntool_onednn.namespace import Namespace
 
 FILE_NAME = "libdnnl.so.3"
-HOW_TO_GET = 'pip install "dnntool[onednn]", or conda install -c conda-forge onednn, or give --lib'
+HOW_TO_GET = (
+    'pip install ".[onednn]" in the checkout, or conda install -c conda-forge onednn, or give --lib'
+)
 LOG_VARIABLE = "DNNTOOL_LIBDNNL_LOG"
 
 _CPU, _IN_ORDER, _PAUSE_SOFT = 1, 1, 1

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from dnntool.runtime import EngineUnavailable
 
 if not find_spec("pyopencl"):
-    raise EngineUnavailable("pyopencl is not installed; get it with: pip install 'dnntool[opencl]'")
+    raise EngineUnavailable('pyopencl is not installed: pip install ".[opencl]" in the checkout')
 
 from dnntool_opencl.engine import OpenclEngine
 

@@ -95,7 +95,7 @@ def test_a_missing_library_is_one_line_on_how_to_get_it(monkeypatch, tmp_path):
     monkeypatch.delenv("CONDA_PREFIX", raising=False)
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     monkeypatch.setattr(library.metadata, "distributions", lambda name: [])
-    with pytest.raises(EngineUnavailable, match=r'^[^\n]*pip install "dnntool\[onednn\]"[^\n]*$'):
+    with pytest.raises(EngineUnavailable, match=r'^[^\n]*pip install "\.\[onednn\]"[^\n]*$'):
         factory.count()
 
 

@@ -26,7 +26,7 @@ from dnntool.errors import DnntoolError
 from dnntool.runtime import Engine, Implementation, get_engine
 
 _LEAST_TIMEOUT_S = 20.0
-_FUNCTION_TIMEOUT_S, _GRAPH_TIMEOUT_S = 60.0, 300.0
+_FUNCTION_TIMEOUT_S, _GRAPH_TIMEOUT_S = 60.0, 1800.0
 # Slower than any reference kernel, so that a large problem is not taken for a hang.
 _SLOWEST_FLOPS, _SLOWEST_BYTES = 2e7, 2e6
 

@@ -86,7 +86,7 @@ async def test_replay_tune_and_check_show_their_results_in_place(log_of):
         await user.press("k", "z")
         assert user.line("a call on").endswith("; 2 ms in the log")
         assert "1 passed, 0 skipped on numpy" in user.sees
-        assert "failed" not in user.line(" Tune ") and "not run" not in user.sees
+        assert "failed" not in user.line("Tune ") and "not run" not in user.sees
 
 
 @linux

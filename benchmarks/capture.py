@@ -18,7 +18,7 @@ from pathlib import Path
 
 from measure import dnntool, report
 
-TURNS, FORWARDS = 80, 3
+SECONDS, FORWARDS = 80, 3
 
 
 def serve(way: str, address: str) -> None:
@@ -67,8 +67,10 @@ def main(folder: Path) -> None:
             processes.append(subprocess.Popen(list(map(str, command)), env=environment, **pipes))
             links[way] = server.accept()[0]
     times: dict[str, list[float]] = {way: [] for way in ways}
-    for turn in range(TURNS):
-        for way in list(ways)[:: 1 if turn % 2 else -1]:
+    order, deadline = list(ways), time.monotonic() + SECONDS
+    while time.monotonic() < deadline:
+        order.reverse()
+        for way in order:
             links[way].send(b"g")
             times[way].append(float(links[way].recv(100)))
     for link, process in zip(links.values(), processes, strict=True):

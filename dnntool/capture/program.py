@@ -77,6 +77,7 @@ class ProgramFeed(Feed):
         self._has_own_group = os.name == "posix" and not shares_terminal
         self._records: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._idle_since: float | None = None
+        self._waits_for_stragglers = True
         self._started = time.time()
         try:
             self._process = subprocess.Popen(
@@ -86,7 +87,9 @@ class ProgramFeed(Feed):
                 stdout=subprocess.PIPE,
                 stderr=None if echo else subprocess.PIPE,
                 bufsize=0,
-                start_new_session=self._has_own_group,
+                # Only to keep it off a UI's terminal: Linux schedules each session on its own.
+                start_new_session=self._has_own_group and not echo,
+                process_group=0 if self._has_own_group and echo else None,
             )
         except OSError as error:
             raise CannotStart(command[0], error) from error
@@ -107,6 +110,10 @@ class ProgramFeed(Feed):
             else:
                 self._process.send_signal(number)
 
+    def leave_stragglers(self) -> None:
+        """If the program has ended, stop reading what processes that outlive it go on printing."""
+        self._waits_for_stragglers &= self._process.returncode is None
+
     def interrupt(self) -> None:
         self.send(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
 
@@ -117,6 +124,7 @@ class ProgramFeed(Feed):
         self.send(signal.SIGTERM)
         if not self.finished.wait(_GRACE_SECONDS):
             self.send(getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._waits_for_stragglers = False  # they have left its process group
 
     def _pump(self, pipe: IO[bytes]) -> None:
         widen_pipe(pipe.fileno())
@@ -160,12 +168,9 @@ class ProgramFeed(Feed):
     def _watch(self) -> None:
         status = self._process.wait()
         ended, waiting_since = time.time(), time.monotonic()
-        while self._pumps[0].is_alive():
-            idle_since = self._idle_since
-            if (
-                idle_since
-                and time.monotonic() - max(idle_since, waiting_since) > _STRAGGLER_SECONDS
-            ):
+        while self._pumps[0].is_alive() and self._waits_for_stragglers:
+            now = time.monotonic()
+            if now - max(self._idle_since or now, waiting_since) > _STRAGGLER_SECONDS:
                 break
             self._pumps[0].join(0.05)
         self._pumps[-1].join(_STRAGGLER_SECONDS if len(self._pumps) > 1 else 0)

@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Record any program and show it live. Exits with the program's status."""
     has_ui = not no_tui and sys.stdout.isatty()
-    shares_terminal = not has_ui and _is_in_foreground()
+    shares_terminal = not has_ui and _is_in_foreground() is not None
     if output is not None:
         check_destination(output, force=force)
     log = None if output is None else LogFile(output)
@@ -60,18 +60,21 @@ def _write_stdout(data: bytes) -> None:
         data = data[os.write(1, data) :]
 
 
-def _is_in_foreground() -> bool:
+def _is_in_foreground() -> bool | None:
+    """None if there is no terminal."""
     if os.name != "posix":
         return True
     with suppress(OSError), open("/dev/tty") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+    return None
 
 
 @contextmanager
 def _forwarding_signals(feed: ProgramFeed, shares_terminal: bool) -> Iterator[None]:
     def forward(number: int, frame: object) -> None:
-        if not (shares_terminal and number == signal.SIGINT):  # the terminal has sent it to both
+        feed.leave_stragglers()
+        came_to_both = shares_terminal and number == signal.SIGINT and _is_in_foreground()
+        if not came_to_both:
             feed.send(number)
 
     numbers = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]

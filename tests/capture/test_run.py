@@ -69,6 +69,20 @@ def test_ctrl_c_is_forwarded_and_the_log_is_saved_as_it_goes(tmp_path):
     assert process.returncode == 42
 
 
+def test_a_signal_ends_the_wait_for_a_process_that_outlives_the_program():
+    script = "trap '' TERM; (while echo on; do sleep 0.05; done) &"
+    command = [sys.executable, "-m", "dnntool", "run", "--", "sh", "-c", script]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        for _ in range(20):
+            process.stdout.readline()
+        wait_for(lambda: process.terminate() or process.poll() is not None)
+
+
+def test_without_the_ui_the_program_stays_in_the_session(cli):
+    assert cli("run", *printing("print(os.getsid(0))")).stdout == f"{os.getsid(0)}\n"
+
+
 def test_silence_a_missing_program_and_a_full_disk_are_explained(cli):
     assert "usual reasons" in cli("run", *printing("pass")).stderr
     missing = cli("run", "--", "no-such-program")

@@ -3,7 +3,8 @@
 usage: python benchmarks/capture.py
 
 One process for each way of recording stays alive. They take turns, a few forward passes each, so
-that the machine's drift hits all alike. A figure is the median of the ratios of all turns.
+that the machine's drift hits all alike. One process can be a few percent faster than its twin, so
+each round starts new ones. A figure is the median of the ratios of all turns.
 """
 
 import os
@@ -13,12 +14,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
 from measure import dnntool, report
 
-SECONDS, FORWARDS = 80, 3
+ROUNDS, SECONDS, FORWARDS = 5, 12, 3
 
 
 def serve(way: str, address: str) -> None:
@@ -41,7 +43,8 @@ def serve(way: str, address: str) -> None:
             link.send(str(time.perf_counter() - start).encode())
 
 
-def main(folder: Path) -> None:
+def one_round(folder: Path) -> dict[str, list[float]]:
+    """The time of each turn, for each way."""
     # Left to itself, malloc makes one process a few percent faster than the next.
     steady = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
     verbose = {"ONEDNN_VERBOSE": "all", "ONEDNN_VERBOSE_TIMESTAMP": "1"}
@@ -76,7 +79,15 @@ def main(folder: Path) -> None:
     for link, process in zip(links.values(), processes, strict=True):
         link.close()
         process.wait()
+    return times
 
+
+def main() -> None:
+    times: dict[str, list[float]] = defaultdict(list)
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as name:
+            for way, turns in one_round(Path(name)).items():
+                times[way] += turns
     for way, base, limit in [
         ("run", "plain", 1.02),
         ("run --modules", "run", 1.03),
@@ -92,5 +103,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         serve(*sys.argv[1:])
     else:
-        with tempfile.TemporaryDirectory() as name:
-            main(Path(name))
+        main()

@@ -29,6 +29,8 @@ class _Open(threading.local):
     def __init__(self) -> None:
         # Innermost last: who opened it, its name, the prefix of modules in it, and its start.
         self.scopes: list[tuple[object, str, str, float]] = []
+        self.thread = threading.get_native_id()
+        self.inherited = 0  # how many of them were open at a fork, and may never end here
 
 
 _opened = _Open()
@@ -72,8 +74,8 @@ def end(owner: object) -> None:
         ended = None
         while ended is not owner:
             ended, name, _, start = scopes.pop()
-            _finished.append((threading.get_native_id(), name, start, now))
-        if not scopes or len(_finished) >= _FLUSH_EVERY:
+            _finished.append((_opened.thread, name, start, now))
+        if len(scopes) <= _opened.inherited or len(_finished) >= _FLUSH_EVERY:
             flush()
 
 
@@ -111,6 +113,11 @@ class scope(ContextDecorator):
         end(self)
 
 
+def _after_fork() -> None:
+    _finished.clear()
+    _opened.thread, _opened.inherited = threading.get_native_id(), len(_opened.scopes)
+
+
 atexit.register(flush)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_finished.clear)
+    os.register_at_fork(after_in_child=_after_fork)

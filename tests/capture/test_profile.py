@@ -145,6 +145,20 @@ def test_backward_nested_profiles_and_compiled_models(python):
     """)
 
 
+def test_a_worker_forked_inside_a_scope_saves_its_own(python):
+    python("""
+        import os, dnntool
+        from tests.capture.test_profile import relu
+        with dnntool.profile() as trace, dnntool.scope("epoch"):
+            if not os.fork():
+                with dnntool.scope("load"):
+                    pass
+                os._exit(0)
+            os.wait(), relu()
+        assert "epoch.load" in trace.scopes["name"]
+    """)
+
+
 def test_scopes_that_cannot_be_matched_for_lack_of_timestamps_are_explained(python):
     script = """
         import os, dnntool

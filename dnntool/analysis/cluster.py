@@ -76,7 +76,7 @@ def _first_timestamp(path: str, is_named: bool) -> Any:
 
 
 def _reduce(path: str, is_named: bool, only: Filter) -> tuple[Trace, bool, Coverage | None]:
-    if not os.path.exists(path):
+    if not os.path.lexists(path):
         raise DnntoolError(f"a worker cannot see {path}; the logs must be on a shared file system")
     whole = read_files({path: is_named})
     trace = only.apply(whole)

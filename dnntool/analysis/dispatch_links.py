@@ -193,9 +193,13 @@ def _with_winners(
     anchor = pl.when(has_problem).then(pl.int_range(pl.len(), dtype=pl.UInt32))
     rows = rows.with_columns(anchor=anchor)
     before, after = _within_run(pl.col("anchor"), "kind")
-    # ncsp is the last candidate to speak, so what follows an inner one is the outer search again.
-    is_last = pl.lit(reasons["location"].str.contains("uni_ncsp")).gather("reason")
-    rows = rows.with_columns(before=before, after=after, closes=is_last & pl.col("nested"))
+    # Some candidates speak last. What follows them is the next search, or the outer one again.
+    ncsp, reference = (
+        pl.lit(reasons["location"].str.contains(file)).gather("reason")
+        for file in ("uni_ncsp", r"\bref_")
+    )
+    closes = (ncsp & pl.col("nested")) | (reference & own.is_null())
+    rows = rows.with_columns(before=before, after=after, closes=closes)
     before = pl.when(~pl.col("closes").gather("before")).then("before")
     rows = rows.with_columns(
         anchor=pl.coalesce(pl.when(has_problem).then("anchor"), before, "after")

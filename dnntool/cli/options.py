@@ -175,5 +175,12 @@ def print_json(value: dict[str, Any]) -> None:
 def emit(result: R, as_json: bool, render: Callable[[R], RenderableType]) -> None:
     if as_json:
         print_json(result.to_json())
-    else:
-        console().print(render(result))
+        return
+    output = console()
+    if output.is_terminal:
+        output.print(render(result))
+        return
+    with output.capture() as captured:
+        output.print(render(result))
+    # Rich pads each row to the width of its table, which shows when the text is pasted.
+    click.echo("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), nl=False)

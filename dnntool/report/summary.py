@@ -25,7 +25,7 @@ _HARMLESS = r"unused primitive execution argument \(80\)"
 
 def describe_header(header: Header) -> str:
     threads = "" if header.threads is None else counted(header.threads, "thread")
-    version = header.version and f"oneDNN {header.version}"
+    version = f"oneDNN {header.version}" if header.version else header.engine
     parts = [version, header.isa, f"{header.runtime} {threads}".strip(), *header.gpus]
     return " · ".join(filter(None, parts)) or "No header: version, ISA and threads are not known"
 

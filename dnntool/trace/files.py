@@ -129,11 +129,14 @@ def read_files(files: dict[str, bool], progress: Progress | None = None) -> Trac
             _feed(reader, file, partial(advance, done))
         except CutShort as error:
             skipped[name] = f"{name}: {error}"
-        except (OSError, LineTooLong) as error:
-            why = f"cannot read {name}: {error.strerror}" if isinstance(error, OSError) else error
+        except LineTooLong as error:
             if is_named:
-                raise DnntoolError(str(why)) from error
-            skipped[name] = str(why)
+                raise
+            skipped[name] = str(error)
+        except OSError as error:
+            skipped[name] = f"{name}: {error.strerror}"
+            if is_named:
+                raise DnntoolError(f"cannot read {skipped[name]}") from error
         done += size or 0
     trace = reader.trace()
     with_lines = {source.path for source in trace.sources}

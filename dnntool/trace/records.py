@@ -42,17 +42,25 @@ _CACHE_STATES = {
 
 _NUMBER = re.compile(NUMBER)
 _TIME = re.compile(TIME)
+# oneDNN prints at most six digits, so a time that has them all was not cut.
+_FULL_TIME_THEN_TEXT = re.compile(
+    r"(0\.0*[1-9][0-9]{5}|(?=[0-9.]{7}[^0-9])[1-9][0-9]*\.[0-9]+)(?:[^0-9e]|e[^-+])"
+)
 _WHOLE_MS = re.compile("[0-9]{1,9}")
 _ENGINE = re.compile(r"(cpu|gpu)(:\d+)?(2(cpu|gpu)(:\d+)?)?")
 _PROBLEM = re.compile(rf"{SHAPE}|[a-z]*[0-9*][\w*:.+-]*( [0-9x]+)*", re.ASCII)
-_LOCATION = re.compile(r"(\S+\.\w+:\d+)\W*(<.*)?")
+_LOCATION = re.compile(r"(\S{1,4096}\.\w+:\d+)\W*(<.*)?")
 _THOUSANDS = re.compile(r"\d{3}(\D.*)?")
 _COMMA_IN_FLOAT = re.compile(
-    r"((?:\b(?:alpha|eps|p):|beta:?|(?:eltwise_\w+|sum|qparams)(?::-?[\d.]+)*:"
+    r"((?:\b(?:alpha|eps|p):|beta:?|(?:eltwise_\w{1,40}|sum|qparams)(?::-?[\d.]+){0,3}:"
     r"|(?:oscale|src\d*|wei|dst):\d+:)-?\d+),(?=\d+[ :+,;_'e])"
+)
+_GRAPH_OP = re.compile(
+    r"(\w+)\((?>(.*?)\),\d+,)(?>attrs:(.*?),(?=inputs:))?((?>inputs:.*?outputs:\{)[^}]*\}),(.*)"
 )
 _OTHER_MARKER = re.compile(MARKER)
 _MAX_QUOTED_CHARS = 2000
+_MAX_FIELDS = 1000  # in a line; far more than any op names, locale or message needs
 _MAX_EXTRA_FIELDS = 4  # more are another program's output, run into a record that was cut
 _CLOSING = " \t\r`\"'*|"
 
@@ -104,7 +112,9 @@ def _parse(key: str, gpu_is_untimed: bool) -> Record:
     rest = fields[1:]
 
     record: Record | None
-    if state == "dispatch" and rest[:1] == ["pattern_matcher"]:
+    if len(fields) > _MAX_FIELDS:
+        record = None
+    elif state == "dispatch" and rest[:1] == ["pattern_matcher"]:
         record = _message("debug", rest)  # each step of the search for fusions, not a rejection
     elif state == "dispatch":
         record = _rejection(component, rest)
@@ -115,24 +125,35 @@ def _parse(key: str, gpu_is_untimed: bool) -> Record:
     elif op in _TIMED_OPS and component == "graph":
         record = _graph(op, state, rest)
     elif op == "exec" and state == "external":
-        name = ",".join(rest[:-1])
-        named = re.sub(r",\d+$", "", name) if rest[-1:] == [WHOLE_TIME] else name
-        external = Record("events", "external", component="external", impl=named)
-        record = _timed(external, rest[named.count(",") + 1 :]) if name else None
+        record = _external(rest)
     elif op in _TIMED_OPS and not (op == "exec" and state and rest):
         untimed = op == "exec" and (family == "mkldnn" or (family == "dnnl" and gpu_is_untimed))
         record = _primitive(family, rest, untimed)
         if record and record.table == "events":
-            op = "ukernel" if component == "ukernel" and op == "exec" else op
-            op = "create_nested" if component == "ukernel" and op != "ukernel" else op
-            cache = _CACHE_STATES.get(state, "other")
-            record = record._replace(op=op.replace("compile", "create"), cache=cache)
-            record = record._replace(component=component)
+            record = record._replace(
+                op=_counted_as(component, op),
+                cache=_CACHE_STATES.get(state, "other"),
+                component=component,
+            )
     elif any(opening.startswith(text) for opening in _OPENINGS):
         record = None
     else:
         return _free_form(fields)
     return record or Record("messages", level="damaged", text=text, is_open=True)
+
+
+def _counted_as(component: str, op: str) -> str:
+    if component == "ukernel":  # these run inside primitives or beside them, and are never added
+        return "ukernel" if op == "exec" else "create_nested"
+    return "create" if op == "compile" else op
+
+
+def _external(fields: list[str]) -> Record | None:
+    name = ",".join(fields[:-1])
+    if fields[-1:] == [WHOLE_TIME]:
+        name = re.sub(r",\d+$", "", name)  # what came before a decimal comma
+    event = Record("events", "external", component="external", impl=name)
+    return _timed(event, fields[name.count(",") + 1 :]) if name else None
 
 
 def _message(level: str, fields: list[str], is_open: bool = False) -> Record:
@@ -184,9 +205,9 @@ def _with_info(record: Record, info: list[str]) -> Record:
 
 
 def _closed_time(fields: list[str]) -> float | None:
-    """The time at the start of `fields`, if what closes the line has commas of its own."""
+    """The time at the start of `fields`, if other text follows it in the same field."""
     has_comma = len(fields) > 1 and bool(_WHOLE_MS.fullmatch(fields[0]))
-    found = _TIME.match(fields[has_comma])
+    found = _TIME.match(fields[has_comma]) or _FULL_TIME_THEN_TEXT.match(fields[0])
     if not found or found.end() == found.end(1):
         return None
     return float(f"{fields[0]}.{found[1]}" if has_comma and found[1].isdigit() else found[1])
@@ -234,13 +255,14 @@ def _primitive(family: str, fields: list[str], may_be_untimed: bool) -> Record |
     if may_be_untimed and info[7] == WHOLE_TIME:  # a 1-D size was cut off as if it were the time
         return Record("glued", is_open=True)
     if not _PROBLEM.fullmatch(info[7]):
+        is_scalar = not info[7] and after in ([""], [WHOLE_TIME])
         # A later version may have put new fields before the problem.
         at = next(
             (i for i, field in enumerate(after[:-1]) if re.match(SHAPE_FIELD, f",{field},")), None
         )
         if at is not None:
             info[7], after[at] = after[at], info[7]
-        elif not info[1] or (info[1] in _KINDS_WITH_SHAPE and (info[7] or not after)):
+        elif not info[1] or (info[1] in _KINDS_WITH_SHAPE and not is_scalar):
             return None
     event = _with_info(event, info)
     return event if may_be_untimed and after in ([], [NO_TIME]) else _timed(event, after)
@@ -283,9 +305,7 @@ def _graph(op: str, state: str, fields: list[str]) -> Record | None:
         if len(after) > 4 and _NUMBER.fullmatch(after[0]):  # 3.0 to 3.2 may go on after the time
             return event._replace(inner_ms=float(after[0]))
         return _timed(event, after) if tail else None
-    found = re.fullmatch(
-        r"(\w+)\((.*)\),\d+,(?:attrs:(.*),)?(inputs:.*outputs:\{[^}]*\}),(.*)", ",".join(fields[1:])
-    )
+    found = _GRAPH_OP.fullmatch(",".join(fields[1:]))
     if not found:
         return None
     kind, name, attrs, tensors, after_text = found.groups("")

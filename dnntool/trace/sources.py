@@ -21,6 +21,7 @@ class Header:
     threads: int | None = None
     gpus: tuple[str, ...] = ()
     processes: int = 0  # how many headers there were
+    engine: str = ""  # set if dnntool's runtime wrote the log: `numpy engine 2.4.6`
 
     @classmethod
     def parse(cls, lines: Iterable[tuple[str, int]]) -> Header:
@@ -41,6 +42,7 @@ class Header:
             threads=int(threads) if threads else None,
             gpus=tuple(dict.fromkeys(re.findall(r"^gpu,engine,.*name:([^,\n]*)", text, re.M))),
             processes=sum(n for line, n in counts.items() if re.match(rf"{version} v", line)),
+            engine=first(r"^dnntool (.* engine.*)"),
         )
 
 

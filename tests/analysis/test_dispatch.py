@@ -73,6 +73,15 @@ def test_a_wrapper_shows_its_inner_search():
     }
 
 
+def test_lines_after_a_refusal_by_the_reference_open_the_next_search():
+    log = rejection("last", matmul("ref:any", "1x2:2x3", ANY), file="cpu/ref_matmul.hpp")
+    log += rejection("first", label="brgemm_matmul") + create(matmul("gemm", "4x2:2x3"))
+    assert links(log) == {
+        ("1x2:2x3", None): [("ref:any", "last", False)],
+        ("4x2:2x3", "gemm"): [("brg", "first", True)],
+    }
+
+
 def convolution(impl, prop, shape, kind="convolution", mds=ANY):
     return f"cpu,{kind},{impl},{prop},{mds},,alg:direct,{shape}"
 

@@ -103,3 +103,9 @@ def test_headless_commands_load_nothing_heavy(command):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "polars" in loaded
     assert not loaded & {"textual", "matplotlib", "dnntool_numpy"}
+
+
+def test_piped_tables_have_no_trailing_spaces(cli, samples):
+    text = cli("why", samples / "cnn_int8_ref_fallback_avx2.log").stdout
+    assert "rejected" in text
+    assert " \n" not in text

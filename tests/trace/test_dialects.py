@@ -7,6 +7,7 @@ import pytest
 import dnntool
 from dnntool.analysis.fields import with_derived
 from dnntool.analysis.summary import summary
+from dnntool.report.summary import describe_header
 from dnntool.trace import read_text
 from tests.trace.support import CASES, REORDER, SAMPLES, damaged_lines, exec_line
 
@@ -128,6 +129,20 @@ def test_the_oldest_descriptors_have_types_and_layouts():
     assert summary(trace).unknown == {}
     assert (trace.problem(0)["dst"].dtype, trace.problem(0)["dst"].tag) == ("s8", "aBcd8b")
     assert with_derived(trace.signatures)["layout"].to_list() == ["nChw8c", "tnc", "nchw nhwc"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["exec,cpu" + ",123" * 10**6, "exec,cpu,reorder,a,b,c," + "eltwise_" * 10**5 + ",,,,,,1,x"],
+    ids=["many fields", "long field"],
+)
+def test_a_monstrous_line_is_damage_and_does_not_hang(body):
+    assert damaged_lines(read_text(f"onednn_verbose,{body}\n")) == [1]
+
+
+def test_the_header_names_an_engine_of_the_runtime():
+    trace = read_text("onednn_verbose,v1,info,dnntool numpy engine 2.4.6\n")
+    assert describe_header(trace.sources[0].header) == "numpy engine 2.4.6"
 
 
 def test_old_graph_lines_go_on_after_their_time():

@@ -99,6 +99,14 @@ def test_other_output_does_not_complete_a_cut_record(other, lost):
     assert (trace.execs["ms"].to_list(), damaged_lines(trace)) == ([0.873047] * 2, [2])
 
 
+@pytest.mark.parametrize("text", ["Epoch 3", "epoch 3, 5", ".", "[rank1]:" + exec_line("0")])
+def test_text_right_behind_a_time_shows_a_cut_unless_all_six_digits_are_there(text):
+    times = ("0.0419922", "123.456", "0.87")
+    trace = read_text("".join(f"{exec_line(ms).rstrip()}{text.strip()}\n" for ms in times))
+    assert [ms for ms in trace.execs["ms"] if ms] == [0.0419922, 123.456]
+    assert damaged_lines(trace) == [3]
+
+
 def test_a_printed_number_does_not_join_the_longest_line():
     assert read_text(exec_line("12") + "5\n").execs["ms"].to_list() == [12]
 

@@ -19,7 +19,8 @@ _FAMILIES = {"dnnl": f"dnnl{FAMILY_END}", "mkldnn": f"mkldnn{FAMILY_END}", "oned
 _TERMINAL_CODES = re.compile(
     r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z]|)"
 )
-_JSON_STRING_END = r'(?:\\r)?\\n"[,}\]].*$'  # docker's json-file, notebooks
+# As in docker's json-file and notebooks. An underscore may belong to a further marker.
+_JSON_STRING_END = r'(?:\\r)?\\n"[,}\]][^_]*$'
 
 _text, _at = pl.col("text"), pl.col("at")
 

@@ -33,14 +33,15 @@ INFO_FIELDS = ("engine", "kind", "impl", "prop", "mds", "attrs", "aux", "problem
 SIGNATURE_FIELDS = ("component", *INFO_FIELDS, "extra")
 REASON_FIELDS = ("component", "label", *INFO_FIELDS, "text", "location")
 
-_PLACE: dict[str, Any] = {"start": pl.Float64, "line": pl.UInt32, "source": pl.UInt32}
 
-EVENTS = pl.Schema({"sig": pl.UInt32, "op": Op, "cache": CacheState, "ms": pl.Float64, **_PLACE})
-REJECTIONS = pl.Schema({"reason": pl.UInt32, **_PLACE})
-MESSAGES = pl.Schema({"level": Level, "text": pl.String, **_PLACE})
-SCOPES = pl.Schema(
-    {"kind": pl.String, "name": pl.String, "thread": pl.String, "ms": pl.Float64, **_PLACE}
-)
+def _placed(**columns: Any) -> pl.Schema:
+    return pl.Schema({**columns, "start": pl.Float64, "line": pl.UInt32, "source": pl.UInt32})
+
+
+EVENTS = _placed(sig=pl.UInt32, op=Op, cache=CacheState, ms=pl.Float64)
+REJECTIONS = _placed(reason=pl.UInt32)
+MESSAGES = _placed(level=Level, text=pl.String)
+SCOPES = _placed(kind=pl.String, name=pl.String, thread=pl.String, ms=pl.Float64)
 
 # In a Trace that was condensed to cross a network, a row stands for this many alike.
 REPEATS = "repeats"

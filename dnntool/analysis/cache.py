@@ -15,6 +15,8 @@ DEFAULT_CAPACITY = 1024
 SIMULATED = 200_000  # creations; the capacities of a longer log are scaled up from these
 
 _ms, _evicted, _missed = pl.col("ms"), pl.col("is_eviction"), pl.col("is_miss")
+_COUNTS = (pl.col("op") == "create") & (pl.col("cache") != "other")
+_MISSES = pl.col("cache") != "cache_hit"
 
 
 @dataclass(frozen=True)
@@ -103,21 +105,26 @@ class CacheUse:
         return totals | {"capacities": self.capacities.to_dicts()}
 
 
-def cache_use(trace: Trace) -> CacheUse:
-    """Only top-level creations that name a cache state count."""
-    state = pl.col("cache")
-    known = trace.events.lazy().filter(pl.col("op") == "create", state != "other")
-    columns = ("sig", "source", "line", "start", "ms")
-    creates = known.select(*columns, is_miss=state != "cache_hit").collect()
+def with_evictions(trace: Trace) -> Trace:
+    """Events get `is_eviction`, which stays true when the earlier miss is filtered away."""
+    if "is_eviction" in trace.events.columns:
+        return trace
     processes = pl.Series(
         [max(source.header.processes, 1) for source in trace.sources], dtype=pl.Int64
     )
-    misses = creates.lazy().with_row_index().filter("is_miss")
+    misses = trace.events.lazy().with_row_index().filter(_COUNTS, _MISSES)
     key = pl.col("source").cast(pl.UInt64) * trace.signatures.height + pl.col("sig")
     is_again = pl.int_range(pl.len()).over(key) >= pl.lit(processes).gather(pl.col("source"))
-    evicted = pl.repeat(False, creates.height, eager=True)
+    evicted = pl.repeat(False, trace.events.height, eager=True)
     evicted.scatter(misses.filter(is_again).select("index").collect().to_series(), True)
-    creates = creates.with_columns(is_eviction=evicted)
+    return trace.but(events=trace.events.with_columns(is_eviction=evicted))
+
+
+def cache_use(trace: Trace) -> CacheUse:
+    """Only top-level creations that name a cache state count."""
+    known = with_evictions(trace).events.lazy().filter(_COUNTS)
+    place = ("sig", "source", "line", "start", "ms")
+    creates = known.select(*place, _MISSES.alias("is_miss"), _evicted).collect()
     totals = creates.lazy().group_by("sig")
     primitives = totals.agg(
         hits=(~_missed).sum(),

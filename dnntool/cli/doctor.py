@@ -38,10 +38,11 @@ def command(
     as_json: bool,
 ) -> None:
     """What is wrong and what to do, costliest first."""
+    from dnntool.analysis.cache import with_evictions
     from dnntool.analysis.doctor import MIN_SHARE, doctor
     from dnntool.report.doctor import render
 
-    trace, skipped = only.apply(load_logs(logs)), _ids(skip)
+    trace, skipped = only.apply(with_evictions(load_logs(logs))), _ids(skip)
     if only and trace.events.is_empty():
         raise DnntoolError("no call passes the filters")
     if only.kind or only.impl or only.dtype or only.module or only.match:

@@ -118,6 +118,12 @@ class Query:
                 passes &= term.of_signatures(signatures) != term.is_negated
         return passes
 
+    def selects(self, trace: Trace) -> pl.Series:
+        """For each signature, whether it passes; under terms about events, with one of them."""
+        if self.is_of_signatures:
+            return self.matches(trace.signatures)
+        return trace.signatures["sig"].is_in(self.apply(trace).events["sig"].unique().implode())
+
     def found_in(self, text: pl.Series) -> pl.Series:
         """For free text, which has no fields: whether it has all the words."""
         passes = pl.repeat(True, len(text), eager=True)

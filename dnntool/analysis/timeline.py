@@ -73,9 +73,8 @@ class Timeline:
         """`trace` comes from `with_offsets`."""
         self._trace = trace
         self._names = pl.concat([trace.signatures["kind"], pl.Series([CREATE])]).unique()
-        last = trace.events.select((pl.col("offset") + pl.col("ms").fill_null(0)).max()).item()
-        self.end: float = max(last or 0, MIN_SPAN_MS)
         self._index(_in_order(trace, self._names))
+        self.end: float = max(0 if self.is_empty else self._latest_end[-1], MIN_SPAN_MS)
 
     def matching(self, query: Query) -> Timeline:
         """The run keeps its length."""
@@ -144,12 +143,11 @@ class Timeline:
         return rows.with_columns(trace.signatures["kind", "impl", "problem"][rows["sig"]])
 
     def calls_in(self, span: Span, source: int) -> pl.DataFrame:
-        """sig, activity, calls, and the ms and share of `span` that they fill, costliest first."""
+        """sig, activity, calls, their whole ms, and the share of `span` that they fill."""
         end = pl.min_horizontal(pl.col("start") + pl.col("ms"), span[1])
         inside = end - pl.max_horizontal("start", span[0])
         calls = self._overlapping(span).filter(pl.col("track") // len(self._names) == source)
-        rows = self._named(
-            calls.group_by("sig", "track").agg(calls=pl.len(), ms=inside.sum()).collect()
-        )
-        rows = rows.with_columns(share=pl.col("ms") / (span[1] - span[0]))
-        return rows.sort("ms", "sig", "activity", descending=[True, False, False])
+        share = inside.sum() / (span[1] - span[0])
+        groups = calls.group_by("sig", "track")
+        rows = self._named(groups.agg(calls=pl.len(), ms=pl.sum("ms"), share=share).collect())
+        return rows.sort("share", "sig", "activity", descending=[True, False, False])

@@ -105,6 +105,11 @@ async def test_a_fault_joins_the_findings(log_of, broken_engines, engine, rule, 
         await user.until("Evidence")
         assert user.row[0] == rule
         assert all(text in user.sees for text in shown), user.sees
+        assert user.sees.count(f"ERROR: {rule}") == 1 and "at stake ━" not in user.sees
+        await user.press("2", "b", "down", "enter", "c")  # the same kernel, as a group
+        await user.until(lambda: not user.app.session.jobs.running)
+        await user.press("6")
+        assert "━ 1 finding ━" in user.sees
         await user.press("enter")
         assert "/id=0" in user.sees
 

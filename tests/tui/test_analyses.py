@@ -90,7 +90,8 @@ def test_each_column_of_the_timeline_has_the_time_that_falls_into_it(span):
         left, right = span[0] + column * width, span[0] + (column + 1) * width
         inside = sum(max(min(start + ms, right) - max(start, left), 0) for start, ms in calls)
         assert shares.get(column, 0) == pytest.approx(inside / width, abs=1e-6)
-        assert timeline.calls_in((left, right), 0)["ms"].sum() == pytest.approx(inside, abs=1e-6)
+        filled = timeline.calls_in((left, right), 0)["share"].sum() * (right - left)
+        assert filled == pytest.approx(inside, abs=1e-6)
 
 
 def test_a_range_cuts_scopes_and_works_without_timestamps():

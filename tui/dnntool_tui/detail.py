@@ -58,9 +58,10 @@ def calls_detail(
     parts: list[RenderableType] = [title, _rates(row), *facts]
     colour = kind_colour(row.get("kind") or "convolution")
     times = distribution(calls["ms"], chart_width - _LABEL * (is_short and not is_wide))
-    if times and is_short and not is_wide:
+    is_spread = calls["ms"].count() > 1  # one call makes no chart
+    if times and is_spread and is_short and not is_wide:
         parts.insert(2, charts.sparklines(times, colour))
-    elif times:
+    elif times and is_spread:
         drawn = [
             (draw(times, (chart_width, 7 if is_wide else 5), colour), chart_width + _GAP)
             for draw in (charts.histogram, charts.time_over_calls)

@@ -30,6 +30,11 @@ class Follower:
     def is_behind(self) -> bool:
         return not self.is_paused and self._version != self._feed.version
 
+    @property
+    def can_pause(self) -> bool:
+        """Or resume."""
+        return self.is_paused or (self._feed.is_live and not self._feed.finished.is_set())
+
     def poll(self) -> None:
         now = time.monotonic()
         if Latest.any_busy():

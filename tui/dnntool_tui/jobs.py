@@ -60,11 +60,14 @@ class Jobs:
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for job in list(self._jobs.values()) for finding in job.findings]
+        """A kernel that was checked both alone and in a group counts once."""
+        found = (finding for job in list(self._jobs.values()) for finding in job.findings)
+        return list({(each.rule, each.message, each.evidence): each for each in found}.values())
 
-    def outcomes(self, target: str) -> list[RenderableType]:
+    def outcomes(self, target: str, *, with_findings: bool = True) -> list[RenderableType]:
         """Newest first."""
-        return [_titled(job) for job in reversed(self._jobs.values()) if job.target == target]
+        jobs = (job for job in reversed(self._jobs.values()) if job.target == target)
+        return [_titled(job) for job in jobs if with_findings or not job.findings]
 
     def note(self, target: str, title: str, outcome: RenderableType) -> None:
         self._add(Job(title, target, progress="", outcome=outcome))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
@@ -61,7 +62,8 @@ class Latest:
             result = work()
         except BaseException as error:  # a panic in Polars is no Exception
             done, result = self._failed, explain(error)
-        self._owner.call_later(self._deliver, done, result)
+        with suppress(RuntimeError):  # the user has quit meanwhile, and the event loop is closed
+            self._owner.call_later(self._deliver, done, result)
 
     def _deliver(self, done: Callable[[Any], object], result: Any) -> None:
         if self._waiting:

@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from dnntool.analysis.cache import with_evictions
 from dnntool.analysis.doctor import Diagnosis, doctor
+from dnntool.analysis.fields import with_derived
 from dnntool.analysis.filters import Filter
 from dnntool.analysis.phases import Phases, phases
 from dnntool.analysis.query import Query
@@ -63,6 +65,22 @@ class Scene:
         return self.per_scene("matches", lambda: self.query.matches(self.whole.signatures))
 
     @property
+    def selected(self) -> pl.Series:
+        """The same, but terms about single calls count too: one of its calls must pass them."""
+        if self.query.is_of_signatures:
+            return self.matches
+        return self.per_scene("selected", lambda: self.query.selects(self.period))
+
+    @property
+    def described(self) -> pl.Series:
+        """For each signature, its problem. Reorders of one shape are told apart by layouts."""
+        return self.per_trace("described", lambda: _described(self.whole.signatures))
+
+    @property
+    def is_whole_period(self) -> bool:
+        return self.selection.warm_up and not (self.selection.span or self.only)
+
+    @property
     def phases(self) -> Phases:
         return self.per_trace("phases", lambda: phases(self.whole))
 
@@ -81,19 +99,39 @@ class Scene:
         )
 
     @property
+    def judged(self) -> Trace:
+        """`period`, in which a miss is still known as an eviction if the first lies outside."""
+        if self.is_whole_period:
+            return self.whole
+
+        def cut() -> Trace:
+            trace, span = with_evictions(self.whole), self.selection.span
+            return within(self._chosen(with_offsets(trace)), span) if span else self._chosen(trace)
+
+        return self.per_period("judged", cut)
+
+    @property
     def narrowed(self) -> Trace:
         return self.per_scene("narrowed", lambda: self.query.apply(self.period))
 
     @property
     def diagnosis(self) -> Diagnosis:
         """Rules judge calls by their neighbours, so the query must not hide any from them."""
-        return self.per_period("doctor", lambda: doctor(self.period))
+        return self.per_period("doctor", lambda: doctor(self.judged))
 
     @property
     def timeline(self) -> Timeline:
         """Of the whole run, whatever range is selected."""
         whole = self.per_trace(("timeline", self.selection.warm_up), lambda: Timeline(self.placed))
         return self.per_scene("timeline", lambda: whole.matching(self.query))
+
+    @property
+    def idle_track(self) -> str | None:
+        """The timeline's name for the time that its calls leave free. None if it is not known."""
+        if not self.whole.has_timestamps:
+            return None
+        hides_calls = self.query or self.only or not self.selection.warm_up
+        return "the rest" if hides_calls else "gaps"
 
     def _chosen(self, trace: Trace) -> Trace:
         return self.only.apply(trace if self.selection.warm_up else self.phases.apply(trace))
@@ -113,3 +151,9 @@ class Scene:
             "Esc widens the selection." if any(causes[:2]) else "" if self.only else "w shows it."
         )
         return f"No {what} {' and '.join(filter(None, causes))}.\n{undo}".strip()
+
+
+def _described(signatures: pl.DataFrame) -> pl.Series:
+    reorders = with_derived(signatures.filter(kind="reorder"), ["layout"])
+    told = reorders["problem"] + " " + reorders["layout"].str.replace(" ", "→")
+    return signatures["problem"].clone().scatter(reorders["sig"], told).alias("described")

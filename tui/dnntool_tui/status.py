@@ -25,8 +25,6 @@ def parts(
     is_program = isinstance(feed, ProgramFeed)
     files = (os.path.basename(os.path.normpath(path)) for path in feed.name.split(", "))
     name = plain(" ".join(feed.name.split()) if is_program else ", ".join(files), "bold")
-    if scene:
-        name.append(f"  {counted(scene.whole.events.height, 'event')} ", "dim not bold")
     chips = [
         "command-line filters" * bool(session.only),
         "no warm-up" * (not selection.warm_up),
@@ -41,6 +39,8 @@ def parts(
     else:
         states.append(plain(feed.error, "red") if feed.error else follower.state())
     shown = [plain(f" {chip} ", "reverse yellow") for chip in chips if chip]
+    if scene:
+        shown.insert(0, Text(f" {counted(scene.whole.events.height, 'event')} ", "dim"))
     return name, shown, Text("  ").join(state for state in states if state)
 
 

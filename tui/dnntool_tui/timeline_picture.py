@@ -11,16 +11,16 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from dnntool.analysis.timeline import CREATE, Timeline, Window
+from dnntool.analysis.timeline import CREATE, Span, Window
 from dnntool.report.charts import columns
 from dnntool.report.text import duration
 from dnntool.trace import Trace
 from dnntool_tui.look import kind_colour
+from dnntool_tui.scene import Scene
 from dnntool_tui.widgets.columns import Cell, padded
 
 Shares = dict[str, list[float]]  # for each activity, its share of each column
 
-_GAP = "gaps"
 _MARKS = {CREATE: "▒", "reorder": "▓"}  # so that they stand out with no colour too
 _NOTABLE_SHARE = 0.3
 _TALLEST_TRACK = 7
@@ -41,14 +41,10 @@ def columns_in(width: int) -> int:
     return max(width - label_width(width) - 1, 1)
 
 
-def draw(
-    trace: Trace,
-    window: Window,
-    timeline: Timeline,
-    lane: int,
-    size: tuple[int, int],
-) -> Picture:
+def draw(scene: Scene, span: Span, lane: int, size: tuple[int, int]) -> Picture:
     width, height = size
+    trace, timeline, idle = scene.whole, scene.timeline, scene.idle_track
+    window = timeline.window(span, columns_in(width))
     sources, activities = timeline.sources, timeline.activities
     left = label_width(width)
     lines = [_strip("", "", left, cells) for cells in _ruler(window)]
@@ -62,19 +58,19 @@ def draw(
         cells = _lane(trace, window, source)
         lines.append(_strip("▸" * is_current + name, "bold" if index == lane else "", left, cells))
     tracks = _tracks(
-        _shares(window, sources[lane]), activities, window.columns, height - len(lines)
+        _shares(window, sources[lane]), activities, idle, (window.columns, height - len(lines))
     )
     tall = max(min((height - len(lines)) // len(tracks), _TALLEST_TRACK), 1)
     fill = 1 - (0.5 if tall > 1 else 0.125) / tall  # keeps full tracks apart
     for name, shares in tracks.items():
-        colour = "dim bright_black" if name == _GAP else kind_colour(name)
+        colour = "dim bright_black" if name == idle else kind_colour(name)
         for row, text in enumerate(columns([min(share, 1) * fill for share in shares], 1, tall), 1):
             cells = [
                 (c, colour) if c != " " else ("_" if row == tall else c, "dim bright_black")
                 for c in text
             ]
             lines.append(
-                _strip(name * (row == tall), "dim" if name == _GAP else colour, left, cells)
+                _strip(name * (row == tall), "dim" if name == idle else colour, left, cells)
             )
     return Picture(lines, lane_at)
 
@@ -91,8 +87,11 @@ def _shares(window: Window, source: int) -> Shares:
     return shares
 
 
-def _tracks(shares: Shares, activities: Sequence[str], width: int, room: int) -> Shares:
-    """Reorders, creations and gaps always have a track. Kinds that have no room share one."""
+def _tracks(
+    shares: Shares, activities: Sequence[str], idle: str | None, size: tuple[int, int]
+) -> Shares:
+    """Reorders, creations and idle time always have a track. Kinds that have no room share one."""
+    width, room = size
 
     def total(names: Sequence[str]) -> list[float]:
         return [
@@ -101,13 +100,15 @@ def _tracks(shares: Shares, activities: Sequence[str], width: int, room: int) ->
 
     marked = [name for name in ("reorder", CREATE) if name in activities]
     kinds = [name for name in activities if name not in marked]
-    room = max(room - len(marked) - 1, 1)
+    room = max(room - len(marked) - bool(idle), 1)
     own = kinds if len(kinds) <= room else kinds[: room - 1]
     tracks = {name: shares[name] for name in own}
     if rest := kinds[len(own) :]:
         tracks["other kinds"] = total(rest)
     tracks |= {name: shares[name] for name in marked}
-    return tracks | {_GAP: [1 - busy if busy < 0.97 else 0.0 for busy in total(activities)]}
+    if idle:
+        tracks[idle] = [1 - busy if busy < 0.97 else 0.0 for busy in total(activities)]
+    return tracks
 
 
 def _lane(trace: Trace, window: Window, source: int) -> list[Cell]:

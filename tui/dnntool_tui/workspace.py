@@ -62,6 +62,7 @@ class Workspace(Screen[None]):
         self.scene: Scene | None = None
         self.current = "diff" if session.other else "overview"
         self.follower = Follower(self, session.feed, self._take)
+        self._could_pause = self.follower.can_pause
         self._views: dict[str, View[Any]] = {}
         self._history: list[Jump] = []
         self._tabs, self._status, self._filter = TabBar(), StatusBar(), FilterBox()
@@ -98,6 +99,9 @@ class Workspace(Screen[None]):
         if feed.error and not self.scene:
             self.app.exit()
         self.follower.poll()
+        if self._could_pause != self.follower.can_pause:
+            self._could_pause = self.follower.can_pause
+            self.refresh_bindings()
         if self._output:
             self._output.poll()
         if not self.scene:
@@ -239,7 +243,7 @@ class Workspace(Screen[None]):
         is_nested = self._history or (self.view and self.view.can_step_back)
         selection = self.selection
         return {
-            "pause": self.session.feed.is_live,
+            "pause": self.follower.can_pause,
             "output": self._output is not None,
             "cancel_jobs": bool(self.session.jobs.running),
             "back": bool(is_nested or selection.query or selection.span),

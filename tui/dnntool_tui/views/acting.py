@@ -53,11 +53,15 @@ class ActingView(View[T]):
         """What works out the current row's detail, which is then done in a thread."""
         raise NotImplementedError
 
+    def outcomes(self) -> list[RenderableType]:
+        """Of the actions on the current row. They go above its detail."""
+        return self.session.jobs.outcomes(self.target)
+
     def update_detail(self) -> None:
         if self.content is None or not (describe := self.describe()):
             return
         target = self.target
-        outcomes = self.session.jobs.outcomes(target)
+        outcomes = self.outcomes()
         showing = target, len(outcomes)
 
         def show(detail: RenderableType) -> None:

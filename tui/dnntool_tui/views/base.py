@@ -112,17 +112,17 @@ class View(Container, Generic[T]):
         return [pane for pane in self.query("Grid, Pane, Lanes") if pane.display]
 
     def take_focus(self) -> None:
-        panes = self.focusable_panes
-        self.screen.set_focus(self._last_focused if self._last_focused in panes else panes[0])
+        if panes := self.focusable_panes:  # there are none while the app closes
+            self.screen.set_focus(self._last_focused if self._last_focused in panes else panes[0])
 
     def on_descendant_focus(self) -> None:
         if self.screen.focused in self.focusable_panes:
             self._last_focused = self.screen.focused
 
     def action_pane(self, step: int) -> None:
-        panes, focused = self.focusable_panes, self.screen.focused
-        at = panes.index(focused) if focused in panes else 0
-        self.screen.set_focus(panes[(at + step) % len(panes)])
+        if panes := self.focusable_panes:
+            at = panes.index(self.screen.focused) if self.screen.focused in panes else 0
+            self.screen.set_focus(panes[(at + step) % len(panes)])
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action in self.WORK_WHEN_EMPTY or self.content is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from rich.console import RenderableType
@@ -44,7 +44,7 @@ _CAPACITIES = [
 _PRIMITIVES = [
     col.ID,
     col.KIND.but(drop=2),
-    col.PROBLEM.but(width=10),
+    col.DESCRIBED.but(width=10),
     col.number("hits", width=4, drop=3, style="green"),
     col.number("misses", width=4, style="yellow"),
     col.number("evictions", "evicted", drop=1, style="red"),
@@ -52,12 +52,18 @@ _PRIMITIVES = [
 ]
 
 
-class CacheView(ActingView[tuple[CacheUse, pl.DataFrame]]):
+class Usage(NamedTuple):
+    of_period: CacheUse
+    of_run: CacheUse  # a cache cannot be simulated from the middle of a run
+    primitives: pl.DataFrame  # under the query
+
+
+class CacheView(ActingView[Usage]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self._lead = Static(classes="lead")
         self._primitives = Grid("Primitives", id="primitives")
-        self._capacities = Grid("What each capacity would give", id="capacities")
+        self._capacities = Grid(id="capacities")
         entitle(self.detail, "Over time")
 
     def panes(self) -> ComposeResult:
@@ -67,25 +73,30 @@ class CacheView(ActingView[tuple[CacheUse, pl.DataFrame]]):
     def on_mount(self) -> None:
         self._last_focused = self._primitives
 
-    def work_out(self, scene: Scene) -> tuple[CacheUse, pl.DataFrame]:
+    def work_out(self, scene: Scene) -> Usage:
         # What is evicted depends on all that is created, so the query narrows only the list.
-        use = scene.per_period("cache", lambda: cache_use(scene.period))
+        use = whole = scene.per_trace("cache", lambda: cache_use(scene.whole))
+        if not scene.is_whole_period:
+            use = scene.per_period("cache", lambda: cache_use(scene.judged))
         if use.creates.is_empty():
-            has_none = scene.whole.events["cache"].null_count() == scene.whole.events.height
+            has_none = whole.creates.is_empty()
             raise Empty(
                 _HOW_TO_RECORD if has_none else scene.why_empty("creations", _HOW_TO_RECORD)
             )
-        _ = use.capacities  # simulated here, off the UI's thread
+        _ = whole.capacities  # simulated here, off the UI's thread
         signatures, rows = scene.whole.signatures, use.primitives
-        rows = rows.filter(scene.matches[rows["sig"]])
+        rows = rows.filter(scene.selected[rows["sig"]])
         rows = rows.with_columns(signatures["kind", "impl", "problem"][rows["sig"]])
-        return use, rows.rename({"sig": "id"})
+        rows = rows.with_columns(scene.described[rows["sig"]])
+        return Usage(use, whole, rows.rename({"sig": "id"}))
 
-    def fill(self, content: tuple[CacheUse, pl.DataFrame], place: Mapping[str, Any]) -> None:
-        use, rows = content
-        self._lead.update(_lead(use))
+    def fill(self, content: Usage, place: Mapping[str, Any]) -> None:
+        use, whole, rows = content
+        self._lead.update(_lead(use, whole))
+        title = "What each capacity would give" if use is whole else "Capacities, for the whole run"
+        entitle(self._capacities, title)
         self._primitives.show(Sheet(rows, _PRIMITIVES, ["id"], "None matches the filter."))
-        self._capacities.show(Sheet(use.capacities, _CAPACITIES, ["capacity"]))
+        self._capacities.show(Sheet(whole.capacities, _CAPACITIES, ["capacity"]))
 
     @property
     def target(self) -> str:
@@ -94,7 +105,7 @@ class CacheView(ActingView[tuple[CacheUse, pl.DataFrame]]):
 
     def describe(self) -> Describe | None:
         content, (width, height) = self.content, self.detail.room
-        return (lambda: _course(content[0], width, height)) if content else None
+        return (lambda: _course(content.of_period, width, height)) if content else None
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         if event.grid is self._primitives:
@@ -105,10 +116,8 @@ class CacheView(ActingView[tuple[CacheUse, pl.DataFrame]]):
             self.notify(f"Copied {setting}")
 
 
-def _lead(use: CacheUse) -> Text:
-    sampled = (
-        f"; other capacities are judged by the first {SIMULATED:,} creations" if use.sampled else ""
-    )
+def _lead(use: CacheUse, whole: CacheUse) -> Text:
+    sampled = f"; other capacities are judged by the first {SIMULATED:,} creations"
     return Text.assemble(
         (counted(use.hits, "hit"), "bold green"),
         f" ({percent(use.hit_rate)})   ",
@@ -116,9 +125,9 @@ def _lead(use: CacheUse) -> Text:
         f" ({duration(use.miss_ms)})   of those, ",
         (counted(use.evictions, "eviction"), "bold red" if use.evictions else "bold"),
         f" ({duration(use.eviction_ms)})" if use.evictions else "",
-        f"\n{counted(use.distinct, 'distinct primitive')}; ",
-        f"a capacity of {use.needed_capacity:,} evicts none (default {DEFAULT_CAPACITY:,})",
-        sampled,
+        f"\n{counted(whole.distinct, 'distinct primitive')}; ",
+        f"a capacity of {whole.needed_capacity:,} evicts none (default {DEFAULT_CAPACITY:,})",
+        sampled * whole.sampled,
     )
 
 
@@ -139,5 +148,5 @@ def _course(use: CacheUse, width: int, height: int) -> RenderableType:
         ends = f"line {buckets['line'][0]:,}", f"line {buckets['line'][-1]:,}"
     else:
         ends = "first creation", f"{duration(buckets['start'][-1])} later"
-    scale = f"full: {top:,}".ljust(_LABEL)
+    scale = f"tallest {top:,}".ljust(_LABEL)
     return Text("\n", no_wrap=True).join([*lines, Text(scale + charts.axis(ends, room), "dim")])

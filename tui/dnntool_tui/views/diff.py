@@ -99,10 +99,13 @@ class DiffView(ActingView[Comparison]):
 
         result, traces = scene.per_period((feed, is_swapped), compare)
         changes = result.changes
-        if scene.query:
+        if query := scene.query:
+            # Each run numbers its own signatures, and the other views show this run's.
+            has_id = any(term.field == "id" for term in query.terms)
             passes = (
-                scene.query.matches(trace.signatures)[changes[f"sig_{side}"]].fill_null(False)
+                query.selects(trace)[changes[f"sig_{side}"]].fill_null(False)
                 for side, trace in zip(_SIDES, traces, strict=True)
+                if side == _SIDES[is_swapped] or not has_id
             )
             changes = changes.filter(pl.any_horizontal(*passes))
         if changes.is_empty():
@@ -112,7 +115,9 @@ class DiffView(ActingView[Comparison]):
     def fill(self, content: Comparison, place: Mapping[str, Any]) -> None:
         result = content.result
         first, *rest = headlines(result)
-        notes = (plain(note, "dim") for note in result.notes)
+        notes = [plain(note, "dim") for note in result.notes]
+        if self.scene.selection.span:
+            notes.append(Text(f"The time range narrows only “{content.own_side}”.", "yellow"))
         self._lead.update(Text("\n").join([plain(first, "bold"), *map(plain, rest), *notes]))
         names = (os.path.basename(side.name) for side in (result.before, result.after))
         title = f"{' → '.join(names)} · {counted(content.changes.height, 'problem')}"

@@ -22,12 +22,21 @@ from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
 
+
+def _chosen(row: col.Row) -> col.Cell:
+    return ("none", "yellow") if row["impl"] is None else col.IMPL.cell(row)
+
+
+def _to_try(row: col.Row) -> col.Cell:
+    return ("routine", "dim") if row["is_routine"] else (row["action"] or "", "")
+
+
 _PRIMITIVES = [
     col.ID,
     col.KIND,
-    col.IMPL.but(title="chosen"),
+    col.IMPL.but(title="chosen", cell=_chosen),
     col.text("dtype", least=4, drop=3, style="magenta"),
-    col.PROBLEM,
+    col.DESCRIBED,
     col.CALLS.but(drop=2),
     col.TOTAL,
     col.number("rejections", "rejected", drop=1, style="dim"),
@@ -37,7 +46,7 @@ _REASONS = [
     col.text("reason", least=30, style=lambda row: "dim" if row["is_routine"] else "yellow"),
     col.number("primitives"),
     col.TOTAL,
-    col.text("action", "what to try", least=20),
+    col.text("action", "what to try", least=20).but(cell=_to_try),
 ]
 
 
@@ -51,7 +60,7 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
         self._primitives = Grid(id="primitives", classes="main")
         self._reasons = Grid("Reasons, by the time of the primitives that met them", id="reasons")
         self._is_folded = True
-        self._reason: str | None = None  # only the primitives that met it are listed
+        self._reason: col.Row | None = None  # a key of the reasons; only what met it is listed
         entitle(self.detail, "Candidates, in the order tried")
 
     def panes(self) -> ComposeResult:
@@ -79,13 +88,19 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
             raise Empty(scene.why_empty("primitives", "The log has no primitive."))
         reasons = found.reasons
         if self._reason is not None:
-            ids = found.rejections.filter(reason=self._reason)["id"].implode()
+            ids = found.rejections.filter(**self._reason)["id"].implode()
             found = replace(found, table=found.table.filter(pl.col("id").is_in(ids)))
-        return found, reasons
+        # A search that chose nothing has an id past those of the signatures.
+        is_known = pl.col("id") < len(scene.described)
+        described = pl.lit(scene.described).gather(pl.when(is_known).then("id"))
+        table = found.table.with_columns(described=described.fill_null(pl.col("problem")))
+        return replace(found, table=table), reasons
 
     def fill(self, content: tuple[Dispatch, pl.DataFrame], place: Mapping[str, Any]) -> None:
         found, reasons = content
-        met = f" that met “{self._reason}”" if self._reason else ", slow and fixable ones first"
+        met = ", slow and fixable ones first"
+        if self._reason:
+            met = f" that met “{self._reason['reason']}”"
         entitle(self._primitives, counted(found.table.height, "primitive") + met)
         none = "None of the selected primitives met this reason."
         self._primitives.show(Sheet(found.table, _PRIMITIVES, ["id"], none), place.get("at"))
@@ -112,6 +127,7 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         if event.grid is self._reasons:
-            self.jump("dispatch", self.scene.selection.query, reason=event.row["reason"])
+            reason = {name: event.row[name] for name in self._reasons.sheet.key}
+            self.jump("dispatch", self.scene.selection.query, reason=reason)
         else:
             self.action_enlarge()

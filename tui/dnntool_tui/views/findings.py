@@ -41,10 +41,7 @@ def listed_findings(scene: Scene, checked: Sequence[Finding]) -> list[Finding]:
     findings, query = [*checked, *scene.diagnosis.findings], scene.query
     if not query:
         return findings
-    if query.is_of_signatures:
-        selected = set(scene.matches.arg_true())
-    else:
-        selected = set(scene.narrowed.events["sig"].unique())
+    selected = set(scene.selected.arg_true())
     said = query.found_in(pl.Series([f"{f.rule} {f.message}" for f in findings], dtype=pl.String))
     return [
         finding
@@ -104,8 +101,12 @@ class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
         self, content: tuple[Diagnosis, list[Finding], Sheet], place: Mapping[str, Any]
     ) -> None:
         diagnosis, findings, sheet = content
-        stake = f"{duration(diagnosis.at_stake_ms)} of {duration(diagnosis.total_ms)} at stake"
-        entitle(self._list, f"{counted(len(findings), 'finding')} · {stake}")
+        title = counted(len(findings), "finding")
+        # The sum is of all findings, so it would not fit a list that the filter has shortened.
+        if diagnosis.at_stake_ms and all(finding in findings for finding in diagnosis.findings):
+            stake, total = map(duration, (diagnosis.at_stake_ms, diagnosis.total_ms))
+            title += f" · {stake} of {total} at stake"
+        entitle(self._list, title)
         self._list.show(sheet, place)
 
     @property
@@ -121,6 +122,10 @@ class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
         if self._evidence.has_focus and evidence:
             ids = [] if evidence["id"] is None else [evidence["id"]]
         return f"id={','.join(map(str, ids))}" if ids else ""
+
+    def outcomes(self) -> list[RenderableType]:
+        """What a check found has rows of its own here, so its report is not repeated."""
+        return self.session.jobs.outcomes(self.target, with_findings=False)
 
     def describe(self) -> Describe | None:
         finding = self._finding

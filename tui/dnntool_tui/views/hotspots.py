@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import polars as pl
 from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -19,6 +18,7 @@ from dnntool.trace import tables
 from dnntool_tui import detail
 from dnntool_tui.dialogs import Choices
 from dnntool_tui.latest import Latest
+from dnntool_tui.operations import OPERATIONS
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
@@ -47,16 +47,6 @@ FIELDS = {
     "mds": "memory descriptors",
     "aux": "auxiliary values",
 }
-_OPERATIONS = {
-    "exec": "executions",
-    "create": "creations",
-    "create_nested": "nested creations",
-    "external": "external kernel calls",
-    "ukernel": "ukernel calls",
-    "graph_exec": "graph executions",
-    "graph_compile": "graph compilations",
-    "graph_op": "graph ops",
-}
 _BY_ID = ("id", "kind", "prop", "impl", "dtype", "problem", "layout")
 _DIRECTIONS = {
     "undef": "",
@@ -82,7 +72,7 @@ _FIGURES = [
 class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("b", "group", "group by", tooltip="Group by fields"),
-        Binding("v", "operation", show=False, tooltip="Executions, creations or graph calls"),
+        Binding("v", "operation", "operation", tooltip="Executions, creations or graph calls"),
     ]
 
     def __init__(self, name: str, session: Session) -> None:
@@ -111,9 +101,12 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
             whole = scene.per_period((fields, op), lambda: Hotspots(scene.period, fields, op))
             found = whole.matching(scene.query)
         if found.rows.is_empty():
-            lacking = f"The log has no {_OPERATIONS[op]}. v shows other operations."
-            raise Empty(scene.why_empty(_OPERATIONS[op], lacking))
-        return found, _sheet(found)
+            others = [OPERATIONS[other] for other in _logged_operations(scene) if other != op]
+            lacking = f"The log has no {OPERATIONS[op]}. " + (
+                f"v shows its {', '.join(others)}." if others else "9 shows its lines."
+            )
+            raise Empty(scene.why_empty(OPERATIONS[op], lacking))
+        return found, _sheet(found, scene)
 
     def fill(self, content: tuple[Hotspots, Sheet], place: Mapping[str, Any]) -> None:
         self._grid.show(content[1], place.get("at"))
@@ -123,7 +116,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
             return
         found, sheet = self.content
         by = "" if "id" in found.fields else f" by {', '.join(found.fields)}"
-        what = f"{_OPERATIONS[found.op].capitalize()}{by}"
+        what = f"{OPERATIONS[found.op].capitalize()}{by}"
         title = f"{what} · {counted(sheet.height, 'row')}"
         order = self._grid.order
         if order and order.column in RATES and sheet.sort_key and not found.can_rate_at_once:
@@ -172,17 +165,21 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         self.app.push_screen(Choices("Group by", FIELDS), regroup)
 
     def action_operation(self) -> None:
-        present = self.scene.whole.events["op"].unique()
+        present = _logged_operations(self.scene)
         ops = [op for op in tables.Op.categories if op in present or op in ("exec", self._op)]
         self._op = ops[(ops.index(self._op) + 1) % len(ops)]
         self.reload()
+
+
+def _logged_operations(scene: Scene) -> list[str]:
+    return scene.per_trace("ops", lambda: scene.whole.events["op"].unique().sort().to_list())
 
 
 def _direction(row: col.Row) -> col.Cell:
     return _DIRECTIONS.get(row["prop"], "fwd"), "dim"
 
 
-def _sheet(found: Hotspots) -> Sheet:
+def _sheet(found: Hotspots, scene: Scene) -> Sheet:
     fields, is_by_id = found.fields, "id" in found.fields
     names = {name: _FIELD_COLUMNS.get(name) or col.text(name) for name in fields}
     figures = [c for c in _FIGURES if c.name not in RATES or "create" not in found.op]
@@ -192,15 +189,10 @@ def _sheet(found: Hotspots) -> Sheet:
     names["prop"] = col.Column("prop", "pass", _direction, 5, 5, is_text=True, drop=1)
     if not found.rows["prop"].str.starts_with("backward").any():
         del names["prop"]
-    # Reorders of one shape differ only in their layouts, so those are shown with it.
-    layouts = " " + pl.col("layout").str.replace(" ", "→")
-    described = pl.col("problem") + pl.when(pl.col("kind") == "reorder").then(layouts).otherwise(
-        pl.lit("")
-    )
-    names["problem"] = col.text("described", "problem", col.PROBLEM.width)
+    names["problem"] = col.DESCRIBED
     del names["layout"]
     return Sheet(
-        found.rows.with_columns(described=described),
+        found.rows.with_columns(scene.described[found.rows["id"]]),
         [*names.values(), *figures],
         [name for name in fields if name == "id" or name in EVENT_FIELDS],
         complete=found.rated,

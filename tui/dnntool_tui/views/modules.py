@@ -14,8 +14,8 @@ from textual.binding import Binding, BindingType
 from dnntool.analysis.breakdown import top
 from dnntool.analysis.query import Query, query_for
 from dnntool.analysis.scopes import AMBIGUOUS, has_scopes, module_tree
-from dnntool.report.text import percent, plain
-from dnntool.report.top import frame_table
+from dnntool.report.text import percent
+from dnntool.report.top import brief, frame_table
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.acting import ActingView, Describe
@@ -29,6 +29,7 @@ _HOW_TO_RECORD = (
     "This log names no modules. To record them, run `dnntool run --modules -- python script.py`, "
     "or use `dnntool.profile(model)` or `dnntool.scope(name)` in Python."
 )
+_WHY_AMBIGUOUS = Text("Several threads were in a scope, and oneDNN logs no thread.", "dim")
 _CALLS_LISTED = 8
 _BAR = 20
 
@@ -42,7 +43,6 @@ class ModulesView(ActingView[pl.DataFrame]):
         super().__init__(name, session)
         self._grid = Grid("Modules, in the order first run", id="rows", classes="main")
         self._folded: set[str] = set()
-        entitle(self.detail, "Its oneDNN calls")
 
     def panes(self) -> ComposeResult:
         yield from (self._grid, self.detail)
@@ -99,16 +99,19 @@ class ModulesView(ActingView[pl.DataFrame]):
         row, scene, target = self._grid.row, self.scene, self.target
         if not row:
             return None
+        entitle(self.detail, f"oneDNN calls of {row['module']}")
 
         def work_out() -> RenderableType:
-            title = plain(row["module"], "bold")
             if not target:
-                return Group(title, Text("It makes no oneDNN call: its time is spent elsewhere."))
-            if row["module"] == AMBIGUOUS:
-                title.append("  several threads were in a scope, and oneDNN logs no thread", "dim")
+                return Text("It makes no oneDNN call: its time is spent elsewhere.")
             calls = Query.parse(target).apply(scene.narrowed)
             rows = top(calls, limit=_CALLS_LISTED).rows
-            return Group(title, frame_table(rows["id", "kind", "impl", "problem", "calls", "ms"]))
+            shapes = pl.Series(map(brief, scene.described[rows["id"]]), dtype=pl.String)
+            table = frame_table(
+                rows.select("id", "kind", "impl", shapes.alias("problem"), "calls", "ms")
+            )
+            table.box = None  # the pane may have only three lines
+            return Group(_WHY_AMBIGUOUS, table) if row["module"] == AMBIGUOUS else table
 
         return work_out
 

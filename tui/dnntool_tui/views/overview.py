@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import polars as pl
@@ -20,6 +20,7 @@ from dnntool.report.summary import describe_header
 from dnntool.report.text import counted, duration, plain
 from dnntool_tui.latest import Latest
 from dnntool_tui.look import family_colour
+from dnntool_tui.operations import OPERATIONS
 from dnntool_tui.scene import Scene
 from dnntool_tui.selection import Jump
 from dnntool_tui.views.base import View
@@ -52,15 +53,9 @@ class OverviewView(View[Summary]):
         yield from (self._findings, self._costliest, self._preview)
 
     def work_out(self, scene: Scene) -> Summary:
-        whole = scene.per_period("summary", lambda: summary(scene.period))
-        if scene.only:  # some of the calls cannot tell how much of the run is inside oneDNN
-            whole = replace(whole, coverage=None)
-        if not (query := scene.query):
-            return whole
-        if not query.is_of_signatures:
-            return summary_of(subtotals(scene.narrowed), whole)
-        rows = scene.per_period("subtotals", lambda: subtotals(scene.period))
-        return summary_of(rows.filter(scene.matches[rows["id"]]), whole)
+        result = _summary(scene)
+        described = scene.described[result.hotspots["id"]]
+        return replace(result, hotspots=result.hotspots.with_columns(described))
 
     def fill(self, content: Summary, place: Mapping[str, Any]) -> None:
         scene, found = self.scene, self.session.jobs.findings
@@ -70,8 +65,7 @@ class OverviewView(View[Summary]):
         family = col.text("family", least=9, style=_colour_of_family)
         self._families.show(self._shares(content.by_family, family, _colour_of_family, why))
         self._costliest.show(Sheet(content.hotspots, _COSTLIEST, ["id"], why))
-        unknown = "the command line filters calls" if scene.only else "the log has no timestamps"
-        self._totals.show(_totals(content, f"not known: {unknown}"))
+        self._totals.show(_totals(content, scene))
         self._preview.present(scene)
         self._doctor.run(
             lambda: findings_sheet(scene, listed_findings(scene, found)), self._findings.show
@@ -110,6 +104,18 @@ class OverviewView(View[Summary]):
         self.post_message(jump)
 
 
+def _summary(scene: Scene) -> Summary:
+    whole = scene.per_period("summary", lambda: summary(scene.period))
+    if scene.only:  # some of the calls cannot tell how much of the run is inside oneDNN
+        whole = replace(whole, coverage=None)
+    if not (query := scene.query):
+        return whole
+    if not query.is_of_signatures:
+        return summary_of(subtotals(scene.narrowed), whole)
+    rows = scene.per_period("subtotals", lambda: subtotals(scene.period))
+    return summary_of(rows.filter(scene.matches[rows["id"]]), whole)
+
+
 def _colour_of_family(row: col.Row) -> str:
     return family_colour(row["family"])
 
@@ -118,9 +124,9 @@ _COSTLIEST = [
     col.ID,
     col.KIND,
     col.IMPL.but(drop=1),
-    col.text("dtype", least=4, drop=3, style="magenta"),
-    col.PROBLEM,
-    col.share_bar(16, col.colour_of_kind, drop=2).but(full=None),
+    col.text("dtype", least=4, drop=col.LUXURY + 1, style="magenta"),
+    col.DESCRIBED,
+    col.share_bar(16, col.colour_of_kind, drop=col.LUXURY).but(full=None),
     col.SHARE,
     col.TOTAL,
 ]
@@ -146,30 +152,38 @@ def _lead(result: Summary) -> Iterator[Text]:
         )
 
 
-def _totals(result: Summary, why_unknown: str) -> Sheet:
+def _totals(result: Summary, scene: Scene) -> Sheet:
     both = result.exec_ms + result.create_ms
     states = [
         counted(total.calls, name := state.replace("_", " "), name + "e" * name.endswith("s") + "s")
         for state, total in result.by_cache.items()
     ]
     created = ", ".join(states) or counted(result.create_calls, "call")
-    rows: list[tuple[str, str, float | None, float | None, str]] = [
-        (what, label, ms / both if both else None, ms, note)
-        for what, label, ms, note in (
-            ("exec", "Execute", result.exec_ms, counted(result.exec_calls, "call")),
-            ("create", "Create", result.create_ms, created if result.create_calls else "none"),
-        )
-    ]
+    none = "none is logged" if scene.is_whole_period and not scene.query else "none is selected"
+    rows: list[tuple[str, str, float | None, float | None, str]] = []
+    for op, label, note in (
+        ("exec", "Execute", counted(result.exec_calls, "call")),
+        ("create", "Create", created),
+    ):
+        calls, ms = astuple(result.total(op))
+        share = ms / both if both else None
+        rows.append((op, label, share, ms, note) if calls else (op, label, None, None, none))
     if inside := result.coverage:
         whole = "wall time" if inside.basis == "wall" else "from first call to last"
-        note = f"of {duration(inside.wall_ms)} {whole}"
+        note = f"of {duration(inside.wall_ms)} {'without the filter' if scene.query else whole}"
         rows.append(("inside", "Inside oneDNN", inside.share, inside.inside_ms, note))
     else:
-        rows.append(("inside", "Inside oneDNN", None, None, why_unknown))
+        why = "the command line filters calls" if scene.only else "the log has no timestamps"
+        why = none if scene.whole.has_timestamps and not scene.only else f"not known: {why}"
+        rows.append(("inside", "Inside oneDNN", None, None, why))
+    for op, total in result.by_op.items():
+        if op not in ("exec", "create"):
+            note = f"{counted(total.calls, 'call')}, not added above"
+            rows.append((op, OPERATIONS[op].capitalize(), None, total.ms, note))
     schema = {"what": str, "label": str, "share": float, "ms": float, "note": str}
     columns = [
-        col.text("label", least=13),
-        col.wide_bar(lambda row: _TOTAL_COLOURS[row["what"]]).but(widest=60),
+        col.text("label", least=max(len(row[1]) for row in rows)),
+        col.wide_bar(lambda row: _TOTAL_COLOURS.get(row["what"], "")).but(widest=60),
         col.SHARE,
         col.TOTAL,
         col.text("note", least=36, style="dim"),

@@ -10,7 +10,6 @@ from typing import Any
 import polars as pl
 from textual.app import ComposeResult
 
-from dnntool.analysis.timeline import Timeline
 from dnntool_tui.latest import Latest
 from dnntool_tui.look import kind_colour
 from dnntool_tui.scene import Scene
@@ -29,14 +28,14 @@ _COLUMNS = [
     col.ID,
     col.text("activity", "kind", least=11, style=lambda row: kind_colour(row["activity"])),
     col.IMPL,
-    col.PROBLEM,
+    col.DESCRIBED,
     col.CALLS,
     col.TOTAL,
-    col.SHARE,
+    col.SHARE.but(title="fills"),
 ]
 
 
-class TimelineView(ActingView[Timeline]):
+class TimelineView(ActingView[Scene]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self._lanes = Lanes()
@@ -48,34 +47,25 @@ class TimelineView(ActingView[Timeline]):
     def panes(self) -> ComposeResult:
         yield from (self._lanes, self._grid, self.detail)
 
-    def work_out(self, scene: Scene) -> Timeline:
-        timeline = scene.timeline
-        if timeline.is_empty:
+    def work_out(self, scene: Scene) -> Scene:
+        """The scene, whose timeline is then ready."""
+        if scene.timeline.is_empty:
             unranged = scene.under(replace(scene.selection, span=None))
             raise Empty(unranged.why_empty("calls", "The log has no exec or create line."))
-        return timeline
+        return scene
 
-    def fill(self, content: Timeline, place: Mapping[str, Any]) -> None:
+    def fill(self, content: Scene, place: Mapping[str, Any]) -> None:
         self._lanes.selected = self.scene.selection.span
-        self._lanes.lane = min(self._lanes.lane, len(content.sources) - 1)
+        self._lanes.lane = min(self._lanes.lane, len(content.timeline.sources) - 1)
         self._paint(content)
 
     def on_lanes_changed(self, event: Lanes.Changed) -> None:
         if self.content:
             (self._paint if event.needs_picture else self._list_calls)(self.content)
 
-    def _paint(self, timeline: Timeline) -> None:
-        lanes, trace = self._lanes, self.scene.whole
-        span, columns, lane, size = (
-            lanes.zoomed or (0, timeline.end),
-            lanes.columns,
-            lanes.lane,
-            lanes.size,
-        )
-
-        def work_out() -> Picture:
-            window = timeline.window(span, columns)
-            return draw(trace, window, timeline, lane, size)
+    def _paint(self, scene: Scene) -> None:
+        lanes, trace, timeline = self._lanes, scene.whole, scene.timeline
+        span = lanes.zoomed or (0, timeline.end)
 
         def show(picture: Picture) -> None:
             untimed = (
@@ -83,12 +73,12 @@ class TimelineView(ActingView[Timeline]):
             )
             entitle(lanes, f"{span_text(span)}{untimed}")
             lanes.show(picture, timeline.end, timeline.sources)
-            self._list_calls(timeline)
+            self._list_calls(scene)
 
-        self._painter.run(work_out, show)
+        self._painter.run(partial(draw, scene, span, lanes.lane, lanes.size), show)
 
-    def _list_calls(self, timeline: Timeline) -> None:
-        span, trace = self._lanes.marked, self.scene.whole
+    def _list_calls(self, scene: Scene) -> None:
+        span, trace, timeline = self._lanes.marked, scene.whole, scene.timeline
         source = timeline.sources[min(self._lanes.lane, len(timeline.sources) - 1)]
         where = f" in {trace.sources[source].name}" if len(timeline.sources) > 1 else ""
         what = "At the cursor" if self._lanes.mark_ms is None else "In the range"
@@ -97,6 +87,7 @@ class TimelineView(ActingView[Timeline]):
         def work_out() -> Sheet:
             rows = timeline.calls_in(span, source)
             rows = rows.with_columns(trace.signatures["kind", "impl", "problem"][rows["sig"]])
+            rows = rows.with_columns(scene.described[rows["sig"]])
             why = "A gap: no selected call runs here."
             return Sheet(rows.rename({"sig": "id"}), _COLUMNS, ["id", "activity"], why)
 
@@ -123,13 +114,16 @@ class TimelineView(ActingView[Timeline]):
         return f"id={self._grid.row['id']}" if self._grid.row else ""
 
     def describe(self) -> Describe | None:
-        self.detail.display = bool(self.session.jobs.outcomes(self.target))
+        self.detail.display = bool(self.outcomes())
+        if not self.detail.display and self.has_class("-enlarged"):
+            self.remove_class("-enlarged")
+            self.take_focus()
         return lambda: ""
 
     def exported(self) -> Callable[[], pl.DataFrame]:
         """Every call in sight."""
         assert self.content
-        return partial(self.content.calls, self._lanes.span, self.scene.whole)
+        return partial(self.content.timeline.calls, self._lanes.span, self.content.whole)
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         op = "create" if event.row["activity"] == "create" else "exec"

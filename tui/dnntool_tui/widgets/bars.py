@@ -62,7 +62,7 @@ class StatusBar(Bar):
         room = self.size.width - state.cell_len - 3
         name = name.copy()
         name.truncate(max(room - middle.cell_len, 12), overflow="ellipsis")
-        left = name + middle
+        left = Text.assemble(name, middle)
         left.truncate(max(room, 1), overflow="ellipsis", pad=True)
         return Text.assemble(" ", left, " ", state, no_wrap=True, overflow="crop")
 

@@ -10,6 +10,7 @@ from rich.cells import cell_len, set_cell_size
 
 from dnntool.model.impl import is_reference
 from dnntool.report.text import duration, percent, rate, visible
+from dnntool.report.top import brief
 from dnntool_tui.look import kind_colour
 
 Row = Mapping[str, Any]
@@ -32,6 +33,7 @@ class Column:
     is_sortable: bool = True
     is_bar: bool = False  # of the share in `name`; `cell` gives only its style
     full: float | None = 1.0  # the share that fills the bar; None for the largest in the table
+    shorten: Callable[[str], str] = str  # for all cells, where the widest does not fit
 
     def but(self, **changes: Any) -> Column:
         return replace(self, **changes)
@@ -101,7 +103,8 @@ def _colour_of_impl(row: Row) -> str:
 ID = number("id", show=str, width=2, style="dim")
 KIND = text("kind", least=11, style=colour_of_kind)
 IMPL = text("impl", least=14, style=_colour_of_impl)
-PROBLEM = text("problem", least=18)
+PROBLEM = text("problem", least=18).but(shorten=brief)
+DESCRIBED = text("described", "problem", least=18).but(shorten=brief)  # see Scene.described
 CALLS = number("calls", width=5)
 TOTAL = time("ms", "total", style="bold")
 SHARE = number("share", show=percent, width=6)

@@ -252,6 +252,8 @@ class Grid(ScrollView, can_focus=True):
             text, style = column.cell(row)
             if column.is_bar:
                 text = bar((row[column.name] or 0) / (column.full or 1), width)
+            elif column.widest > width:
+                text = column.shorten(text)
             cell = padded(text, width, column.is_text) + " " * GAP
             segments.append(Segment(cell, base + Style.parse(style) if style else base))
         return Strip(segments).adjust_cell_length(self.size.width, base)

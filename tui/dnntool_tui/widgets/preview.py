@@ -10,7 +10,7 @@ from textual.strip import Strip
 from dnntool_tui.latest import Latest
 from dnntool_tui.scene import Scene
 from dnntool_tui.selection import Jump
-from dnntool_tui.timeline_picture import columns_in, draw
+from dnntool_tui.timeline_picture import draw
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.pane import Pane
 
@@ -40,8 +40,7 @@ class Preview(Pane):
             timeline = scene.timeline
             if timeline.is_empty:
                 return []
-            window = timeline.window(scene.selection.span or (0, timeline.end), columns_in(size[0]))
-            return draw(scene.whole, window, timeline, 0, size).lines
+            return draw(scene, scene.selection.span or (0, timeline.end), 0, size).lines
 
         self._painter.run(work_out, self._paint)
 

@@ -58,9 +58,13 @@ class Trace(core.Trace):
         return module_tree(self)
 
     def doctor(self, **options: Any) -> Diagnosis:
+        """Takes rules, skip, min_share, and the arguments of `filter`."""
         from dnntool.analysis.doctor import doctor
 
-        return doctor(self, **options)
+        own = {
+            name: options.pop(name) for name in ("rules", "skip", "min_share") if name in options
+        }
+        return doctor(self, **own, only=Filter(**options))
 
     def diff(self, after: core.Trace | LogPath, **options: Any) -> Diff:
         """What changed from this run to `after`."""

@@ -116,7 +116,7 @@ class Case:
 
     @cached_property
     def timings(self) -> pl.DataFrame:
-        """By source and sig: calls, steady_calls, ms, median_ms, usual_ms, line, last_line."""
+        """By source and sig: [steady_]calls, [steady_]ms, median_ms, usual_ms, line, last_line."""
         is_one = len(self.trace.sources) == 1
         groups = self.execs.group_by("sig" if is_one else ["source", "sig"])
         rows = groups.agg(
@@ -129,11 +129,15 @@ class Case:
         )
         if is_one:
             rows = rows.with_columns(source=pl.lit(0, pl.UInt32))
-        steady = self.execs.filter(self.phases.is_steady).group_by("source", "sig")
-        rows = rows.join(steady.len("steady_calls"), on=["source", "sig"], how="left")
+        steady = (
+            self.execs.filter(self.phases.is_steady)
+            .group_by("source", "sig")
+            .agg(steady_calls=pl.len(), steady_ms=_ms.sum())
+        )
+        rows = rows.join(steady, on=["source", "sig"], how="left")
         middle, low = pl.col("median_ms"), pl.col("low_ms")
         usual = pl.when(middle > _MOSTLY_STALLED * low, low > 0).then(low).otherwise(middle)
-        rows = rows.with_columns(pl.col("steady_calls").fill_null(0), usual_ms=usual)
+        rows = rows.with_columns(pl.col("steady_calls", "steady_ms").fill_null(0), usual_ms=usual)
         return rows.drop("low_ms").sort("source", "line").collect()
 
     @cached_property
@@ -156,12 +160,12 @@ class Case:
     def kernels(self) -> pl.DataFrame:
         """The executed signatures, costliest first.
 
-        Their fields, and calls, steady_calls, ms, usual_ms (a call), own_ms (`ms` without stalls),
-        and a source, with the line of its first call and the last_line.
+        Their fields, and [steady_]calls, [steady_]ms, usual_ms (a call), own_ms (`ms` without
+        stalls), and a source, with the line of its first call and the last_line.
         """
         calls = pl.col("calls")
         totals = self.timings.group_by("sig").agg(
-            pl.col("calls", "steady_calls", "ms").sum(),
+            pl.col("calls", "steady_calls", "ms", "steady_ms").sum(),
             pl.col("source", "line", "last_line").first(),
             usual_ms=(pl.col("usual_ms") * calls).sum() / calls.sum(),
         )

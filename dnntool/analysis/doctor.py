@@ -12,7 +12,9 @@ from typing import Any
 
 import polars as pl
 
+from dnntool.analysis.cache import with_evictions
 from dnntool.analysis.case import Case, Claim
+from dnntool.analysis.filters import Filter
 from dnntool.analysis.layers import in_modules, layers_by_signature
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.rules import BUILT_IN
@@ -22,6 +24,7 @@ from dnntool.trace import Trace
 
 ENTRY_POINTS = "dnntool.rules"
 MIN_SHARE = 0.01
+_NEED_EVERY_CALL = ("low-coverage", "cache-thrash")
 
 Rule = Callable[[Case], Iterable[Finding]]
 
@@ -75,8 +78,22 @@ def doctor(
     rules: Iterable[str] = (),
     skip: Iterable[str] = (),
     min_share: float = MIN_SHARE,
+    only: Filter | None = None,
 ) -> Diagnosis:
-    """Runs `rules` (all, by default) but not `skip`, and folds findings below `min_share`."""
+    """Runs `rules` (all, by default) but not `skip`, and folds findings below `min_share`.
+
+    Give the whole Trace and `only`: some rules must know what a filter took away.
+    """
+    notes = []
+    if only:
+        trace = only.apply(with_evictions(trace))
+        if trace.events.is_empty():
+            raise DnntoolError("no call passes the filters")
+        if only.kind or only.impl or only.dtype or only.module or only.match:
+            skip = [*skip, *_NEED_EVERY_CALL]
+            notes = [
+                f"The filters leave out {' and '.join(_NEED_EVERY_CALL)}, which need every call."
+            ]
     plugins = {point.name: point for point in entry_points(group=ENTRY_POINTS)}
     case, found, broken = Case(trace), list[Finding](), []
     for name in _chosen([*BUILT_IN, *sorted(plugins.keys() - set(BUILT_IN))], rules, skip):
@@ -105,7 +122,7 @@ def doctor(
         total_ms=case.total_ms,
         at_stake_ms=min(_at_stake(shown, claiming), case.total_ms),
         phases=case.phases,
-        notes=tuple(dict.fromkeys(case.notes)),
+        notes=tuple(dict.fromkeys([*notes, *case.notes])),
         broken=tuple(broken),
         paths=tuple(source.path for source in trace.sources),
     )

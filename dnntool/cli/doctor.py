@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument, warn
-from dnntool.errors import DnntoolError
+from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
 
 if TYPE_CHECKING:
     from dnntool.analysis.filters import Filter
-
-_NEED_EVERY_CALL = ("low-coverage", "cache-thrash")
 
 
 def _ids(values: tuple[str, ...]) -> list[str]:
@@ -38,18 +35,13 @@ def command(
     as_json: bool,
 ) -> None:
     """What is wrong and what to do, costliest first."""
-    from dnntool.analysis.cache import with_evictions
     from dnntool.analysis.doctor import MIN_SHARE, doctor
     from dnntool.report.doctor import render
 
-    trace, skipped = only.apply(with_evictions(load_logs(logs))), _ids(skip)
-    if only and trace.events.is_empty():
-        raise DnntoolError("no call passes the filters")
-    if only.kind or only.impl or only.dtype or only.module or only.match:
-        warn(f"{' and '.join(_NEED_EVERY_CALL)} need every call, so the filters leave them out")
-        skipped += _NEED_EVERY_CALL
     least = 0 if show_all else MIN_SHARE
-    diagnosis = doctor(trace, rules=_ids(rules), skip=skipped, min_share=least)
+    diagnosis = doctor(
+        load_logs(logs), rules=_ids(rules), skip=_ids(skip), min_share=least, only=only
+    )
     emit(diagnosis, as_json, render)
     if fail and diagnosis.findings:
         sys.exit(1)

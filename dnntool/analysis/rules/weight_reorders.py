@@ -28,10 +28,8 @@ def rule(case: Case) -> Iterator[Finding]:
     rows = pl.concat([_of_layers(case, rows), _of_rnns(case, rows)]).unique("sig")
     if rows.is_empty():
         return
-    rows = rows.with_columns(
-        cost_ms=pl.col("steady_calls")
-        * pl.min_horizontal(pl.col("own_ms") / pl.col("calls"), 2 * pl.col("usual_ms"))
-    )
+    without_stalls = pl.col("steady_calls") * 2 * pl.col("usual_ms")
+    rows = rows.with_columns(cost_ms=pl.min_horizontal("steady_ms", "own_ms", without_stalls))
     shapes = rows["problem"].n_unique()
     yield claim(
         "weight-reorders",

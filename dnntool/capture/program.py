@@ -14,8 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from dnntool.capture.pipes import chunks
 from dnntool.capture.settings import logging_environment
-from dnntool.capture.splitter import BUSY_BYTES, PAUSE_SECONDS, READ_BYTES, Splitter, widen_pipe
+from dnntool.capture.splitter import Splitter
 from dnntool.errors import DnntoolError
 from dnntool.trace.follow import Feed
 from dnntool.trace.markers import span_line
@@ -127,25 +128,19 @@ class ProgramFeed(Feed):
             self._waits_for_stragglers = False  # they have left its process group
 
     def _pump(self, pipe: IO[bytes]) -> None:
-        widen_pipe(pipe.fileno())
-        is_stdout = pipe is self._process.stdout
-        splitter, data = Splitter(), b" "
-        with pipe:
-            while data:
-                self._mark_idle(is_stdout, time.monotonic())
-                data = pipe.read(READ_BYTES)
+        is_stdout, splitter = pipe is self._process.stdout, Splitter()
+        # If `echo` fails, closing the pipe tells the program as if it had written there itself.
+        with pipe, suppress(OSError):
+            self._mark_idle(is_stdout, time.monotonic())
+            for data in chunks(pipe.fileno()):
                 self._mark_idle(is_stdout, None)
                 records, other = splitter.split(data)
                 self._keep(records)
-                if other and not self._echo:
+                if other and self._echo:
+                    self._echo(other)
+                elif other:
                     self._show(other, is_stdout)
-                elif other and self._echo:
-                    try:
-                        self._echo(other)
-                    except OSError:  # the program learns of it as if it had written there itself
-                        return
-                if 0 < len(data) < BUSY_BYTES:
-                    time.sleep(PAUSE_SECONDS)
+                self._mark_idle(is_stdout, time.monotonic())
 
     def _mark_idle(self, is_stdout: bool, since: float | None) -> None:
         if is_stdout:

@@ -3,12 +3,11 @@
 It is a process because a thread could not drain the pipe while native code holds the GIL.
 """
 
-import os
 import sys
-import time
 from contextlib import suppress
 
-from dnntool.capture.splitter import BUSY_BYTES, PAUSE_SECONDS, READ_BYTES, Splitter
+from dnntool.capture.pipes import chunks
+from dnntool.capture.splitter import Splitter
 
 # The tap sends these down the pipe, and waits until they show in the log.
 SYNC = b"dnntool_verbose,v1,sync\n"
@@ -18,8 +17,7 @@ END_OF_CAPTURE = b"dnntool_verbose,v1,end\n"
 def _pump(echo: bool) -> None:
     splitter, is_capturing = Splitter(), True
     with open(1, "wb") as output, open(2, "wb") as log:
-        while True:
-            data = os.read(0, READ_BYTES)
+        for data in chunks(0):
             records, other = splitter.split(data)
             with suppress(OSError):  # keep draining, or the program would block
                 output.write(
@@ -30,10 +28,6 @@ def _pump(echo: bool) -> None:
                 log.write(records)
                 log.flush()
                 is_capturing = END_OF_CAPTURE not in records
-            if not data:
-                return
-            if len(data) < BUSY_BYTES:
-                time.sleep(PAUSE_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,29 +1,16 @@
 """Separates oneDNN's lines from a program's own output, as the bytes arrive."""
 
 import re
-import sys
-from contextlib import suppress
 
+from dnntool.capture.pipes import READ_BYTES
 from dnntool.trace.markers import MARKER, MARKER_TAIL, TAG
-
-READ_BYTES = 1 << 20
-# A reader that sleeps costs the writer nothing; one that waits must be woken for every line.
-PAUSE_SECONDS = 0.01
-BUSY_BYTES = 1 << 15  # after a read of this size, it does not pause
 
 _MARKER = re.compile(MARKER.encode() + b"(?! )")  # before a space, it is a word in a sentence
 _TAG = re.compile(TAG.encode())
 _TAIL = MARKER_TAIL.encode()
 _OURS = (b"onednn_verbose,", b"dnntool_verbose,")
+_OTHER_LINE = re.compile(rb"\n(?!%s)" % b"|".join(_OURS))
 _STARTS = (*_OURS, b"dnnl_verbose,", b"mkldnn_verbose,", b"onednn_graph_verbose,")
-
-
-def widen_pipe(descriptor: int) -> None:
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):  # the system may allow less; the pipe works all the same
-            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, READ_BYTES)
 
 
 class Splitter:
@@ -36,7 +23,8 @@ class Splitter:
         An unfinished line, such as a prompt, passes at once unless it may be a record.
         """
         whole, end, last = (self._held + data).rpartition(b"\n")
-        lines = [line + end for line in (whole.split(b"\n") if _TAIL in whole else [whole])]
+        is_uniform = _TAIL not in whole or _has_only_records(whole)
+        lines = [line + end for line in ([whole] if is_uniform else whole.split(b"\n"))]
         held = _unfinished_record(last) if data and len(last) < READ_BYTES else len(last)
         self._held = last[held:]
         records, output = [], []
@@ -47,6 +35,10 @@ class Splitter:
         if not data and records[-1]:
             records.append(b"\n")
         return b"".join(records), b"".join(output)
+
+
+def _has_only_records(lines: bytes) -> bool:
+    return lines.startswith(_OURS) and not _OTHER_LINE.search(lines)
 
 
 def _record_start(line: bytes) -> int:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from dnntool.capture.pump import END_OF_CAPTURE, SYNC
-from dnntool.capture.splitter import widen_pipe
 from dnntool.errors import DnntoolError
 
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
@@ -43,7 +42,6 @@ class Tap:
         )
         assert self._pump.stdin
         self._pipe = self._pump.stdin
-        widen_pipe(self._pipe.fileno())
         self._original = os.dup(1)
         os.dup2(self._pipe.fileno(), 1)
 

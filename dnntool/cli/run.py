@@ -3,8 +3,9 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -19,6 +20,7 @@ from dnntool.report.output import check_destination
 if TYPE_CHECKING:
     from dnntool.trace import Trace
 
+_SIGNAL_POLL_SECONDS = 0.2
 _FINDINGS_SHOWN = 3
 _OUTPUT_LINES_SHOWN = 20
 
@@ -41,12 +43,15 @@ def command(
         check_destination(output, force=force)
     log = None if output is None else LogFile(output)
     echo = None if has_ui else _write_stdout
-    feed = ProgramFeed(
-        program, log=log, echo=echo, modules=modules, shares_terminal=shares_terminal
+    start = partial(
+        ProgramFeed, program, log=log, echo=echo, modules=modules, shares_terminal=shares_terminal
     )
-    with _forwarding_signals(feed.start(), shares_terminal):
+    with _forwarding_signals(start, shares_terminal) as feed:
         if has_ui:
             _show_until_quit(feed)
+        # One long wait would miss a signal that comes as it begins, or to another thread.
+        while not feed.finished.wait(_SIGNAL_POLL_SECONDS):
+            pass
         trace = feed.wait()
     status, log_error = feed.returncode or 0, log and log.error
     _report(trace, status, modules=modules, is_saved=bool(log))
@@ -70,8 +75,17 @@ def _is_in_foreground() -> bool | None:
 
 
 @contextmanager
-def _forwarding_signals(feed: ProgramFeed, shares_terminal: bool) -> Iterator[None]:
+def _forwarding_signals(
+    start: Callable[[], ProgramFeed], shares_terminal: bool
+) -> Iterator[ProgramFeed]:
+    """It starts the program itself, so that no signal can end us and leave that running."""
+    feed: ProgramFeed | None = None
+    early: list[int] = []
+
     def forward(number: int, frame: object) -> None:
+        if feed is None:
+            early.append(number)
+            return
         feed.leave_stragglers()
         came_to_both = shares_terminal and number == signal.SIGINT and _is_in_foreground()
         if not came_to_both:
@@ -82,7 +96,10 @@ def _forwarding_signals(feed: ProgramFeed, shares_terminal: bool) -> Iterator[No
     wanted = [n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
     before = {number: signal.signal(number, forward) for number in wanted}
     try:
-        yield
+        feed = start().start()
+        for number in early:
+            feed.send(number)
+        yield feed
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

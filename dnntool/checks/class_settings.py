@@ -14,9 +14,12 @@ _as_imported: dict[type, dict[str, object]] = {}
 _altered: dict[type | None, bool] = {}
 
 
+def is_kernel(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Implementation)
+
+
 def is_users_kernel(value: object) -> bool:
-    is_kernel = isinstance(value, type) and issubclass(value, Implementation)
-    return is_kernel and not value.__module__.startswith("dnntool")
+    return is_kernel(value) and not value.__module__.startswith("dnntool")
 
 
 def of(kernel: type) -> dict[str, object]:

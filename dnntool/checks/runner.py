@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dnntool.checks import autopsy, shipping, targets
+from dnntool.checks.class_settings import is_kernel
 from dnntool.checks.job import Job
 from dnntool.checks.problem_job import ProblemJob, offered
 from dnntool.checks.program_jobs import FunctionJob, GraphJob
@@ -20,7 +21,6 @@ from dnntool.checks.results import CHECKS, Case, CheckResult
 from dnntool.checks.settings import EVERY_IMPLEMENTATION, Settings
 from dnntool.checks.stack import StackLimits
 from dnntool.checks.targets import ProblemTarget, Target
-from dnntool.checks.user_code import is_kernel
 from dnntool.checks.worker import Cancelled, Death, Worker
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Engine, Implementation, get_engine

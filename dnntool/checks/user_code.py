@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from dnntool.checks import shipping
+from dnntool.checks.class_settings import is_kernel
 from dnntool.checks.store import stored_file
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Implementation
@@ -51,10 +52,6 @@ def load_kernels(spec: str) -> list[type[Implementation]]:
     if not kernels:
         raise DnntoolError(f"{spec} has no subclass of Implementation with a `name` and a `kind`")
     return kernels
-
-
-def is_kernel(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Implementation)
 
 
 def spec_of(value: Any) -> str:

@@ -6,6 +6,7 @@ import gzip
 import io
 import os
 import re
+import signal
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -116,6 +117,9 @@ def read_files(files: dict[str, bool], progress: Progress | None = None) -> Trac
     """`files` as `find_logs` gives them. The Trace may be empty."""
     sizes = [_size(file) for file in files]
     total = None if None in sizes else sum(filter(None, sizes))
+    if total is None and sys.platform != "win32":
+        # Polars makes system calls resume after Ctrl-C, so an idle pipe would never let go.
+        signal.siginterrupt(signal.SIGINT, True)
     reader, skipped, done = LogReader(), {}, 0
 
     def advance(before: int, position: int) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -84,12 +85,14 @@ def test_a_closed_pipe_is_silent_and_a_full_disk_is_named(form):
     assert (done.returncode, done.stderr) == (2, b"dnntool: No space left on device\n")
 
 
-def test_ctrl_c_while_reading():
+@pytest.mark.parametrize("idle", [0, 0.5], ids=["busy", "waiting for more"])
+def test_ctrl_c_while_reading(idle):
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*DNNTOOL, "summary", "-"], **pipes) as process:
         process.stdin.write(exec_line().encode() * 100_000)  # returns once most has been read
+        time.sleep(idle)
         process.send_signal(signal.SIGINT)
-        assert (process.wait(), process.stderr.read()) == (130, b"")
+        assert (process.wait(60), process.stderr.read()) == (130, b"")
 
 
 @pytest.mark.parametrize("command", ["summary", "top", "why", "doctor"])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -11,7 +13,6 @@ import polars as pl
 from dnntool.trace import Trace
 
 _CHUNK = 1 << 19  # events at a time, which bounds the memory
-_source, _start, _end = pl.col("source"), pl.col("start"), pl.col("end")
 
 
 @dataclass(frozen=True)
@@ -69,67 +70,61 @@ def _walls(trace: Trace) -> dict[str, float]:
     return walls
 
 
-def _intervals(trace: Trace, offset: int) -> pl.DataFrame:
-    events = trace.events.slice(offset, _CHUNK)
-    rows = events.select("source", "start", end=_start + pl.col("ms"))
-    if (trace.signatures["kind"] == "gemm_api").any():  # 2.7 to 3.1 round these to six digits
-        rows = rows.filter((_start < 1e11) | (_start % 1e7 != 0))
-    return rows.drop_nulls()
-
-
 def _is_one_source(rows: pl.DataFrame) -> bool:
     return rows["source"].min() == rows["source"].max()
 
 
-def _by_source(rows: pl.DataFrame, **totals: pl.Expr) -> pl.DataFrame:
-    if rows.height and _is_one_source(rows):  # several times faster than grouping
-        return rows.select(_source.first(), **totals)
-    return rows.group_by("source").agg(**totals)
+class _Union:
+    """The length of a union of intervals that come in batches, in any order."""
+
+    def __init__(self) -> None:
+        self._closed_ms, self.first, self.last = 0.0, math.inf, -math.inf
+        self._starts = self._ends = pl.Series([], dtype=pl.Float64)
+
+    @property
+    def total_ms(self) -> float:
+        return self._closed_ms + float((self._ends - self._starts).sum())
+
+    def add(self, starts: pl.Series, ends: pl.Series, resumes: float) -> None:
+        """No later interval starts before `resumes`, so what ends by then can be forgotten."""
+        # Pairing the nth start with the nth end covers the same instants as the true pairs do.
+        starts, ends = (
+            both if (both := pl.concat(parts, rechunk=True)).is_sorted() else both.sort()
+            for parts in ([self._starts, starts], [self._ends, ends])
+        )
+        self.first, self.last = min(self.first, starts[0]), max(self.last, ends[-1])
+        earlier_ends = ends.shift(fill_value=-math.inf)
+        starts = starts.zip_with(starts > earlier_ends, earlier_ends)
+        lengths, closed = ends - starts, ends.search_sorted(resumes, "right")
+        self._closed_ms += float(lengths[:closed].sum())
+        is_kept = lengths[closed:] > 0
+        self._starts, self._ends = starts[closed:].filter(is_kept), ends[closed:].filter(is_kept)
 
 
-def _extent(rows: pl.DataFrame) -> pl.DataFrame:
-    return _by_source(rows, start=_start.min(), end=_end.max())
+def _earliest(rows: pl.DataFrame) -> list[tuple[Any, ...]]:
+    if _is_one_source(rows):  # several times faster than grouping
+        return [(rows["source"][0], rows["start"].min())]
+    return rows.group_by("source").agg(pl.min("start")).rows()
 
 
 def _measured(trace: Trace) -> pl.DataFrame:
-    """The union of the intervals, chunk by chunk. What a later chunk may overlap is carried on."""
-    offsets = range(0, trace.events.height, _CHUNK)
-    extents = [_extent(_intervals(trace, offset)) for offset in offsets]
-    spans = _extent(pl.concat(extents)).sort("source").with_columns(span_ms=_end - _start)
-    count = len(trace.sources)
-
-    def looked_up(rows: pl.DataFrame, value: pl.Expr, default: float) -> pl.Expr:
-        values = pl.repeat(default, count, dtype=pl.Float64, eager=True)
-        values.scatter(rows["source"], rows.select(value).to_series())
-        return pl.lit(values).gather(_source)
-
-    # Laying the sources end to end lets one sweep serve them all.
-    shift = looked_up(spans, (pl.col("span_ms") + 1).cum_sum() - _end, 0)
-    carried, sums = extents[0].clear(), []
-    for index, offset in enumerate(offsets):
-        rows = pl.concat([carried, _intervals(trace, offset)])
-        pieces = _disjoint(rows, pl.lit(0.0) if _is_one_source(rows) else shift)
-        later = _extent(pl.concat([carried.clear(), *extents[index + 1 :]]))
-        resumes = looked_up(later, _start, math.inf)
-        is_open = pieces.select((_end > resumes) & (_end > _start)).to_series()
-        carried = pieces.filter(is_open)
-        closed = pieces.select("source", ms=(_end - _start).clip(0) * ~is_open)
-        sums.append(_by_source(closed, inside_ms=pl.sum("ms")))
-    inside = pl.concat(sums).group_by("source").sum()
-    spans = spans.with_columns(pl.col("span_ms") - _between_runs(trace, spans["source"]))
-    return inside.join(spans.select("source", "span_ms"), on="source")
-
-
-def _disjoint(rows: pl.DataFrame, shift: pl.Expr) -> pl.DataFrame:
-    """The same stretches of time, with each instant of a source in one interval only.
-
-    An interval that lies within others comes out with its end before its start.
-    """
-    rows = rows.with_columns(at=_start + shift, until=_end + shift)
-    if not rows["at"].is_sorted():
-        rows = rows.sort("at")
-    covered = (pl.col("until").cum_max().shift() - pl.col("at")).clip(0).fill_null(0)
-    return rows.select("source", _start + covered, "end")
+    chunks = list(trace.events.select("source", "start", "ms").iter_slices(_CHUNK))
+    earliest: dict[int, list[float]] = defaultdict(list)  # of a source, in each chunk that has it
+    for source, start in chain.from_iterable(map(_earliest, chunks)):
+        earliest[source].append(math.inf if start is None else start)
+    unions: dict[int, _Union] = defaultdict(_Union)
+    for chunk in chunks:
+        for rows in [chunk] if _is_one_source(chunk) else chunk.partition_by("source"):
+            source = rows["source"][0]
+            later = earliest[source] = earliest[source][1:]
+            rows = rows.drop_nulls()
+            if rows.height:
+                ends = rows["start"] + rows["ms"].clip(0)
+                unions[source].add(rows["start"], ends, min(later, default=math.inf))
+    schema = {"source": pl.UInt32, "inside_ms": pl.Float64, "span_ms": pl.Float64}
+    totals = [(source, u.total_ms, u.last - u.first) for source, u in unions.items()]
+    spans = pl.DataFrame(totals, schema, orient="row")
+    return spans.with_columns(pl.col("span_ms") - _between_runs(trace, spans["source"]))
 
 
 def _between_runs(trace: Trace, sources: pl.Series) -> pl.Series:

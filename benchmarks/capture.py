@@ -4,10 +4,12 @@ usage: python benchmarks/capture.py
 
 One process for each way of recording stays alive. They take turns, a few forward passes each, so
 that the machine's drift hits all alike. One process can be a few percent faster than its twin, so
-each round starts new ones. A figure is the median of the ratios of all turns.
+each round starts new ones, and the `profile` process takes turns with and without the hooks that
+`profile(model)` adds. A figure is the median of the ratios of all turns.
 """
 
 import os
+import random
 import socket
 import statistics
 import subprocess
@@ -15,7 +17,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from measure import dnntool, report
@@ -28,19 +30,22 @@ def serve(way: str, address: str) -> None:
     import torch
 
     import dnntool
+    from dnntool.capture.torch_modules import module_scopes
     from tests.capture.resnet import ResNet
 
     model, image = ResNet().eval(), torch.randn(1, 3, 224, 224)
     with ExitStack() as stack, torch.no_grad(), socket.socket(socket.AF_UNIX) as link:
-        if way.startswith("profile"):
-            stack.enter_context(dnntool.profile(model if "model" in way else None))
+        if way == "profile()":
+            stack.enter_context(dnntool.profile())
         link.connect(address)
-        while link.recv(1):
-            model(image)  # brings the weights back into the caches
-            start = time.perf_counter()
-            for _ in range(FORWARDS):
-                model(image)
-            link.send(str(time.perf_counter() - start).encode())
+        while request := link.recv(1):
+            with module_scopes(model) if request == b"m" else nullcontext():
+                model(image)  # brings the weights back into the caches
+                start = time.perf_counter()
+                for _ in range(FORWARDS):
+                    model(image)
+                seconds = time.perf_counter() - start
+            link.send(str(seconds).encode())
 
 
 def one_round(folder: Path) -> dict[str, list[float]]:
@@ -56,7 +61,6 @@ def one_round(folder: Path) -> dict[str, list[float]]:
             {},
         ),
         "profile()": ([], {}),
-        "profile(model)": ([], {}),
     }
     links, processes = {}, []
     with socket.socket(socket.AF_UNIX) as server, (folder / "plain.log").open("w") as output:
@@ -69,13 +73,15 @@ def one_round(folder: Path) -> dict[str, list[float]]:
             pipes = {"stdout": output, "stderr": subprocess.DEVNULL}
             processes.append(subprocess.Popen(list(map(str, command)), env=environment, **pipes))
             links[way] = server.accept()[0]
-    times: dict[str, list[float]] = {way: [] for way in ways}
-    order, deadline = list(ways), time.monotonic() + SECONDS
+    turns = [(way, link, b"g") for way, link in links.items()]
+    turns.append(("profile(model)", links["profile()"], b"m"))
+    times: dict[str, list[float]] = defaultdict(list)
+    shuffle, deadline = random.Random(0).shuffle, time.monotonic() + SECONDS
     while time.monotonic() < deadline:
-        order.reverse()
-        for way in order:
-            links[way].send(b"g")
-            times[way].append(float(links[way].recv(100)))
+        shuffle(turns)
+        for way, link, request in turns:
+            link.send(request)
+            times[way].append(float(link.recv(100)))
     for link, process in zip(links.values(), processes, strict=True):
         link.close()
         process.wait()

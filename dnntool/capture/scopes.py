@@ -63,8 +63,11 @@ def prefix() -> str:
     return _opened.scopes[-1][2] if _opened.scopes else ""
 
 
-def begin(owner: object, name: str, prefix: str) -> None:
-    _opened.scopes.append((owner, name, prefix, time()))
+def begin(owner: object, name: str) -> None:
+    """Opens a module's scope, which adds nothing to the names inside it."""
+    scopes = _opened.scopes
+    prefix = scopes[-1][2] if scopes else ""
+    scopes.append((owner, prefix + name, prefix, time()))
 
 
 def end(owner: object) -> None:
@@ -107,7 +110,8 @@ class scope(ContextDecorator):
         if is_recording():
             owner, outer, _, _ = _opened.scopes[-1] if _opened.scopes else (self, "", "", 0)
             name = f"{outer}.{self.name}" if outer else self.name
-            begin(self, name, f"{name}." if isinstance(owner, scope) else prefix())
+            inside = f"{name}." if isinstance(owner, scope) else prefix()
+            _opened.scopes.append((self, name, inside, time()))
 
     def __exit__(self, *exception: Any) -> None:
         end(self)

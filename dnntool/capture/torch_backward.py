@@ -39,9 +39,8 @@ class _Step:
 
     def begin(self, *gradients: object) -> None:
         if not sys.modules["torch"].compiler.is_compiling() and scopes.is_recording():
-            prefix = scopes.prefix()
-            is_named = f".{prefix}".endswith(".backward.")  # by a scope of the user's
-            scopes.begin(self, f"{prefix}{'' if is_named else 'backward.'}{self._name}", prefix)
+            is_named = f".{scopes.prefix()}".endswith(".backward.")  # by a scope of the user's
+            scopes.begin(self, self._name if is_named else f"backward.{self._name}")
 
     def end(self, *gradients: object) -> None:
         if not sys.modules["torch"].compiler.is_compiling():

@@ -49,8 +49,9 @@ class _Names:
             weakref.finalize(module, self._names.pop, id(module), None)
 
     def of(self, module: Any) -> str:
-        if id(module) not in self._names:
-            self.add(self._root_of(module))
+        if name := self._names.get(id(module)):
+            return name
+        self.add(self._root_of(module))
         if id(module) not in self._names:  # it has left the parent that it once had
             self.add(module)
         return self._names[id(module)]
@@ -98,18 +99,20 @@ def _remove_filter(ours: object) -> None:
 @contextmanager
 def _hooks(torch: Any) -> Iterator[None]:
     is_compiling, next_node = torch.compiler.is_compiling, torch.autograd._get_sequence_nr
+    is_training = torch.is_grad_enabled
     running: dict[tuple[int, int], tuple[str, int]] = {}
 
     def before(module: Any, inputs: object) -> None:
         if not is_compiling():
-            name, prefix = _namings[-1].of(module), scopes.prefix()
-            running[threading.get_ident(), id(module)] = name, next_node()
-            scopes.begin(module, prefix + name, prefix)
+            name = _namings[-1].of(module)
+            if is_training():
+                running[threading.get_ident(), id(module)] = name, next_node()
+            scopes.begin(module, name)
 
     def after(module: Any, inputs: object, output: object) -> None:
         if not is_compiling():
             scopes.end(module)
-            began = running.pop((threading.get_ident(), id(module)), None)
+            began = running.pop((threading.get_ident(), id(module)), None) if running else None
             if began and (numbers := range(began[1], next_node())):
                 claim_nodes(module, began[0], output, numbers)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -41,7 +42,7 @@ class Summary:
     damaged: tuple[str, ...]  # file:line of the first lines that were cut short
     unknown: dict[str, int]  # what no known version prints, with the events that have it
     skipped: tuple[str, ...]
-    coverage: Coverage | None  # None without timestamps, or with a filter
+    coverage: Coverage | None = None  # None without timestamps, or with a filter
 
     def total(self, op: str) -> Total:
         return self.by_op.get(op, Total())
@@ -89,6 +90,12 @@ class Summary:
 
 def summary(trace: Trace, only: Filter | None = None) -> Summary:
     trace = only.apply(trace) if only else trace
+    with ThreadPoolExecutor(1) as beside:  # coverage keeps only one core busy
+        inside = beside.submit(lambda: None if only else coverage(trace))
+        return replace(_counted(trace), coverage=inside.result())
+
+
+def _counted(trace: Trace) -> Summary:
     totals = totals_by_signature(trace)
     executed = totals.filter(op="exec").rename({"sig": "id"})
     executed = executed.hstack(trace.signatures.drop("sig")[executed["id"]])
@@ -120,7 +127,6 @@ def summary(trace: Trace, only: Filter | None = None) -> Summary:
         damaged=tuple(trace.where(*place) for place in damaged.select("source", "line").rows()),
         unknown=_unknown(trace, totals),
         skipped=trace.skipped,
-        coverage=None if only else coverage(trace),
     )
 
 

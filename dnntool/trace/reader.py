@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import NamedTuple
 
 import polars as pl
 
@@ -32,11 +31,6 @@ _SCHEMAS = {
 }
 
 
-class _Job(NamedTuple):
-    path: str
-    block: Future[Block]
-
-
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_WORKERS, thread_name_prefix="dnntool-read")
@@ -54,7 +48,7 @@ class LogReader:
         self._origins: dict[tuple[str, str], int] = {}
         self._lines_read: dict[str, int] = {}
         self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in _SCHEMAS}
-        self._jobs: deque[_Job] = deque()
+        self._jobs: deque[Future[None]] = deque()
         self._path = path
         self._blocks = Blocks(block_bytes)
 
@@ -76,7 +70,7 @@ class LogReader:
     def trace(self, *, finished: bool = True) -> Trace:
         """All that was fed. Unless `finished`, a last line with no line break is left for later."""
         while self._jobs:
-            self._commit()
+            self._jobs.popleft().result()
         rest = self._blocks.peek_rest(whole_lines=not finished)
         parts = {name: list(frames) for name, frames in self._parts.items()}
         if len(rest) > 1:
@@ -94,13 +88,16 @@ class LogReader:
         )
 
     def _submit(self, data: memoryview) -> None:
-        self._jobs.append(_Job(self._path, _pool().submit(cut_block, data)))
-        if len(self._jobs) > _WORKERS:
-            self._commit()
+        before = self._jobs[-1] if self._jobs else None
+        self._jobs.append(_pool().submit(self._read_block, self._path, data, before))
+        if len(self._jobs) > _WORKERS + 1:
+            self._jobs.popleft().result()
 
-    def _commit(self) -> None:
-        path, job = self._jobs.popleft()
-        block = job.result()
+    def _read_block(self, path: str, data: memoryview, before: Future[None] | None) -> None:
+        """Blocks are cut side by side, and added in order while they are still in the cache."""
+        block = cut_block(data)
+        if before:
+            before.result()
         for name, frame in self._tables(path, block):
             parts = self._parts[name]
             if parts and parts[-1].height + frame.height < _SMALL_PART_ROWS:

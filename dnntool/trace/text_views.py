@@ -8,7 +8,7 @@ import polars as pl
 
 Array = np.ndarray[Any, Any]
 
-_WINDOW = 16
+_VIEW_BYTES = 16
 # Arrow's view of a string has its size and then up to 12 bytes of it, or 4 and where the rest is.
 _INLINE_BYTES = 12
 _KEPT = np.array(
@@ -20,22 +20,21 @@ class TextViews:
     def __init__(self, data: memoryview) -> None:
         """`data` must be valid UTF-8, and stay unchanged while any column of it lives."""
         self._data = data
-        self._windows = np.ndarray((len(data) - _WINDOW + 1,), "V16", data, strides=(1,))
 
-    def windows(self, places: Array) -> Array:
-        """A row of 16 bytes from each of `places`, with zeros outside the buffer."""
-        last = len(self._windows) - 1
-        inside = places.clip(0, last)
-        rows = self._windows[inside]
+    def windows(self, places: Array, size: int) -> Array:
+        """A row of `size` bytes from each of `places`, with zeros outside the buffer."""
+        everywhere = np.ndarray(len(self._data) - size + 1, f"V{size}", self._data, strides=(1,))
+        inside = places.clip(0, len(everywhere) - 1)
+        rows = everywhere[inside]
         for row in np.flatnonzero(inside != places):
             place = int(places[row])
-            text = bytes(max(-place, 0)) + self._data[max(place, 0) : max(place + _WINDOW, 0)]
-            rows[row] = text.ljust(_WINDOW, b"\0")
-        return rows.view(np.uint8).reshape(-1, _WINDOW)
+            text = bytes(max(-place, 0)) + self._data[max(place, 0) : max(place + size, 0)]
+            rows[row] = text.ljust(size, b"\0")
+        return rows.view(np.uint8).reshape(-1, size)
 
     def column(self, starts: Array, ends: Array) -> pl.Series:
         sizes = ends - starts
-        views = self.windows(starts - 4).view(np.uint32)
+        views = self.windows(starts - 4, _VIEW_BYTES).view(np.uint32)
         if len(sizes) and sizes.min() > _INLINE_BYTES:
             views[:, 2], views[:, 3] = 0, starts
         else:

@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 import time
+from unittest import mock
 
 import pytest
 
@@ -19,7 +20,8 @@ LOGS = [*sorted(SAMPLES.glob("cnn_*.log")), CASES / "prefix-ranks.log", CASES / 
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with distributed.LocalCluster(n_workers=2, **options) as local:
+    # A cluster sets OMP_NUM_THREADS and more in the process that starts it.
+    with mock.patch.dict(os.environ), distributed.LocalCluster(n_workers=2, **options) as local:
         yield local
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dnntool.errors import DnntoolError
 from dnntool.trace.markers import MARKER_TAIL
 
-BLOCK_BYTES = 6 << 20
+BLOCK_BYTES = 5 << 20
 MAX_LINE_BYTES = 32 << 20
 _FIRST_ROOM = 1 << 18  # a small log does not pay for a large buffer
 _LOOKAHEAD = 1 << 16  # so that no block is too small to show a terminal's width

@@ -14,6 +14,8 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import BinaryIO, Literal, cast
 
+import polars as pl
+
 from dnntool.errors import DnntoolError
 from dnntool.trace.blocks import LineTooLong
 from dnntool.trace.reader import LogReader
@@ -29,6 +31,7 @@ HOW_TO_RECORD = (
     "or set ONEDNN_VERBOSE=all (2 before oneDNN 3.2) and save the program's standard output."
 )
 _READ_BYTES = 1 << 20
+_THREADS = 4  # more would wait for the steps that go in order
 _CODECS: dict[bytes, Literal["xz", "bz2", "zst"]] = {
     b"\xfd7zXZ": "xz",
     b"BZh": "bz2",
@@ -170,7 +173,7 @@ def _feed(reader: LogReader, file: str, advance: Callable[[int], None]) -> None:
             advance(raw.tell() if raw.seekable() else count)
             return size
 
-        reader.feed_from(read_into)
+        reader.feed_from(read_into, min(pl.thread_pool_size(), _THREADS) if raw.seekable() else 1)
 
 
 def decompressed(raw: BinaryIO) -> Iterator[bytes]:

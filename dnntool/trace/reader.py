@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import io
-import os
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 
 import polars as pl
 
@@ -15,6 +11,7 @@ from dnntool.trace import tables
 from dnntool.trace.blocks import BLOCK_BYTES, Blocks
 from dnntool.trace.cut import Block, cut_block, cut_lines
 from dnntool.trace.dictionary import Dictionary, Numbering
+from dnntool.trace.in_order import process_in_order
 from dnntool.trace.markers import tidy_tag
 from dnntool.trace.mend import mended
 from dnntool.trace.records import TIME
@@ -22,18 +19,12 @@ from dnntool.trace.sources import describe_sources
 from dnntool.trace.trace import Trace
 
 _SMALL_PART_ROWS = 20_000  # thousands of tiny parts would slow every query
-_WORKERS = min(os.cpu_count() or 1, 6)
 _SCHEMAS = {
     "events": tables.EVENTS,
     "rejections": tables.REJECTIONS,
     "messages": tables.MESSAGES,
     "scopes": tables.SCOPES,
 }
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_WORKERS, thread_name_prefix="dnntool-read")
 
 
 class LogReader:
@@ -48,7 +39,6 @@ class LogReader:
         self._origins: dict[tuple[str, str], int] = {}
         self._lines_read: dict[str, int] = {}
         self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in _SCHEMAS}
-        self._jobs: deque[Future[None]] = deque()
         self._path = path
         self._blocks = Blocks(block_bytes)
 
@@ -56,21 +46,21 @@ class LogReader:
         """Ends the current file. Starting a path again continues its line numbers."""
         rest = self._blocks.take_rest()
         if len(rest) > 1:
-            self._submit(rest)
+            self._add(cut_block(rest))
         self._path = path
 
     def feed(self, data: bytes) -> None:
         self.feed_from(io.BytesIO(data).readinto)
 
-    def feed_from(self, read_into: Callable[[memoryview], int]) -> None:
-        """Calls `read_into` with room to fill until it gives 0. This saves a copy."""
-        for block in self._blocks.read(read_into, self._path):
-            self._submit(block)
+    def feed_from(self, read_into: Callable[[memoryview], int], threads: int = 1) -> None:
+        """Calls `read_into` with room to fill until it gives 0. This saves a copy.
+
+        With several `threads`, any of them calls it, so it must not wait for input.
+        """
+        process_in_order(self._blocks.read(read_into, self._path), cut_block, self._add, threads)
 
     def trace(self, *, finished: bool = True) -> Trace:
         """All that was fed. Unless `finished`, a last line with no line break is left for later."""
-        while self._jobs:
-            self._jobs.popleft().result()
         rest = self._blocks.peek_rest(whole_lines=not finished)
         parts = {name: list(frames) for name, frames in self._parts.items()}
         if len(rest) > 1:
@@ -87,17 +77,8 @@ class LogReader:
             **frames,  # type: ignore[arg-type]
         )
 
-    def _submit(self, data: memoryview) -> None:
-        before = self._jobs[-1] if self._jobs else None
-        self._jobs.append(_pool().submit(self._read_block, self._path, data, before))
-        if len(self._jobs) > _WORKERS + 1:
-            self._jobs.popleft().result()
-
-    def _read_block(self, path: str, data: memoryview, before: Future[None] | None) -> None:
-        """Blocks are cut side by side, and added in order while they are still in the cache."""
-        block = cut_block(data)
-        if before:
-            before.result()
+    def _add(self, block: Block) -> None:
+        path = self._path
         for name, frame in self._tables(path, block):
             parts = self._parts[name]
             if parts and parts[-1].height + frame.height < _SMALL_PART_ROWS:

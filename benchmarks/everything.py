@@ -24,6 +24,7 @@ SMALL = {
     "dispatch": "resnet50_all_dispatch",
     "graph": "cnn_graph_fusion",
 }
+ONE_SMALL_PROBLEM = ("--top", 1, "--kind", "reorder", "--match", r",[1-4]x\d+x\d+x\d+$")
 API = "import sys, dnntool; t = dnntool.load(sys.argv[1]); t.summary(), t.top(limit=20), t.doctor()"
 
 
@@ -36,13 +37,16 @@ def jobs(log: Path, scratch: Path) -> dict[str, Callable[[], Cost]]:
             f"export {to}": dnntool("export", log, "--to", to, "-o", scratch / "out", "--force")
             for to in ("benchdnn", "html", "parquet", "csv", "perfetto")
         },
-        "replay --top 1": dnntool("replay", log, "--top", 1, "--kind", "reorder", "--repeats", 3),
-        "check --top 1": dnntool("check", log, "--top", 1, "--kind", "reorder"),
-        "tune --top 1": dnntool("tune", log, "--top", 1, "--kind", "reorder", "--budget", 0.5),
+        "replay --top 1": dnntool("replay", log, *ONE_SMALL_PROBLEM, "--repeats", 3),
+        "check --top 1": dnntool("check", log, *ONE_SMALL_PROBLEM),
+        "tune --top 1": dnntool("tune", log, *ONE_SMALL_PROBLEM, "--budget", 0.5),
         "run -- cat": dnntool("run", "--", "cat", log),
         "Python: load, summary, top, doctor": [sys.executable, "-c", API, log],
     }
-    timed = {name: partial(cost, command, 2, quiet=True) for name, command in commands.items()}
+    repeats = 1 if log.stat().st_size > 5e8 else 2
+    timed = {
+        name: partial(cost, command, repeats, quiet=True) for name, command in commands.items()
+    }
     return {**timed, "UI, until loaded": lambda: min(until_loaded(log) for _ in range(2))}
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from io import BytesIO
 from typing import BinaryIO
 
 import polars as pl
@@ -17,7 +18,7 @@ _RANKS = {
     "create_nested": 4, "external": 4, "ukernel": 4,
 }  # fmt: skip
 _DETAILS = ("impl", "problem", "prop", "mds", "attrs", "aux")
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE = 20_000
 _COMFORTABLE_EVENTS = 1_000_000
 _COLUMNS = ("source", "thread", "offset", "ms", "rank", "op", "cache", "line", "label")
 
@@ -41,7 +42,9 @@ def write_perfetto(trace: Trace, stream: BinaryIO) -> tuple[str, ...]:
             name += f", lane {lane + 1}" if count > 1 else ""
             stream.write(f",\n{_named('thread_name', source + 1, next_tid + lane, name)}".encode())
         for part in track.iter_slices(_ROWS_AT_ONCE):
-            stream.write(_slices(part, labels, next_tid).encode())
+            lines, buffer = _slices(part, labels, next_tid), BytesIO()
+            lines.write_csv(buffer, include_header=False, quote_style="never", line_terminator="")
+            stream.write(buffer.getbuffer())
         next_tid += count
     stream.write("".join([*_messages(trace, origin), "\n]}\n"]).encode())  # type: ignore[arg-type]
     return tuple(_notes(trace))
@@ -105,7 +108,7 @@ def _intervals(trace: Trace, scopes: pl.DataFrame, origin: float) -> pl.DataFram
     return rows.with_columns(first=first, last=first + length.clip(0)).drop("offset", "ms")
 
 
-def _slices(rows: pl.DataFrame, labels: pl.DataFrame, first_tid: int) -> str:
+def _slices(rows: pl.DataFrame, labels: pl.DataFrame, first_tid: int) -> pl.DataFrame:
     is_creation = pl.col("op").is_in(["create", "create_nested", "graph_compile"])
     name = pl.col("name")
     text = pl.concat_str(
@@ -121,7 +124,7 @@ def _slices(rows: pl.DataFrame, labels: pl.DataFrame, first_tid: int) -> str:
         pl.format(',"cache":"{}"', "cache").fill_null(""),
         pl.lit("}}"),
     )
-    return str(rows.hstack(labels[rows["label"]]).select(text.str.join("")).item())
+    return rows.hstack(labels[rows["label"]]).lazy().select(text).collect()
 
 
 def _messages(trace: Trace, origin: float) -> Iterator[str]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import Any
+from importlib import import_module
+from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
@@ -17,15 +17,14 @@ from dnntool.runtime.errors import InvalidArguments, Unimplemented
 Array = NDArray[Any]
 
 # 4-bit values take a byte each in logical arrays, and are packed only in memory.
-NUMPY_TYPES: dict[str, np.dtype[Any]] = {
-    name: np.dtype(scalar)
-    for name, scalar in {
-        "f64": np.float64, "f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16,
-        "f8_e5m2": ml_dtypes.float8_e5m2, "f8_e4m3": ml_dtypes.float8_e4m3fn,
-        "e8m0": ml_dtypes.float8_e8m0fnu, "f4_e2m1": ml_dtypes.float4_e2m1fn,
-        "s64": np.int64, "s32": np.int32, "s16": np.int16, "s8": np.int8, "u8": np.uint8,
-        "s4": np.int8, "u4": np.uint8, "boolean": np.bool_,
-    }.items()
+_SMALL_FLOATS = {
+    "bf16": "bfloat16", "f8_e5m2": "float8_e5m2", "f8_e4m3": "float8_e4m3fn",
+    "e8m0": "float8_e8m0fnu", "f4_e2m1": "float4_e2m1fn",
+}  # fmt: skip
+NUMPY_TYPES = {
+    "f64": "float64", "f32": "float32", "f16": "float16", **_SMALL_FLOATS,
+    "s64": "int64", "s32": "int32", "s16": "int16", "s8": "int8", "u8": "uint8",
+    "s4": "int8", "u4": "uint8", "boolean": "bool",
 }  # fmt: skip
 _NAMES = {scalar: name for name, scalar in NUMPY_TYPES.items() if dtypes.bits(name) >= 8}
 _MAX_RANK = 12
@@ -33,10 +32,23 @@ _MAX_RANK = 12
 _plain = lru_cache(maxsize=1024)(MemoryDesc.plain)  # a descriptor remembers its strides and size
 
 
+@lru_cache
 def numpy_type(dtype: str) -> np.dtype[Any]:
     if dtype not in NUMPY_TYPES:
         raise Unimplemented(f"data type {dtype!r} is not supported; use {', '.join(NUMPY_TYPES)}")
-    return NUMPY_TYPES[dtype]
+    if dtype in _SMALL_FLOATS:
+        import_module("ml_dtypes")  # teaches numpy their names, but takes longer to load than numpy
+    return np.dtype(NUMPY_TYPES[dtype])
+
+
+@lru_cache
+def _name_of(scalar: np.dtype[Any]) -> str | None:
+    return _NAMES.get(scalar.name) if scalar.isnative else None
+
+
+def float_info(dtype: str) -> np.finfo[Any]:
+    library = import_module("ml_dtypes") if dtype in _SMALL_FLOATS else np
+    return cast("np.finfo[Any]", library.finfo(numpy_type(dtype)))
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
@@ -67,16 +79,16 @@ def convert(values: ArrayLike, dtype: str) -> Array:
 
 def describe(array: Array) -> MemoryDesc:
     """The descriptor under which the array's own bytes can be used."""
-    if array.dtype not in _NAMES:
+    if not (dtype := _name_of(array.dtype)):
         raise InvalidArguments(f"oneDNN has no data type for numpy's {array.dtype}")
     if array.ndim > _MAX_RANK:
         raise InvalidArguments(f"an array can have {_MAX_RANK} dimensions, not {array.ndim}")
     if array.flags.c_contiguous:
-        return _plain(array.shape or (1,), _NAMES[array.dtype])
+        return _plain(array.shape or (1,), dtype)
     if any(step < 0 or step % array.itemsize for step in array.strides):
         raise InvalidArguments(f"strides {array.strides} are negative or split an element")
     strides = tuple(step // array.itemsize for step in array.strides)
-    return MemoryDesc.strided(array.shape, _NAMES[array.dtype], strides)
+    return MemoryDesc.strided(array.shape, dtype, strides)
 
 
 def require_fit(array: Array, desc: MemoryDesc) -> None:

@@ -12,7 +12,7 @@ from dnntool.checks.conformance.problems import problems
 from dnntool.checks.conformance.results import expect, expect_outputs
 from dnntool.model import RUNTIME_DIM, Attributes, MemoryDesc, Problem, build
 from dnntool.runtime import Engine, InvalidArguments, Unimplemented, primitive_cache
-from dnntool.runtime.arrays import NUMPY_TYPES
+from dnntool.runtime.arrays import numpy_type
 from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.trial import Trial
 
@@ -46,7 +46,7 @@ def memory(engine: Engine) -> None:
     for dtype in "f32", "bf16", "f16", "f8_e4m3", "s32", "s8", "u8", "s4", "u4":
         for tag in "abc", "cab", "aBc16b":
             read = engine.memory(MemoryDesc(values.shape, dtype, tag)).write(values).read()
-            same = read.dtype == NUMPY_TYPES[dtype] and np.array_equal(np.float32(read), values)
+            same = read.dtype == numpy_type(dtype) and np.array_equal(np.float32(read), values)
             expect(same, f"{dtype} {tag} memory does not give back what was written")
 
 

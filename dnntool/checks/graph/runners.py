@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import ml_dtypes
 import numpy as np
 
 from dnntool.checks.compare import Comparison, compare
@@ -18,7 +17,7 @@ from dnntool.checks.settings import EVERY_IMPLEMENTATION
 from dnntool.checks.tolerance import Tolerance, tolerance_for
 from dnntool.model import Problem, dtypes
 from dnntool.runtime import Engine, Implementation, Unimplemented
-from dnntool.runtime.arrays import Array, convert, numpy_type
+from dnntool.runtime.arrays import Array, convert, float_info
 from dnntool.runtime.reference import reference
 from dnntool.runtime.trial import Trial
 
@@ -109,7 +108,7 @@ class Disturbed(Reference):
         dtype, tolerance = step.outputs[name].dtype, tolerance_of(step, name)
         if is_quantized(dtype) and all(is_quantized(v.dtype) for v in step.inputs.values()):
             return result  # whole numbers are exact
-        rounding = 0 if is_quantized(dtype) else float(ml_dtypes.finfo(numpy_type(dtype)).eps) / 2
+        rounding = 0 if is_quantized(dtype) else float(float_info(dtype).eps) / 2
         error = np.asarray(np.abs(result, dtype=np.float32))
         error[~np.isfinite(error)] = 0
         typical = np.linalg.norm(error.ravel("K")) / error.size**0.5 if tolerance.of_typical else 0

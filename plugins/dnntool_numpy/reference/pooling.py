@@ -6,11 +6,10 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-import ml_dtypes
 import numpy as np
 
 from dnntool.model import Axis, Problem, dtypes
-from dnntool.runtime.arrays import numpy_type
+from dnntool.runtime.arrays import float_info, integer_range
 from dnntool_numpy.reference.eltwise import Arrays
 from dnntool_numpy.reference.windows import axes_of, taps, window_sums
 
@@ -32,8 +31,8 @@ def _divisor(problem: Problem, axes: Sequence[Axis]) -> np.ndarray | int:
 def _max_pool(problem: Problem, src: np.ndarray, axes: Sequence[Axis]) -> Arrays:
     """The workspace numbers the tap that won; of equal values the first does."""
     dtype = problem["dst"].dtype
-    limits = ml_dtypes.iinfo if dtypes.is_integer(dtype) else ml_dtypes.finfo
-    dst = _resized(src, [axis.output for axis in axes], float(limits(numpy_type(dtype)).min))
+    lowest = integer_range(dtype)[0] if dtypes.is_integer(dtype) else float_info(dtype).min
+    dst = _resized(src, [axis.output for axis in axes], float(lowest))
     winners = np.zeros_like(dst, np.int32) if problem.prop == "forward_training" else None
     for number, tap in enumerate(taps(axes)):
         best, candidate = dst[tap.outputs], src[tap.inputs]

@@ -98,7 +98,7 @@ def _remove_filter(ours: object) -> None:
 
 @contextmanager
 def _hooks(torch: Any) -> Iterator[None]:
-    is_compiling, next_node = torch.compiler.is_compiling, torch.autograd._get_sequence_nr
+    is_compiling, next_node = torch.compiler.is_dynamo_compiling, torch.autograd._get_sequence_nr
     is_training = torch.is_grad_enabled
     running: dict[tuple[int, int], tuple[str, int]] = {}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dnntool.checks.results import CHECKS
-from dnntool.cli.engine_options import engine_options
+from dnntool.cli.engine_options import engine_options, kernel_specs_option, register_kernels
 from dnntool.cli.options import console, json_option, load_logs, print_json, progress_bar
 from dnntool.errors import DnntoolError
 
@@ -21,12 +21,7 @@ if TYPE_CHECKING:
 @click.argument("inputs", metavar="[LOG|GRAPH.json|FOLDER]...", nargs=-1)
 @engine_options(default="numpy")
 @click.option("--problem", "problems", multiple=True, help="A problem, as reports print it.")
-@click.option(
-    "--kernels",
-    multiple=True,
-    metavar="FILE.py|MODULE[:CLASS]",
-    help="Your own implementations. They are tried first.",
-)
+@kernel_specs_option
 @click.option(
     "--function",
     "functions",
@@ -82,8 +77,7 @@ def command(
     graphs, logs = split_paths(inputs)
     with Worker() as worker:
         worker.start()  # it loads while the logs are read
-        for kernel in reversed([k for spec in kernels for k in user_code.load_kernels(spec)]):
-            engine.register(kernel)
+        register_kernels(engine, kernels)
         targets = [*map(from_text, problems), *map(user_code.load, functions), *graphs]
         if logs:
             from dnntool.analysis.filters import Filter

@@ -2,9 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from dnntool.runtime import Engine
 
 Command = Callable[..., Any]
 
@@ -12,6 +15,12 @@ lib_option = click.option(
     "--lib",
     type=click.Path(exists=True),
     help="The libdnnl build for the onednn engine: the file, or its installation folder.",
+)
+kernel_specs_option = click.option(
+    "--kernels",
+    multiple=True,
+    metavar="FILE.py|MODULE[:CLASS]",
+    help="Your own implementations. They are tried first.",
 )
 
 
@@ -43,21 +52,21 @@ def engine_options(default: str = "numpy") -> Callable[[Command], Command]:
     return decorate
 
 
+def register_kernels(engine: "Engine", specs: tuple[str, ...]) -> None:
+    """The first one named is tried first."""
+    from dnntool.checks.user_code import load_kernels
+
+    for kernel in reversed([each for spec in specs for each in load_kernels(spec)]):
+        engine.register(kernel)
+
+
 def kernels_option(function: Command) -> Command:
     """Below `engine_options`: adds --kernels, and registers them with the command's engine."""
 
-    @click.option(
-        "--kernels",
-        multiple=True,
-        metavar="FILE.py|MODULE[:CLASS]",
-        help="Your own implementations. They are tried first.",
-    )
+    @kernel_specs_option
     @functools.wraps(function)
     def with_kernels(*args: Any, kernels: tuple[str, ...], **kwargs: Any) -> Any:
-        from dnntool.checks.user_code import load_kernels
-
-        for kernel in reversed([each for spec in kernels for each in load_kernels(spec)]):
-            kwargs["engine"].register(kernel)
+        register_kernels(kwargs["engine"], kernels)
         return function(*args, **kwargs)
 
     return with_kernels

@@ -30,7 +30,7 @@ def serve(way: str, address: str) -> None:
     import torch
 
     import dnntool
-    from dnntool.capture.torch_modules import module_scopes
+    from dnntool.capture.pytorch.modules import module_scopes
     from tests.capture.resnet import ResNet
 
     model, image = ResNet().eval(), torch.randn(1, 3, 224, 224)

@@ -7,7 +7,7 @@ from pathlib import Path
 from measure import cost, dnntool, report
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from tests.graph.writing import Writer
+from tests.checks.graph.writing import Writer
 
 
 def attention(batch: int) -> Writer:

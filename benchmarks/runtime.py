@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from measure import report
 
-from dnntool.analysis.breakdown import top
+from dnntool.analysis.summary.breakdown import top
 from dnntool.model import MemoryDesc, build
 from dnntool.runtime import Implementation, Recorder, get_engine
 

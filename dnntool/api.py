@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from dnntool import trace as core
-from dnntool.analysis.breakdown import DEFAULT_FIELDS, Breakdown, top
 from dnntool.analysis.dispatch import Dispatch, why
 from dnntool.analysis.filters import Filter
-from dnntool.analysis.scopes import module_tree
+from dnntool.analysis.steps.modules import module_tree
 from dnntool.analysis.summary import Summary, summary
-from dnntool.trace.files import LogPath
+from dnntool.analysis.summary.breakdown import DEFAULT_FIELDS, Breakdown, top
+from dnntool.trace.read.files import LogPath
 
 if TYPE_CHECKING:
     import polars as pl

@@ -12,7 +12,7 @@ import pytest
 
 if TYPE_CHECKING:
     from dnntool.checks.results import CheckResult
-    from dnntool.checks.worker import Worker
+    from dnntool.execute.worker import Worker
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ def dnntool_worker() -> Iterator[Worker]:
     """The process in which all the checks of a session run."""
     if sys.platform != "linux":
         pytest.skip("dnntool's checks need Linux")
-    from dnntool.checks.worker import Worker
+    from dnntool.execute.worker import Worker
 
     with Worker() as worker:
         yield worker
@@ -32,7 +32,7 @@ def dnntool_check(dnntool_worker: Worker) -> Callable[..., CheckResult]:
     from rich.console import Console
 
     from dnntool.checks.runner import check
-    from dnntool.report.check import render
+    from dnntool.report.text.check import render
     from dnntool.runtime import EngineUnavailable
 
     def run(target: Any, engine: Any = "numpy", **options: Any) -> CheckResult:

@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from dnntool.trace.follow import LogFeed
+from dnntool.trace.read.follow import LogFeed
 from dnntool_tui.app import DnntoolApp
-from dnntool_tui.piloting import settle
+from dnntool_tui.scripted import settle
 from dnntool_tui.session import Session
 
 ROOT = Path(__file__).parent.parent

@@ -9,11 +9,11 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.breakdown import totals_by_signature
 from dnntool.analysis.cache import CacheUse, cache_use
 from dnntool.analysis.dispatch import Dispatch, why
 from dnntool.analysis.identity import weights_dims
 from dnntool.analysis.phases import Phases, phases
+from dnntool.analysis.summary.breakdown import totals_by_signature
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Evidence, Finding
 from dnntool.trace import Trace

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import polars as pl
 
-from dnntool.analysis.fields import data_types
-from dnntool.analysis.scopes import modules_of
+from dnntool.analysis.steps.modules import modules_of
 from dnntool.errors import DnntoolError
 from dnntool.trace import Source, Trace, tables
+from dnntool.trace.fields import data_types
 
 AnyTrace = TypeVar("AnyTrace", bound=Trace)
 Names = str | tuple[str, ...]

@@ -5,7 +5,7 @@ These are expressions over the text of signatures, so 100,000 problems need no p
 
 import polars as pl
 
-from dnntool.analysis.fields import data_types
+from dnntool.trace.fields import data_types
 
 WINDOWED = ("convolution", "deconvolution")
 WEIGHTED = (*WINDOWED, "inner_product", "matmul", "rnn")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dnntool.analysis.fields import EVENT_FIELDS, field_names, source_names, with_derived
-from dnntool.analysis.scopes import modules_of
+from dnntool.analysis.steps.modules import modules_of
 from dnntool.errors import DnntoolError
 from dnntool.model import layout
 from dnntool.trace import Trace, tables
+from dnntool.trace.fields import EVENT_FIELDS, field_names, source_names, with_derived
 
 _TERM = re.compile(
     r"""(?P<minus>-)?(?:

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.breakdown import DEFAULT_FIELDS, MAX_RATED_SIGNATURES, top
+from dnntool.analysis.summary.breakdown import DEFAULT_FIELDS, MAX_RATED_SIGNATURES, top
 from dnntool.errors import DnntoolError
 from dnntool.model import dtypes
 from dnntool.trace import Trace

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from dnntool.capture import scopes, switches
 from dnntool.capture.settings import NO_LINES, logging_environment
-from dnntool.capture.tap import Tap
+from dnntool.capture.stdout_redirect import Tap
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Recorder, verbose
-from dnntool.runtime.verbosity import printed_operations
-from dnntool.trace.markers import span_line
+from dnntool.runtime.instrument.verbosity import printed_operations
+from dnntool.trace.formats.markers import span_line
 
 if TYPE_CHECKING:
     from dnntool.trace import Trace
@@ -70,7 +70,7 @@ class Recording:
             self._switch_on()
             undo.enter_context(scopes.recording())
             if self._model is not None:
-                from dnntool.capture.torch_modules import module_scopes
+                from dnntool.capture.pytorch.modules import module_scopes
 
                 undo.enter_context(module_scopes(self._model))
             self._undo = undo.pop_all()

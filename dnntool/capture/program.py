@@ -18,8 +18,8 @@ from dnntool.capture.pipes import chunks
 from dnntool.capture.settings import logging_environment
 from dnntool.capture.splitter import Splitter
 from dnntool.errors import DnntoolError
-from dnntool.trace.follow import Feed
-from dnntool.trace.markers import span_line
+from dnntool.trace.formats.markers import span_line
+from dnntool.trace.read.follow import Feed
 
 if TYPE_CHECKING:
     from dnntool.capture.log_file import LogFile

@@ -15,7 +15,7 @@ from functools import lru_cache
 from time import time
 from typing import Any
 
-from dnntool.trace.markers import escaped_name, span_line
+from dnntool.trace.formats.markers import escaped_name, span_line
 
 _ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
 _FLUSH_EVERY = 512

@@ -3,7 +3,7 @@
 import re
 
 from dnntool.capture.pipes import READ_BYTES
-from dnntool.trace.markers import MARKER, MARKER_TAIL, TAG
+from dnntool.trace.formats.markers import MARKER, MARKER_TAIL, TAG
 
 _MARKER = re.compile(MARKER.encode() + b"(?! )")  # before a space, it is a word in a sentence
 _TAG = re.compile(TAG.encode())

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from dnntool.checks.compare import Comparison
-    from dnntool.checks.pages import Placement
-    from dnntool.checks.stack import StackLimits
+    from dnntool.checks.sanitizers.stack import StackLimits
+    from dnntool.execute.pages import Placement
+    from dnntool.execute.verify.compare import Comparison
 
 _INDICES_KEPT = 8
 

@@ -9,15 +9,17 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
-from dnntool.checks import class_settings, findings, journal
-from dnntool.checks.frames import users_frames
-from dnntool.checks.guard import GuardPages
-from dnntool.checks.pages import Side
+from dnntool.checks import findings
 from dnntool.checks.results import Case, CheckFailed
+from dnntool.checks.sanitizers.guard import GuardPages
+from dnntool.checks.sanitizers.stack import DEFAULT_SIZE, PaintedStack
 from dnntool.checks.settings import Settings
-from dnntool.checks.stack import DEFAULT_SIZE, PaintedStack
-from dnntool.checks.tolerance import is_winograd
 from dnntool.errors import NotationError
+from dnntool.execute import journal
+from dnntool.execute.frames import users_frames
+from dnntool.execute.kernels import class_settings
+from dnntool.execute.pages import Side
+from dnntool.execute.verify.tolerance import is_winograd
 from dnntool.runtime import Unimplemented, primitive_cache
 
 T = TypeVar("T")

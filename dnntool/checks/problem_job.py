@@ -7,14 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from dnntool.checks import findings, journal
-from dnntool.checks.compare import Comparison, compare
-from dnntool.checks.fills import Examination, FillProbe, Snapshot, same_bytes
+from dnntool.checks import findings
 from dnntool.checks.job import ON_DEVICE, Job
-from dnntool.checks.pages import Side
-from dnntool.checks.post_op_slack import post_op_slack
+from dnntool.checks.sanitizers.fills import Examination, FillProbe, Snapshot, same_bytes
 from dnntool.checks.settings import Settings
-from dnntool.checks.tolerance import tolerance_for
+from dnntool.execute import journal
+from dnntool.execute.pages import Side
+from dnntool.execute.verify.compare import Comparison, compare
+from dnntool.execute.verify.post_op_slack import post_op_slack
+from dnntool.execute.verify.tolerance import tolerance_for
 from dnntool.model import MemoryDesc, Problem
 from dnntool.runtime import Implementation, Unimplemented, arrays
 from dnntool.runtime.arrays import Array

@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from dnntool.checks import journal
-from dnntool.checks.guard import GuardPages
 from dnntool.checks.job import ON_DEVICE, Job
-from dnntool.checks.pages import Side
-from dnntool.checks.poison import Poison
 from dnntool.checks.results import Case
+from dnntool.checks.sanitizers.guard import GuardPages
+from dnntool.checks.sanitizers.poison import Poison
 from dnntool.checks.settings import Settings
 from dnntool.errors import DnntoolError
+from dnntool.execute import journal
+from dnntool.execute.pages import Side
 from dnntool.runtime import Call, Engine, Observer
 
 

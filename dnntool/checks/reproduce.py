@@ -6,12 +6,13 @@ import os
 import shlex
 from pathlib import Path
 
-from dnntool.checks import libc, user_code
-from dnntool.checks.journal import Journal
 from dnntool.checks.results import CHECKS
+from dnntool.checks.sanitizers.stack import DEFAULT_SIZE, DEFAULT_SOFT_LIMIT
 from dnntool.checks.settings import Settings
-from dnntool.checks.stack import DEFAULT_SIZE, DEFAULT_SOFT_LIMIT
 from dnntool.checks.targets import ProblemTarget, Target
+from dnntool.execute import libc
+from dnntool.execute.journal import Journal
+from dnntool.execute.kernels import user_code
 from dnntool.runtime import Engine, Implementation, engine_names, isa
 
 _STEERING = ("OMP_NUM_THREADS", "ONEDNN_MAX_CPU_ISA")  # these change which code runs

@@ -11,18 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dnntool.checks import autopsy, shipping, targets
-from dnntool.checks.class_settings import is_kernel
+from dnntool.checks import targets
 from dnntool.checks.job import Job
 from dnntool.checks.problem_job import ProblemJob, offered
 from dnntool.checks.program_jobs import FunctionJob, GraphJob
 from dnntool.checks.reproduce import command_for
 from dnntool.checks.results import CHECKS, Case, CheckResult
+from dnntool.checks.sanitizers import crash_report as autopsy
+from dnntool.checks.sanitizers.stack import StackLimits
 from dnntool.checks.settings import EVERY_IMPLEMENTATION, Settings
-from dnntool.checks.stack import StackLimits
 from dnntool.checks.targets import ProblemTarget, Target
-from dnntool.checks.worker import Cancelled, Death, Worker
 from dnntool.errors import DnntoolError
+from dnntool.execute.kernels import transfer as shipping
+from dnntool.execute.kernels.class_settings import is_kernel
+from dnntool.execute.worker import Cancelled, Death, Worker
 from dnntool.runtime import Engine, Implementation, get_engine
 
 _LEAST_TIMEOUT_S = 20.0

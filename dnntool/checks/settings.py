@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from dnntool.checks.results import CHECKS
-from dnntool.checks.stack import StackLimits
+from dnntool.checks.sanitizers.stack import StackLimits
 from dnntool.runtime import Engine, Implementation
 
 EVERY_IMPLEMENTATION = "all"

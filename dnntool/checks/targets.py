@@ -116,7 +116,7 @@ def _from_trace(
     trace: Trace, engine: Engine, top: int | None, notes: list[str]
 ) -> Iterator[Target]:
     from dnntool.analysis.problems import logged_problems
-    from dnntool.lab.replay_setup import differences
+    from dnntool.execute.machine import differences
 
     found = logged_problems(trace, top)
     firsts = trace.events.select("sig", "source", "line").unique("sig", keep="first")

@@ -66,11 +66,11 @@ def command(
     poisoned memory, and is compared with a reference. Exits with 1 on a finding, and with 2 if
     nothing could be checked.
     """
-    from dnntool.checks import user_code
     from dnntool.checks.runner import check
     from dnntool.checks.targets import from_text, split_paths
-    from dnntool.checks.worker import Worker
-    from dnntool.report.check import render
+    from dnntool.execute.kernels import user_code
+    from dnntool.execute.worker import Worker
+    from dnntool.report.text.check import render
 
     if not (inputs or problems or functions):
         raise click.UsageError("give a log, a graph, --problem or --function")

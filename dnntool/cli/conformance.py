@@ -26,7 +26,7 @@ def command(cases: tuple[str, ...], engine: Engine, as_json: bool) -> None:
     Exits with 1 if a case fails, or if the engine takes no problem at all.
     """
     from dnntool.checks.conformance import conformance
-    from dnntool.report.conformance import render
+    from dnntool.report.text.conformance import render
 
     with progress_bar("Testing") as update:
         result = conformance(engine, cases, update)

@@ -51,7 +51,7 @@ def command(
 ) -> None:
     """What changed from run A to run B, each a file, a folder or -."""
     from dnntool.analysis.diff import diff
-    from dnntool.report.diff import render
+    from dnntool.report.text.diff import render
 
     if before == after == "-":
         raise DnntoolError("only one of the two logs can be standard input")

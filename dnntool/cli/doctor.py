@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """What is wrong and what to do, costliest first."""
     from dnntool.analysis.doctor import MIN_SHARE, doctor
-    from dnntool.report.doctor import render
+    from dnntool.report.text.doctor import render
 
     least = 0 if show_all else MIN_SHARE
     diagnosis = doctor(

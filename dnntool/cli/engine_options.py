@@ -41,7 +41,7 @@ def engine_options(default: str = "numpy") -> Callable[[Command], Command]:
             *args: Any, engine: str | None, lib: str | None, isa: str | None, **kwargs: Any
         ) -> Any:
             from dnntool.runtime import get_engine  # --help should not wait for numpy
-            from dnntool.runtime.verbosity import Printer
+            from dnntool.runtime.instrument.verbosity import Printer
 
             Printer.stdout_is_taken = bool(kwargs.get("as_json"))
             name = engine or ("onednn" if lib else default)
@@ -54,7 +54,7 @@ def engine_options(default: str = "numpy") -> Callable[[Command], Command]:
 
 def register_kernels(engine: "Engine", specs: tuple[str, ...]) -> None:
     """The first one named is tried first."""
-    from dnntool.checks.user_code import load_kernels
+    from dnntool.execute.kernels.user_code import load_kernels
 
     for kernel in reversed([each for spec in specs for each in load_kernels(spec)]):
         engine.register(kernel)

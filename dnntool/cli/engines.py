@@ -2,7 +2,7 @@ import click
 
 from dnntool.cli.engine_options import lib_option
 from dnntool.cli.options import console, json_option, print_json
-from dnntool.report.text import plain, table
+from dnntool.report.style import plain, table
 
 _COLUMNS = ("kind", "runtime", "version", "device")
 

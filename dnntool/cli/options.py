@@ -97,7 +97,7 @@ def _raise_broken_pipe() -> None:
 
 
 def warn(message: str) -> None:
-    from dnntool.report.text import visible
+    from dnntool.report.style import visible
 
     click.echo(f"dnntool: {visible(message)}", err=True)
 
@@ -137,7 +137,7 @@ def load_logs(logs: Sequence[str]) -> Trace:
 def load_on_cluster(
     scheduler: str, logs: Sequence[str], only: Filter
 ) -> tuple[Trace, Coverage | None]:
-    from dnntool.analysis.cluster import read_on_cluster
+    from dnntool.analysis.summary.cluster import read_on_cluster
 
     with progress_bar("Reading on the cluster") as update:
         trace, inside = read_on_cluster(scheduler, logs, only, update)

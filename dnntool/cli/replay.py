@@ -71,7 +71,7 @@ def command(
     Exits with 1 if a problem that the engine accepted raises an error, crashes or hangs.
     """
     from dnntool.lab.replay import replay
-    from dnntool.report.replay import render
+    from dnntool.report.text.replay import render
 
     trace = only.apply(load_logs(logs))
     with progress_bar("Replaying") as update:

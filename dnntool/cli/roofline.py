@@ -7,7 +7,7 @@ from dnntool.analysis.roofline import roofline
 from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
 from dnntool.cli.peak_options import PeaksOf, peak_options
 from dnntool.report.output import atomic_file, check_destination
-from dnntool.report.roofline import render
+from dnntool.report.text.roofline import render
 
 _IMAGES = (".png", ".svg", ".pdf")
 

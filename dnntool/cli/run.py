@@ -107,7 +107,7 @@ def _forwarding_signals(
 
 def _show_until_quit(feed: ProgramFeed) -> None:
     from dnntool.cli.tui import show
-    from dnntool.report.text import visible
+    from dnntool.report.style import visible
 
     try:
         with suppress(DnntoolError):  # `_report` explains an empty log
@@ -123,9 +123,9 @@ def _show_until_quit(feed: ProgramFeed) -> None:
 def _report(trace: Trace, status: int, *, modules: bool, is_saved: bool) -> None:
     from dnntool.analysis.doctor import doctor
     from dnntool.analysis.summary import summary
-    from dnntool.report import doctor as doctor_report
-    from dnntool.report import summary as summary_report
-    from dnntool.report.run import describe_end, doubts_about_scopes
+    from dnntool.report.text import doctor as doctor_report
+    from dnntool.report.text import summary as summary_report
+    from dnntool.report.text.run import describe_end, doubts_about_scopes
 
     if trace.is_empty:
         warn(NO_LINES)

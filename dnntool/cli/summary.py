@@ -13,7 +13,7 @@ from dnntool.cli.options import (
     logs_argument,
     scheduler_option,
 )
-from dnntool.report.summary import render
+from dnntool.report.text.summary import render
 
 
 @click.command("summary")

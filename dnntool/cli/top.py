@@ -1,8 +1,7 @@
 import click
 
-from dnntool.analysis.breakdown import DEFAULT_FIELDS, STATISTICS, top
-from dnntool.analysis.fields import FIELDS, field_names
 from dnntool.analysis.filters import Filter
+from dnntool.analysis.summary.breakdown import DEFAULT_FIELDS, STATISTICS, top
 from dnntool.cli.options import (
     emit,
     filter_options,
@@ -12,9 +11,10 @@ from dnntool.cli.options import (
     logs_argument,
     scheduler_option,
 )
-from dnntool.report.spreadsheet import inert
-from dnntool.report.top import render
+from dnntool.report.export.spreadsheet import inert
+from dnntool.report.text.top import render
 from dnntool.trace import tables
+from dnntool.trace.fields import FIELDS, field_names
 
 _TABLE_ROWS = 20
 

@@ -10,7 +10,7 @@ import click
 from dnntool.cli.engine_options import lib_option
 from dnntool.cli.options import console, filter_options, load_logs, logs_argument, warn
 from dnntool.errors import DnntoolError
-from dnntool.trace.follow import Feed, LogFeed
+from dnntool.trace.read.follow import Feed, LogFeed
 
 if TYPE_CHECKING:
     from dnntool.analysis.filters import Filter
@@ -102,11 +102,11 @@ def _open(
 
 def _print(trace: Trace, after: Trace | None = None) -> None:
     from dnntool.analysis.summary import summary
-    from dnntool.report.summary import render
+    from dnntool.report.text.summary import render
 
     console().print(render(summary(trace)))
     if after:
         from dnntool.analysis.diff import diff
-        from dnntool.report import diff as diff_report
+        from dnntool.report.text import diff as diff_report
 
         console().print("", diff_report.render(diff(trace, after)))

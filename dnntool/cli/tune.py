@@ -63,7 +63,7 @@ def command(
 ) -> None:
     """Time other implementations, layouts, types and thread counts for the costliest problems."""
     from dnntool.lab.tune import tune
-    from dnntool.report.tune import render
+    from dnntool.report.text.tune import render
 
     # The filters choose problems; the reorders around them are needed whatever their kind.
     trace = load_logs(logs)

@@ -5,7 +5,7 @@ import click
 from dnntool.analysis.dispatch import why
 from dnntool.analysis.filters import Filter
 from dnntool.cli.options import emit, filter_options, json_option, load_logs
-from dnntool.report.why import render
+from dnntool.report.text.why import render
 
 _SHOWN = 10
 

@@ -4,12 +4,12 @@ from rich.console import Group, RenderableType
 
 from dnntool.model import Finding, MemoryDesc, Problem, dtypes, layout
 from dnntool.report import words
-from dnntool.report.text import counted, plain, table
+from dnntool.report.style import counted, plain, table
 
 
 def trace(value: object) -> RenderableType:
     from dnntool.analysis.summary import summary
-    from dnntool.report.summary import render
+    from dnntool.report.text.summary import render
     from dnntool.trace import Trace
 
     assert isinstance(value, Trace)
@@ -17,7 +17,7 @@ def trace(value: object) -> RenderableType:
 
 
 def finding(value: Finding) -> RenderableType:
-    from dnntool.report import check, doctor
+    from dnntool.report.text import check, doctor
 
     if "reproduce" in value.details or "engine" in value.details:
         return check.render_finding(value)

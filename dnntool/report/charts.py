@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from dnntool.analysis.distribution import Distribution
-from dnntool.report.text import counted, duration
+from dnntool.analysis.summary.distribution import Distribution
+from dnntool.report.style import counted, duration
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dnntool.errors import NotationError
 from dnntool.model import Argument, Dims, MemoryDesc, Problem, Quantization, layout
 from dnntool.model.shape import format_dims
-from dnntool.report.text import counted
+from dnntool.report.style import counted
 
 _DIRECTIONS = {
     "forward_training": "forward training",

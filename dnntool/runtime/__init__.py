@@ -12,13 +12,13 @@ from dnntool.runtime.errors import (
     Unimplemented,
 )
 from dnntool.runtime.implementation import Implementation
+from dnntool.runtime.instrument.recording import Recorder
+from dnntool.runtime.instrument.verbosity import verbose
 from dnntool.runtime.memory import Allocation, Memory
 from dnntool.runtime.observers import Observer
 from dnntool.runtime.plugins import engine_names, get_engine
 from dnntool.runtime.primitive import Primitive
-from dnntool.runtime.recording import Recorder
 from dnntool.runtime.stream import Stream
-from dnntool.runtime.verbosity import verbose
 
 __all__ = [
     "BACKWARD",

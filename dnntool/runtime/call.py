@@ -18,8 +18,8 @@ from dnntool.runtime.scratchpad import Regions
 from dnntool.runtime.validation import validate
 
 if TYPE_CHECKING:
+    from dnntool.runtime.instrument.recording import Signature
     from dnntool.runtime.primitive import Primitive
-    from dnntool.runtime.recording import Signature
     from dnntool.runtime.stream import Stream
 
 T = TypeVar("T")

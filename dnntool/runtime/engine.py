@@ -13,11 +13,12 @@ import numpy as np
 import threadpoolctl
 
 from dnntool.model import MemoryDesc, Problem
-from dnntool.runtime import arrays, dispatch, isa, itt, verbosity
+from dnntool.runtime import arrays, dispatch, isa
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.declaration import check_class
 from dnntool.runtime.errors import InvalidArguments, OutOfMemory, Unimplemented
 from dnntool.runtime.implementation import Implementation, Skip
+from dnntool.runtime.instrument import itt, verbosity
 from dnntool.runtime.memory import Allocation, Memory
 from dnntool.runtime.observers import hooks
 from dnntool.runtime.primitive import Primitive

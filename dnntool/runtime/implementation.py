@@ -16,7 +16,7 @@ from dnntool.runtime.scratchpad import Registry
 if TYPE_CHECKING:
     from dnntool.runtime.call import Call
     from dnntool.runtime.engine import Engine
-    from dnntool.runtime.recording import Signature
+    from dnntool.runtime.instrument.recording import Signature
 
 # These permit a shortcut or ask for what host kernels do anyway, so every kernel honours them.
 _HARMLESS_OPTIONS = ("acc-mode", "deterministic", "lda", "ldb", "ldc")

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dnntool.trace.files import read_logs, read_text
-    from dnntool.trace.reader import LogReader
+    from dnntool.trace.read.files import read_logs, read_text
+    from dnntool.trace.read.reader import LogReader
     from dnntool.trace.sources import Header, Source
     from dnntool.trace.trace import Trace
 
@@ -13,11 +13,11 @@ __all__ = ["Header", "LogReader", "Source", "Trace", "read_logs", "read_text"]
 
 _MODULES = {
     "Header": "sources",
-    "LogReader": "reader",
+    "LogReader": "read.reader",
     "Source": "sources",
     "Trace": "trace",
-    "read_logs": "files",
-    "read_text": "files",
+    "read_logs": "read.files",
+    "read_text": "read.files",
 }
 
 

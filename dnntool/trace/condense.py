@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from dnntool.trace import tables
-from dnntool.trace.dictionary import Interned
+from dnntool.trace.read.dictionary import Interned
 from dnntool.trace.sources import Source, source_names
 from dnntool.trace.trace import Trace
 

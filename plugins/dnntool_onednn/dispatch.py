@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dnntool.errors import DnntoolError
 from dnntool.model import Problem, build
 from dnntool.runtime import Implementation, Rejection
-from dnntool.trace.records import parse_key
+from dnntool.trace.formats.records import parse_key
 from dnntool_onednn import operations
 from dnntool_onednn.capi import ffi
 from dnntool_onednn.library import Library, LibraryError, StatusError

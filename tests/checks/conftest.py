@@ -4,7 +4,7 @@ import os
 import pytest
 
 from dnntool import checks
-from dnntool.checks.worker import Worker
+from dnntool.execute.worker import Worker
 
 
 @pytest.fixture(scope="package", autouse=True)

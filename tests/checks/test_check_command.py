@@ -13,7 +13,7 @@ from rich.console import Console
 import dnntool
 from dnntool.checks import gallery
 from dnntool.model import Finding, MemoryDesc, build
-from dnntool.report.check import render_finding
+from dnntool.report.text.check import render_finding
 from dnntool.runtime import Implementation, get_engine
 from tests.checks.kernels import RELU, only_finding, relu, touch
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnntool.checks.compare import compare
-from dnntool.checks.tolerance import Tolerance, tolerance_for
+from dnntool.execute.verify.compare import compare
+from dnntool.execute.verify.tolerance import Tolerance, tolerance_for
 from dnntool.model import Attributes, MemoryDesc, build
 from dnntool.runtime import Implementation
 from dnntool.runtime.arrays import convert

@@ -6,7 +6,7 @@ import pytest
 from rich.console import Console
 
 from dnntool.checks import CHECKS, gallery
-from dnntool.report.check import render
+from dnntool.report.text.check import render
 from dnntool.runtime import get_engine
 from tests.checks.kernels import only_finding
 

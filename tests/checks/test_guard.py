@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dnntool.checks import CheckFailed, GuardPages, faults
-from dnntool.checks.journal import Step
+from dnntool.checks import CheckFailed, GuardPages
+from dnntool.execute import faults
+from dnntool.execute.journal import Step
 from dnntool.model import MemoryDesc, build
 from dnntool.runtime import Implementation, get_engine
 from tests.checks.kernels import RELU, compiled, only_finding, relu, touch
@@ -102,7 +103,7 @@ def test_the_handler_for_other_processors_gives_the_address(worker):
     def job():
         import sys
 
-        from dnntool.checks import journal
+        from dnntool.execute import journal
 
         journal.tell(Step("execute"))
         faults.install(faults._python_handler(int(sys.argv[3])))

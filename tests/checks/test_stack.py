@@ -2,7 +2,7 @@ import ctypes
 
 import pytest
 
-from dnntool.checks.stack import DEFAULT_SOFT_LIMIT, StackLimits
+from dnntool.checks.sanitizers.stack import DEFAULT_SOFT_LIMIT, StackLimits
 from dnntool.errors import DnntoolError
 from tests.checks.kernels import RELU, compiled, only_finding, relu
 

@@ -6,9 +6,9 @@ from unittest import mock
 
 import pytest
 
-from dnntool.analysis.cluster import read_on_cluster
 from dnntool.analysis.filters import Filter
 from dnntool.analysis.summary import summary
+from dnntool.analysis.summary.cluster import read_on_cluster
 from dnntool.trace import read_logs
 from tests.trace.support import CASES, SAMPLES, exec_line
 

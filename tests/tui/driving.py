@@ -6,9 +6,9 @@ import re
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from dnntool.trace.follow import Feed, LogFeed
+from dnntool.trace.read.follow import Feed, LogFeed
 from dnntool_tui.app import DnntoolApp
-from dnntool_tui.piloting import screen_text, settle
+from dnntool_tui.scripted import screen_text, settle
 from dnntool_tui.session import Session
 
 SAMPLES = Path(__file__).parents[2] / "sample_logs"

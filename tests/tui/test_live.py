@@ -2,8 +2,8 @@ import sys
 import threading
 
 from dnntool.capture.program import ProgramFeed
-from dnntool.trace.follow import LogFeed
-from dnntool_tui.piloting import screen_text
+from dnntool.trace.read.follow import LogFeed
+from dnntool_tui.scripted import screen_text
 from tests.tui.driving import app_for, opened, piloted, relu
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dnntool.trace.follow import LogFeed
-from dnntool_tui.piloting import settle
+from dnntool.trace.read.follow import LogFeed
+from dnntool_tui.scripted import settle
 from tests.tui.driving import app_for, sample
 
 SMALL, LARGE = (80, 24), (160, 50)

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from dnntool.trace.follow import LogFeed
-from dnntool_tui.latest import Latest
-from dnntool_tui.piloting import settle
+from dnntool.trace.read.follow import LogFeed
+from dnntool_tui.background import Latest
+from dnntool_tui.scripted import settle
 from tests.tui.driving import opened, piloted, sample
 
 _KEYS = [

@@ -1,6 +1,6 @@
 """What the views say of a part of a run, and of logs that lack something."""
 
-from dnntool.trace.follow import LogFeed
+from dnntool.trace.read.follow import LogFeed
 from tests.tui.driving import opened, piloted, relu, sample
 
 _REORDER = (

@@ -1,7 +1,7 @@
 import pytest
 
 from dnntool.analysis.filters import Filter
-from dnntool.trace.follow import LogFeed
+from dnntool.trace.read.follow import LogFeed
 from tests.tui.driving import HEADER, opened, piloted, relu, sample, scope
 
 
@@ -67,7 +67,7 @@ async def test_warm_up_and_operations(log_of):
 @piloted
 async def test_sorting_by_a_rate_reaches_past_the_costliest(log_of, monkeypatch):
     for module in ("breakdown", "hotspots"):
-        monkeypatch.setattr(f"dnntool.analysis.{module}.MAX_RATED_SIGNATURES", 70)
+        monkeypatch.setattr(f"dnntool.analysis.summary.{module}.MAX_RATED_SIGNATURES", 70)
     async with opened(log_of(*(relu(200 - n, 1000 + n) for n in range(100)))) as user:
         await user.press("2", "s", "end", "enter")
         assert "GB/s▾" in user.sees and user.row[4] == "2x1099"

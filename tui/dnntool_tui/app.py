@@ -13,9 +13,9 @@ from textual.screen import Screen
 
 from dnntool.capture.program import ProgramFeed
 from dnntool_tui import look
-from dnntool_tui.dialogs import Choice, Reading
-from dnntool_tui.help import help_text
-from dnntool_tui.latest import Latest
+from dnntool_tui.background import Latest
+from dnntool_tui.panels.dialogs import Choice, Reading
+from dnntool_tui.panels.help import help_text
 from dnntool_tui.session import Session
 from dnntool_tui.type_ahead import TypeAheadApp
 from dnntool_tui.workspace import Workspace

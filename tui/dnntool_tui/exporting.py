@@ -10,10 +10,10 @@ import polars as pl
 from textual.widget import Widget
 
 from dnntool.errors import DnntoolError
+from dnntool.report.export.spreadsheet import inert
 from dnntool.report.output import atomic_file, write_text
-from dnntool.report.spreadsheet import inert
-from dnntool_tui.dialogs import Choice, Prompt
-from dnntool_tui.latest import Latest
+from dnntool_tui.background import Latest
+from dnntool_tui.panels.dialogs import Choice, Prompt
 from dnntool_tui.scene import Scene
 
 _ABOUT = """\

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from rich.text import Text
 from textual.widget import Widget
 
-from dnntool.report.text import bar, plain
+from dnntool.report.style import bar, plain
 from dnntool.trace import Trace
-from dnntool.trace.follow import Feed
-from dnntool_tui.latest import Latest
+from dnntool.trace.read.follow import Feed
+from dnntool_tui.background import Latest
 
 _LEAST_REST_SECONDS = 0.25
 _BAR = 40

@@ -12,12 +12,12 @@ import polars as pl
 
 from dnntool.analysis.cache import with_evictions
 from dnntool.analysis.doctor import Diagnosis, doctor
-from dnntool.analysis.fields import with_derived
 from dnntool.analysis.filters import Filter
 from dnntool.analysis.phases import Phases, phases
 from dnntool.analysis.query import Query
-from dnntool.analysis.timeline import Timeline, with_offsets, within
+from dnntool.analysis.steps.timeline import Timeline, with_offsets, within
 from dnntool.trace import Trace
+from dnntool.trace.fields import with_derived
 from dnntool_tui.selection import Selection
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from dnntool.analysis.filters import Filter
-from dnntool.trace.follow import Feed
+from dnntool.trace.read.follow import Feed
 from dnntool_tui.jobs import Jobs
 
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 
 from dnntool.errors import DnntoolError
 from dnntool_tui.app import DnntoolApp
-from dnntool_tui.latest import explain
+from dnntool_tui.background import explain
 from dnntool_tui.session import Session
 
 _ENDING_SIGNALS = [

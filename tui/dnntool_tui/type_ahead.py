@@ -14,7 +14,7 @@ from textual.app import App
 from textual.dom import DOMNode
 from textual.widgets import Input
 
-from dnntool_tui.latest import Latest
+from dnntool_tui.background import Latest
 
 _LONGEST_WAIT_SECONDS = 0.3  # for the content of a view, if further keys are waiting to act on it
 

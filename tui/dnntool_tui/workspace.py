@@ -17,12 +17,12 @@ from textual.widgets import Input, Static
 
 from dnntool.capture.program import ProgramFeed
 from dnntool.capture.settings import NO_LINES
-from dnntool.report.text import plain, visible
+from dnntool.report.style import plain, visible
 from dnntool.trace import Trace
-from dnntool_tui import status
+from dnntool_tui.background import Latest
 from dnntool_tui.following import Follower
 from dnntool_tui.jobs import Job
-from dnntool_tui.latest import Latest
+from dnntool_tui.panels import status
 from dnntool_tui.scene import Scene
 from dnntool_tui.selection import Jump, Select, Selection
 from dnntool_tui.session import Session
@@ -203,7 +203,7 @@ class Workspace(Screen[None]):
             self.view.take_focus()
 
     def action_warm_up(self) -> None:
-        from dnntool.report.phases import describe
+        from dnntool.report.text.phases import describe
 
         self._select(replace(self.selection, warm_up=not self.selection.warm_up))
         if (scene := self.scene) and not self.selection.warm_up:

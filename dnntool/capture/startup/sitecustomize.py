@@ -25,7 +25,7 @@ def _load(spec: Any) -> None:
 def _add_scopes() -> None:
     if not importlib.util.find_spec("dnntool"):
         _load(importlib.machinery.PathFinder.find_spec("dnntool", [os.path.dirname(_PACKAGE)]))
-    from dnntool.capture.torch_modules import module_scopes
+    from dnntool.capture.pytorch.modules import module_scopes
 
     _entered.append(module_scopes())
     _entered[-1].__enter__()

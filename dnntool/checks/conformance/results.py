@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnntool.checks.compare import compare
-from dnntool.checks.tolerance import tolerance_for
+from dnntool.execute.verify.compare import compare
+from dnntool.execute.verify.tolerance import tolerance_for
 from dnntool.model import Problem
 from dnntool.runtime import Engine, Implementation
 from dnntool.runtime.inputs import make_inputs

@@ -13,7 +13,6 @@ from typing import Protocol
 
 import numpy as np
 
-from dnntool.checks.compare import compare
 from dnntool.checks.graph.model import CannotRun, Graph, Op, listed
 from dnntool.checks.graph.runners import (
     Disturbed,
@@ -24,7 +23,8 @@ from dnntool.checks.graph.runners import (
     defined,
     tolerance_of,
 )
-from dnntool.checks.tolerance import Tolerance, tolerance_for_chain
+from dnntool.execute.verify.compare import compare
+from dnntool.execute.verify.tolerance import Tolerance, tolerance_for_chain
 from dnntool.model import dtypes
 from dnntool.runtime.arrays import Array, convert
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dnntool.checks.compare import Comparison, compare
 from dnntool.checks.graph.model import Graph, Op
 from dnntool.checks.graph.plan import Plan
 from dnntool.checks.graph.steps import Key, Step, Value
 from dnntool.checks.settings import EVERY_IMPLEMENTATION
-from dnntool.checks.tolerance import Tolerance, tolerance_for
+from dnntool.execute.verify.compare import Comparison, compare
+from dnntool.execute.verify.tolerance import Tolerance, tolerance_for
 from dnntool.model import Problem, dtypes
 from dnntool.runtime import Engine, Implementation, Unimplemented
 from dnntool.runtime.arrays import Array, convert, float_info

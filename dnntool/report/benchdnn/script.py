@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.breakdown import totals_by_signature
 from dnntool.analysis.dispatch import why
-from dnntool.analysis.refused import may_have_refusals, refused
+from dnntool.analysis.dispatch.refused import may_have_refusals, refused
+from dnntool.analysis.summary.breakdown import totals_by_signature
 from dnntool.errors import DnntoolError
 from dnntool.report.benchdnn.case import NoReproducer
 from dnntool.report.benchdnn.command import reproducer

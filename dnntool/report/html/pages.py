@@ -14,29 +14,29 @@ import polars as pl
 from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 
-from dnntool.analysis.breakdown import top
 from dnntool.analysis.coverage import coverage
 from dnntool.analysis.diff import Diff, Side
 from dnntool.analysis.dispatch import HOW_TO_RECORD, why
 from dnntool.analysis.doctor import Diagnosis, doctor
 from dnntool.analysis.roofline import Peaks, roofline
-from dnntool.analysis.scopes import has_scopes, module_tree
+from dnntool.analysis.steps.modules import has_scopes, module_tree
 from dnntool.analysis.summary import Summary, summary
+from dnntool.analysis.summary.breakdown import top
 from dnntool.model import Evidence
-from dnntool.report import diff as diff_report
 from dnntool.report import words
 from dnntool.report.benchdnn import NoReproducer, reproducer
-from dnntool.report.doctor import stake
 from dnntool.report.html.markup import stylesheet, to_html
-from dnntool.report.phases import describe
 from dnntool.report.plots import Plots, diff_plot, roofline_plot
 from dnntool.report.plots.canvas import image
-from dnntool.report.roofline import render as render_roofline
-from dnntool.report.summary import describe_header
-from dnntool.report.summary import render as render_summary
-from dnntool.report.text import counted, duration, percent, table, visible
-from dnntool.report.top import frame_table
-from dnntool.report.why import render_decision
+from dnntool.report.style import counted, duration, percent, table, visible
+from dnntool.report.text import diff as diff_report
+from dnntool.report.text.doctor import stake
+from dnntool.report.text.phases import describe
+from dnntool.report.text.roofline import render as render_roofline
+from dnntool.report.text.summary import describe_header
+from dnntool.report.text.summary import render as render_summary
+from dnntool.report.text.top import frame_table
+from dnntool.report.text.why import render_decision
 from dnntool.trace import Trace
 
 _ROWS, _FINDINGS, _MODULES, _DIFF_ROWS = 15, 50, 60, 300

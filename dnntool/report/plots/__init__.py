@@ -13,7 +13,7 @@ from dnntool.trace import Trace, read_logs
 
 if TYPE_CHECKING:
     from dnntool.analysis.diff import Diff
-    from dnntool.trace.files import LogPath
+    from dnntool.trace.read.files import LogPath
 
 
 class Plots:

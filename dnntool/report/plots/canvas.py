@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from dnntool.report.text import visible
+from dnntool.report.style import visible
 
 BLUE, ORANGE, GREEN, RED, GREY = "#2f6fb7", "#e08a1e", "#2e9367", "#c9403a", "#8a919c"
 _PALETTE = ("#8660b8", "#1f9fb0", "#c2609b", "#8c6d46", "#7f9a2c")

@@ -8,7 +8,7 @@ import polars as pl
 from matplotlib.axes import Axes
 
 from dnntool.report.plots.canvas import GREEN, GREY, RED, axes_for, empty, label
-from dnntool.report.text import duration
+from dnntool.report.style import duration
 
 if TYPE_CHECKING:
     from dnntool.analysis.diff import Diff

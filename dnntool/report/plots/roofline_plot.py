@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from dnntool.analysis.roofline import ALL_TYPES, Peaks, Roofline
 from dnntool.report.plots.canvas import axes_for, colour_of, empty, label, log_ticks
-from dnntool.report.text import rate
+from dnntool.report.style import rate
 
 _NUMBERED = 5
 _MAX_POINTS = 500

@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from dnntool.analysis.breakdown import grouped, statistics
-from dnntool.analysis.distribution import distribution
-from dnntool.analysis.fields import field_names
-from dnntool.analysis.timeline import Timeline, with_offsets
+from dnntool.analysis.steps.timeline import Timeline, with_offsets
+from dnntool.analysis.summary.breakdown import grouped, statistics
+from dnntool.analysis.summary.distribution import distribution
 from dnntool.errors import DnntoolError
 from dnntool.report.plots.canvas import BLUE, GREY, axes_for, colour_of, empty, label, log_ticks
-from dnntool.report.text import counted, duration, percent
+from dnntool.report.style import counted, duration, percent
 from dnntool.trace import Trace
+from dnntool.trace.fields import field_names
 
 _NO_CALLS = "No timed call"
 _COLUMNS, _MAX_BANDS = 1200, 24

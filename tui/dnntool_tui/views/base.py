@@ -13,9 +13,9 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from dnntool.errors import DnntoolError
-from dnntool.report.text import plain
+from dnntool.report.style import plain
 from dnntool_tui import exporting
-from dnntool_tui.latest import Latest
+from dnntool_tui.background import Latest
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.widgets.grid import Grid

@@ -14,11 +14,11 @@ from textual.widgets import Static
 
 from dnntool.analysis.cache import DEFAULT_CAPACITY, SIMULATED, CacheUse, cache_use
 from dnntool.report import charts
-from dnntool.report.text import counted, duration, percent
+from dnntool.report.style import counted, duration, percent
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
+from dnntool_tui.views.call_view import ActingView, Describe
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid

@@ -18,15 +18,15 @@ from textual.widgets import Static
 from dnntool.analysis.diff import Diff, diff
 from dnntool.analysis.phases import steady_state
 from dnntool.report import words
-from dnntool.report.diff import STATUS_STYLES, headlines
-from dnntool.report.text import counted, duration, plain
+from dnntool.report.style import counted, duration, plain
+from dnntool.report.text.diff import STATUS_STYLES, headlines
 from dnntool.trace import Trace
-from dnntool.trace.follow import LogFeed
-from dnntool_tui.dialogs import Prompt
+from dnntool.trace.read.follow import LogFeed
+from dnntool_tui.panels.dialogs import Prompt
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
+from dnntool_tui.views.call_view import ActingView, Describe
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid

@@ -11,12 +11,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from dnntool.analysis.dispatch import HOW_TO_RECORD, Dispatch, why
-from dnntool.report.dispatch_tree import render_tree
-from dnntool.report.text import counted
+from dnntool.report.style import counted
+from dnntool.report.text.dispatch_tree import render_tree
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
+from dnntool_tui.views.call_view import ActingView, Describe
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid

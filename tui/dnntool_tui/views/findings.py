@@ -13,12 +13,12 @@ from textual.app import ComposeResult
 
 from dnntool.analysis.doctor import Diagnosis
 from dnntool.model import Finding
-from dnntool.report import check, doctor
-from dnntool.report.text import counted, duration, percent, plain
+from dnntool.report.style import counted, duration, percent, plain
+from dnntool.report.text import check, doctor
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
+from dnntool_tui.views.call_view import ActingView, Describe
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid

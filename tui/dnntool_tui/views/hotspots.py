@@ -9,20 +9,20 @@ from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from dnntool.analysis.breakdown import RATES
-from dnntool.analysis.fields import EVENT_FIELDS
-from dnntool.analysis.hotspots import Hotspots
 from dnntool.analysis.query import query_for
-from dnntool.report.text import counted, rate
+from dnntool.analysis.summary.breakdown import RATES
+from dnntool.analysis.summary.hotspots import Hotspots
+from dnntool.report.style import counted, rate
 from dnntool.trace import tables
-from dnntool_tui import detail
-from dnntool_tui.dialogs import Choices
-from dnntool_tui.latest import Latest
+from dnntool.trace.fields import EVENT_FIELDS
+from dnntool_tui.background import Latest
 from dnntool_tui.operations import OPERATIONS
+from dnntool_tui.panels import detail
+from dnntool_tui.panels.dialogs import Choices
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
+from dnntool_tui.views.call_view import ActingView, Describe
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid

@@ -10,16 +10,16 @@ import polars as pl
 from rich.console import Group, RenderableType
 from textual.app import ComposeResult
 
-from dnntool.analysis.lines import among_events, log_lines, matching, spelled_out
+from dnntool.analysis.summary.lines import among_events, log_lines, matching, spelled_out
 from dnntool.report.lines import line_text
-from dnntool.report.text import counted
+from dnntool.report.style import counted
 from dnntool.trace import Trace
-from dnntool_tui import detail
 from dnntool_tui.look import kind_colour
+from dnntool_tui.panels import detail
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
+from dnntool_tui.views.call_view import ActingView, Describe
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid

@@ -11,15 +11,15 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from dnntool.analysis.breakdown import top
 from dnntool.analysis.query import Query, query_for
-from dnntool.analysis.scopes import AMBIGUOUS, has_scopes, module_tree
-from dnntool.report.text import percent
-from dnntool.report.top import brief, frame_table
+from dnntool.analysis.steps.modules import AMBIGUOUS, has_scopes, module_tree
+from dnntool.analysis.summary.breakdown import top
+from dnntool.report.style import percent
+from dnntool.report.text.top import brief, frame_table
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
+from dnntool_tui.views.call_view import ActingView, Describe
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid

@@ -14,11 +14,11 @@ from textual.containers import Container
 from textual.widgets import Static
 
 from dnntool.analysis.query import query_for
-from dnntool.analysis.subtotals import subtotals, summary_of
 from dnntool.analysis.summary import Summary, summary
-from dnntool.report.summary import describe_header
-from dnntool.report.text import counted, duration, plain
-from dnntool_tui.latest import Latest
+from dnntool.analysis.summary.subtotals import subtotals, summary_of
+from dnntool.report.style import counted, duration, plain
+from dnntool.report.text.summary import describe_header
+from dnntool_tui.background import Latest
 from dnntool_tui.look import family_colour
 from dnntool_tui.operations import OPERATIONS
 from dnntool_tui.scene import Scene

@@ -10,14 +10,14 @@ from typing import Any
 import polars as pl
 from textual.app import ComposeResult
 
-from dnntool_tui.latest import Latest
+from dnntool_tui.background import Latest
 from dnntool_tui.look import kind_colour
+from dnntool_tui.panels.timeline_picture import Picture, draw
 from dnntool_tui.scene import Scene
 from dnntool_tui.selection import Select, span_text
 from dnntool_tui.session import Session
-from dnntool_tui.timeline_picture import Picture, draw
-from dnntool_tui.views.acting import ActingView, Describe
 from dnntool_tui.views.base import Empty
+from dnntool_tui.views.call_view import ActingView, Describe
 from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid

@@ -9,8 +9,8 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from dnntool.model.impl import is_reference
-from dnntool.report.text import duration, percent, rate, visible
-from dnntool.report.top import brief
+from dnntool.report.style import duration, percent, rate, visible
+from dnntool.report.text.top import brief
 from dnntool_tui.look import kind_colour
 
 Row = Mapping[str, Any]

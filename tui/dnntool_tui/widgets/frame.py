@@ -3,7 +3,7 @@
 from textual.content import Content
 from textual.widget import Widget
 
-from dnntool.report.text import visible
+from dnntool.report.style import visible
 
 
 def entitle(pane: Widget, title: str) -> None:

@@ -17,8 +17,8 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from dnntool_tui.dialogs import Choice
-from dnntool_tui.latest import Latest
+from dnntool_tui.background import Latest
+from dnntool_tui.panels.dialogs import Choice
 from dnntool_tui.widgets.columns import GAP, Column, Row, bar, fit, padded
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.sheet import Order, Sheet

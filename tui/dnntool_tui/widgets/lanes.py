@@ -15,8 +15,8 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from dnntool.analysis.timeline import MIN_SPAN_MS, Span
-from dnntool_tui.timeline_picture import Picture, columns_in, label_width
+from dnntool.analysis.steps.timeline import MIN_SPAN_MS, Span
+from dnntool_tui.panels.timeline_picture import Picture, columns_in, label_width
 
 _ZOOM = 2.0
 _WHEEL_ZOOM = 1.4

@@ -9,7 +9,7 @@ from textual.geometry import Size
 from textual.strip import Strip
 
 from dnntool.capture.program import ProgramFeed
-from dnntool.report.text import visible
+from dnntool.report.style import visible
 from dnntool_tui.widgets.pane import Pane
 
 _COLOURS_AND_MOVES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -7,10 +7,10 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.strip import Strip
 
-from dnntool_tui.latest import Latest
+from dnntool_tui.background import Latest
+from dnntool_tui.panels.timeline_picture import draw
 from dnntool_tui.scene import Scene
 from dnntool_tui.selection import Jump
-from dnntool_tui.timeline_picture import draw
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.pane import Pane
 

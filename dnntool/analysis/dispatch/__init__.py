@@ -1,0 +1,191 @@
+"""Why each implementation was chosen: the candidates that were turned down before it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from dnntool.analysis.dispatch.links import link_rejections
+from dnntool.analysis.dispatch.reasons import ACTIONS, TRAITS, classified, is_actionable
+from dnntool.analysis.filters import Filter
+from dnntool.analysis.summary.breakdown import totals_by_signature
+from dnntool.errors import DnntoolError
+from dnntool.trace import Trace, tables
+from dnntool.trace.fields import with_derived
+
+SLOW_FAMILIES = ("reference", "gemm", "simple")
+HOW_TO_RECORD = (
+    "This log has no dispatch lines. Record them with `dnntool run -- CMD`, or with "
+    "ONEDNN_VERBOSE=all (oneDNN 3.2 or later)."
+)
+
+
+@dataclass(frozen=True)
+class Rejected:
+    impl: str
+    reason: str
+    category: str  # a key of ACTIONS, or routine, library or nested
+    action: str | None  # what the user can do; None if routine
+    is_routine: bool
+    named_by_file: bool  # the line names no implementation, so `impl` is its source file
+    by_position: bool  # only its place in the log links it, which threads can upset
+    nested: str | None  # the inner problem, if a wrapper was searching for one
+    location: str
+    count: int
+    source: int
+    line: int
+
+
+@dataclass(frozen=True)
+class Decision:
+    id: int  # the winner's signature; searches with no winner are numbered after the signatures
+    kind: str
+    prop: str
+    problem: str
+    dtype: str
+    attrs: str
+    impl: str | None  # None: nothing was created
+    family: str
+    calls: int
+    ms: float
+    rejected: tuple[Rejected, ...]  # in the order in which they were tried
+
+
+_REJECTED = list(Rejected.__dataclass_fields__)
+_DECISION = list(Decision.__dataclass_fields__)[:-1]
+_REJECTED_TYPES = dict.fromkeys(_REJECTED, pl.String) | {
+    **dict.fromkeys(["is_routine", "named_by_file", "by_position"], pl.Boolean),
+    **dict.fromkeys(["id", "count", "source", "line"], pl.UInt32),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Dispatch:
+    # Decision's fields, INFO's, and the counts `rejections` and `actionable`. Slow families that
+    # the user can do something about come first, then all by time.
+    table: pl.DataFrame
+    rejections: pl.DataFrame  # id and Rejected's fields, in log order
+    dispatch_lines: int
+
+    def decision(self, id: int) -> Decision:
+        return self.only(id).decisions[0]
+
+    def only(self, id: int) -> Dispatch:
+        row = self.table.filter(pl.col("id").cast(pl.Int64) == min(id, 1 << 40))
+        if row.is_empty():
+            raise DnntoolError(f"no primitive has the id {id}; `dnntool top` lists the ids")
+        return self._with(row)
+
+    def within(self, part: Trace, only: Filter | None = None) -> Dispatch:
+        """The decisions behind the events of a filtered Trace, ranked by their time in it."""
+        totals = totals_by_signature(part).filter(pl.col("op").is_in(["exec", "create"]))
+        executed = pl.col("calls", "ms").filter(pl.col("op") == "exec").sum()
+        totals = totals.group_by(id="sig").agg(executed)
+        table = self.table.drop("calls", "ms", strict=False).join(totals, on="id", how="left")
+        no_winner = pl.col("impl").is_null()
+        passes = (only or Filter()).matches(table.fill_null(""))
+        table = table.filter(pl.col("calls").is_not_null() | (no_winner & passes))
+        is_slow = pl.col("family").is_in(SLOW_FAMILIES) | no_winner
+        table = table.with_columns(pl.col("calls", "ms").fill_null(0)).sort(
+            is_slow & (pl.col("actionable") > 0), "ms", "id", descending=[True, True, False]
+        )
+        return self._with(table)
+
+    def head(self, count: int) -> Dispatch:
+        return self._with(self.table.head(count))
+
+    def _with(self, table: pl.DataFrame) -> Dispatch:
+        kept = self.rejections.filter(pl.col("id").is_in(table["id"].implode()))
+        return replace(self, table=table, rejections=kept)
+
+    def _rejected_by_id(self) -> dict[int, list[dict[str, Any]]]:
+        by_id: dict[int, list[dict[str, Any]]] = {}
+        for row in self.rejections.iter_rows(named=True):
+            by_id.setdefault(row.pop("id"), []).append(row)
+        return by_id
+
+    @cached_property
+    def decisions(self) -> tuple[Decision, ...]:
+        by_id = self._rejected_by_id()
+        return tuple(
+            Decision(**row, rejected=tuple(Rejected(**r) for r in by_id.get(row["id"], ())))
+            for row in self.table.select(_DECISION).iter_rows(named=True)
+        )
+
+    @cached_property
+    def reasons(self) -> pl.DataFrame:
+        """reason, category, action, primitives and the ms that those took; actionable first."""
+        met = self.rejections.unique(["id", "reason", "is_routine"])
+        return (
+            met.join(self.table.select("id", "ms"), on="id")
+            .group_by("reason", "category", "action", "is_routine")
+            .agg(primitives=pl.len(), ms=pl.col("ms").sum())
+            .sort("is_routine", "ms", "primitives", "reason", descending=[False, True, True, False])
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        by_id = self._rejected_by_id()
+        decisions = self.table.select(*_DECISION, "mds").to_dicts()
+        return {
+            "dispatch_lines": self.dispatch_lines,
+            "decisions": [row | {"rejected": by_id.get(row["id"], [])} for row in decisions],
+            "reasons": self.reasons.to_dicts(),
+        }
+
+
+def why(trace: Trace, id: int | None = None, only: Filter | None = None) -> Dispatch:
+    """Give the whole Trace: `only` is applied after linking, which needs every line."""
+    table = trace.signatures.filter(component="primitive").select(*tables.INFO_FIELDS, id="sig")
+    rejections = pl.DataFrame(schema=_REJECTED_TYPES).select("id", *_REJECTED)
+    if trace.rejections.height:
+        links, reasons = link_rejections(trace), classified(trace.reasons)
+        after_signatures = pl.col("orphan") + trace.signatures.height
+        links = links.with_columns(id=pl.coalesce("sig", after_signatures))
+        table = pl.concat([table, _without_winner(links, reasons)])
+    table = with_derived(table, ["dtype", "family"]).with_columns(
+        impl=pl.when(pl.col("id") < trace.signatures.height).then("impl")
+    )
+    if trace.rejections.height:
+        isas = "".join({source.header.isa for source in trace.sources})
+        rejections = _described(links, reasons, table, isas)
+    counts = rejections.group_by("id").agg(
+        rejections=pl.len(), actionable=(~pl.col("is_routine")).sum()
+    )
+    table = table.join(counts, on="id", how="left").with_columns(
+        pl.col("rejections", "actionable").fill_null(0)
+    )
+    only = only or Filter()
+    result = Dispatch(table, rejections, trace.rejections.height).within(only.apply(trace), only)
+    return result if id is None else result.only(id)
+
+
+def _without_winner(links: pl.DataFrame, reasons: pl.DataFrame) -> pl.DataFrame:
+    searches = links.drop_nulls("orphan").select("id", reason="orphan").unique()
+    kind = pl.when(pl.col("kind") == "").then("label").otherwise("kind")
+    rows = searches.join(reasons, on="reason").with_columns(kind=kind, impl=pl.lit(""))
+    return rows.select(*tables.INFO_FIELDS, "id")
+
+
+def _described(
+    links: pl.DataFrame, reasons: pl.DataFrame, table: pl.DataFrame, isas: str
+) -> pl.DataFrame:
+    rows = links.join(
+        table.select("id", "kind", "dtype", "family", **TRAITS), on="id", maintain_order="left"
+    )
+    inner = pl.when(pl.col("kind") == "").then("label").otherwise("kind")
+    described = reasons.select(
+        "category", "loser", "named_by_file", "text", "location", inner=inner
+    )
+    rows = rows.hstack(described[rows["reason"]])
+    case = ["category", "loser", "kind", "dtype", "family", *TRAITS]
+    action = pl.col("category").replace_strict(ACTIONS, default=None)
+    cases = rows.select(case).unique().with_columns(is_routine=~is_actionable(isas))
+    cases = cases.with_columns(action=pl.when(~pl.col("is_routine")).then(action))
+    return (
+        rows.join(cases, on=case, maintain_order="left")
+        .with_columns(impl="loser", reason="text", nested=pl.when("nested").then("inner"))
+        .select("id", *_REJECTED)
+    )

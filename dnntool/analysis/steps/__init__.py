@@ -1,0 +1,1 @@
+"""When things ran and in which part of the program: modules, layers and the timeline."""

@@ -1,0 +1,30 @@
+"""Naming the layers that call a primitive, where the log has scopes."""
+
+from collections.abc import Collection, Sequence
+
+import polars as pl
+
+from dnntool.analysis.steps.modules import NO_MODULE, has_scopes, modules_of
+from dnntool.trace import Trace
+
+_CALLS = 200_000  # enough to meet every layer
+_NAMED = 3
+
+
+def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[str]]:
+    """The scopes in which each signature ran, costliest first."""
+    if not sigs or not has_scopes(trace):
+        return {}
+    wanted = pl.col("sig").is_in(pl.Series(list(sigs), dtype=pl.UInt32).implode())
+    events = trace.events.lazy().filter(wanted).head(_CALLS).collect()
+    scopes = trace.scopes.filter(pl.col("start") <= (events.select(pl.max("start")).item() or 0))
+    modules = modules_of(trace.but(scopes=scopes), events)
+    totals = events.group_by("sig", modules).agg(pl.sum("ms")).filter(pl.col("module") != NO_MODULE)
+    ranked = totals.sort("ms", "module", descending=[True, False])
+    return dict(ranked.group_by("sig").agg("module").rows())
+
+
+def in_modules(names: Sequence[str]) -> str:
+    """`in modules a, b, c and 2 more`"""
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return f"in module{'s' * (len(names) > 1)} {', '.join(names[:_NAMED])}{more}"

@@ -1,0 +1,173 @@
+"""Time by any fields, ranked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from dnntool.analysis.steps.modules import modules_of
+from dnntool.errors import DnntoolError
+from dnntool.trace import Trace, tables
+from dnntool.trace.fields import EVENT_FIELDS, field_names, source_names, with_derived
+from dnntool.trace.tables import occurrences, total_ms
+
+STATISTICS = ("calls", "ms", "share", "mean_ms", "median_ms", "p95_ms", "max_ms")
+RATES = ("gflops", "gbps", "intensity")
+DEFAULT_FIELDS = ("id", "kind", "impl", "dtype", "problem")
+MAX_RATED_SIGNATURES = 2000  # counting operations parses each problem
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    by: tuple[str, ...]
+    rows: pl.DataFrame  # `by`, STATISTICS and RATES
+    groups: int  # before the limit
+    calls: int
+    ms: float
+
+    def to_json(self) -> dict[str, Any]:
+        totals = {"groups": self.groups, "calls": self.calls, "ms": self.ms}
+        return {"by": list(self.by), **totals, "rows": self.rows.to_dicts()}
+
+
+def top(
+    trace: Trace,
+    by: str | Iterable[str] = DEFAULT_FIELDS,
+    *,
+    op: str = "exec",
+    sort: str = "ms",
+    limit: int | None = None,
+) -> Breakdown:
+    fields = field_names(by)
+    if sort not in (*STATISTICS, *fields):
+        raise DnntoolError(f"cannot sort by {sort!r}; choose from {', '.join(STATISTICS)}")
+    events, groups = grouped(trace, fields, op)
+    rows = statistics(events, groups)
+    shown = rows.sort(sort, descending=sort in STATISTICS, nulls_last=True, maintain_order=True)
+    shown = shown.head(rows.height if limit is None else limit)
+    rated = rates(trace, call_counts(events), shown["group"])
+    shown = shown.join(rated, on="group", how="left", maintain_order="left")
+    calls, ms = rows.select(pl.col("calls", "ms").sum()).row(0)
+    return Breakdown(tuple(fields), shown.drop("group"), rows.height, calls, ms)
+
+
+def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyFrame, pl.DataFrame]:
+    """The events of `op` with a `group` number each, and the `fields` of each group."""
+    if op not in tables.Op.categories:
+        raise DnntoolError(
+            f"unknown operation {op!r}; choose from {', '.join(tables.Op.categories)}"
+        )
+    events = trace.events.lazy().filter(pl.col("op") == op)
+    of_signature = [field for field in fields if field not in EVENT_FIELDS]
+    signatures = with_derived(trace.signatures.rename({"sig": "id"}), of_signature)
+    if "id" in fields:
+        groups = signatures.select(*of_signature, group="id")
+        events = events.with_columns(group="sig")
+    else:
+        first = pl.col("id").first().over(of_signature) if of_signature else pl.col("id") * 0
+        signatures = signatures.with_columns(group=first)
+        groups = signatures.filter(pl.col("id") == pl.col("group")).select(*of_signature, "group")
+        events = events.with_columns(group=pl.lit(signatures["group"]).gather(pl.col("sig")))
+    if of_event := [field for field in fields if field in EVENT_FIELDS]:
+        rows = events.collect()
+        if "module" in fields:
+            rows = rows.with_columns(modules_of(trace, rows))
+        keys = ["group", *of_event]
+        finer = rows.select(keys).unique(maintain_order=True).with_row_index("finer")
+        joined = rows.lazy().join(finer.lazy(), on=keys, nulls_equal=True, maintain_order="left")
+        events = joined.with_columns(group="finer").drop("finer")
+        groups = finer.join(groups, on="group").with_columns(group="finer")
+        if "source" in fields:
+            groups = groups.with_columns(source_names(trace)[groups["source"]])
+        if "cache" in fields:
+            groups = groups.with_columns(pl.col("cache").cast(pl.String).fill_null(""))
+    return events, groups.select(*fields, "group")
+
+
+def tidied(rows: pl.DataFrame) -> pl.DataFrame:
+    """Without the last digits of sums, which depend on the order in which threads added."""
+    return rows.with_columns(pl.col(pl.Float64).round_sig_figs(11))
+
+
+def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    """A row for each group that has events, costliest first. See `grouped`.
+
+    Times repeat, since oneDNN's clock is coarse, so a count of each takes little memory.
+    """
+    ms, count = pl.col("ms"), pl.col("count")
+    tally = events.group_by("group", "ms").agg(count=occurrences(events).cast(pl.Int64)).collect()
+    tally = tally.sort("group", "ms", nulls_last=True)
+    timed = count * ms.is_not_null()
+    tally = tally.with_columns(through=timed.cum_sum())
+    totals = tally.group_by("group", maintain_order=True).agg(
+        calls=count.sum(), ms=(ms * count).sum(), max_ms=ms.max(), timed=timed.sum()
+    )
+    before = totals["timed"].cum_sum() - totals["timed"]
+
+    def nth(rank: pl.Series) -> pl.Series:
+        rows = tally["through"].search_sorted(before + rank.cast(pl.Int64), "right")
+        return tally["ms"].gather(rows.clip(upper_bound=max(tally.height - 1, 0)))
+
+    def quantile(fraction: float) -> pl.Series:
+        """Interpolated between the two nearest calls."""
+        rank = (totals["timed"] - 1) * fraction
+        low = nth(rank.floor())
+        return low + (nth(rank.ceil()) - low) * (rank - rank.floor())
+
+    if_timed = pl.when(pl.col("timed") > 0).then
+    totals = totals.with_columns(
+        mean_ms=if_timed(ms / pl.col("timed")),
+        median_ms=if_timed(quantile(0.5)),
+        p95_ms=if_timed(quantile(0.95)),
+        share=(ms / ms.sum()).fill_nan(0),
+    )
+    rows = groups.join(tidied(totals), on="group").sort("ms", "group", descending=[True, False])
+    return rows.select(*groups.columns, *STATISTICS)
+
+
+def totals_by_signature(trace: Trace) -> pl.DataFrame:
+    """sig, op, calls, untimed and ms, costliest first."""
+    events = trace.events.lazy()
+    untimed = occurrences(events, pl.col("ms").is_null())
+    totals = events.group_by("sig", "op").agg(
+        calls=occurrences(events), untimed=untimed, ms=total_ms(events)
+    )
+    return tidied(totals.collect()).sort("ms", "sig", "op", descending=[True, False, False])
+
+
+def call_counts(events: pl.LazyFrame) -> pl.DataFrame:
+    """group, sig, calls and ms of the timed executions among the events of `grouped`."""
+    executed = events.filter(~pl.col("op").is_in(["create", "create_nested", "graph_compile"]))
+    calls = occurrences(events, pl.col("ms").is_not_null())
+    return executed.group_by("group", "sig").agg(calls=calls, ms=total_ms(events)).collect()
+
+
+def rates(trace: Trace, counts: pl.DataFrame, groups: pl.Series) -> pl.DataFrame:
+    """group and RATES for as many of `groups`, from the first, as MAX_RATED_SIGNATURES allows.
+
+    Each rate is taken over the calls whose operations or bytes can be counted.
+    """
+    ms = pl.col("ms")
+    rank = groups.head(MAX_RATED_SIGNATURES).to_frame("group").with_row_index("rank")
+    parts = counts.join(rank, on="group").sort("rank")
+    if parts.height > MAX_RATED_SIGNATURES:
+        parts = parts.filter(pl.col("rank") < parts["rank"][MAX_RATED_SIGNATURES])
+    problems = [trace.problem(sig) for sig in parts["sig"]]
+    parts = parts.with_columns(
+        flops=pl.Series([p.flops and float(p.flops) for p in problems], dtype=pl.Float64),
+        nbytes=pl.Series([p.nbytes and float(p.nbytes) for p in problems], dtype=pl.Float64),
+    )
+    flops, nbytes = pl.col("flops") * pl.col("calls"), pl.col("nbytes") * pl.col("calls")
+
+    def ratio(top: pl.Expr, bottom: pl.Expr) -> pl.Expr:
+        known = top.is_not_null() & bottom.is_not_null()
+        total = bottom.filter(known).sum()
+        return pl.when(total > 0).then(top.filter(known).sum() / total)
+
+    rated = parts.group_by("group").agg(
+        gflops=ratio(flops, ms) / 1e6, gbps=ratio(nbytes, ms) / 1e6, intensity=ratio(flops, nbytes)
+    )
+    return tidied(rated)

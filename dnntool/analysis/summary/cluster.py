@@ -1,0 +1,103 @@
+"""Reading many logs on a Dask cluster. Each worker reads files as a local run does."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from dnntool.analysis.coverage import Coverage, coverage
+from dnntool.analysis.filters import Filter
+from dnntool.analysis.steps.modules import modules_of
+from dnntool.errors import DnntoolError
+from dnntool.trace import Trace
+from dnntool.trace.condense import condensed, merged
+from dnntool.trace.read.files import STDIN, LogPath, Progress, find_logs, read_files, require_lines
+
+_CONNECT_SECONDS = 10
+_NO_WORKER_SECONDS = 60
+
+
+def read_on_cluster(
+    address: str, paths: Iterable[LogPath], only: Filter, progress: Progress | None = None
+) -> tuple[Trace, Coverage | None]:
+    """A filtered, condensed Trace, which `summary` and `top` take and nothing else does.
+
+    The workers must see the files under the same absolute paths.
+    """
+    try:
+        import distributed
+    except ImportError as error:
+        raise DnntoolError('--scheduler needs Dask: pip install ".[dask]"') from error
+    files = find_logs(paths)
+    if STDIN in files:
+        raise DnntoolError("standard input cannot be read on a cluster")
+    try:
+        distributed.comm.resolve_address(address)  # a Client that fails on this hangs as it closes
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise DnntoolError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+
+    def on_each_file(task: Callable[..., Any], *arguments: Any) -> list[Any]:
+        futures = [
+            client.submit(task, os.path.abspath(file), is_named, *arguments, pure=False)
+            for file, is_named in files.items()
+        ]
+        while waiting := [future for future in futures if not future.done()]:
+            client.wait_for_workers(1, timeout=_NO_WORKER_SECONDS)
+            if progress:
+                progress(len(futures) - len(waiting), len(futures))
+            try:
+                distributed.wait(waiting, timeout=0.5)
+            except TimeoutError:
+                continue
+        return list(client.gather(futures))
+
+    with client:
+        try:
+            origin = None
+            if only.since_ms is not None or only.until_ms is not None:
+                origin = min(filter(None, on_each_file(_first_timestamp)), default=None)
+                if origin is None:
+                    only.apply(read_files({}))  # says that a window needs timestamps
+            parts = on_each_file(_reduce, replace(only, source=(), origin_ms=origin))
+        except DnntoolError:
+            raise
+        except Exception as error:  # whatever a worker or the connection raised
+            raise DnntoolError(f"the cluster failed: {type(error).__name__}: {error}") from error
+    return _combined(parts, list(files), only)
+
+
+def _first_timestamp(path: str, is_named: bool) -> Any:
+    return read_files({path: is_named}).events["start"].min()
+
+
+def _reduce(path: str, is_named: bool, only: Filter) -> tuple[Trace, bool, Coverage | None]:
+    if not os.path.lexists(path):
+        raise DnntoolError(f"a worker cannot see {path}; the logs must be on a shared file system")
+    whole = read_files({path: is_named})
+    trace = only.apply(whole)
+    events = trace.events.with_columns(modules_of(trace, trace.events))
+    return condensed(trace.but(events=events)), whole.is_empty, None if only else coverage(trace)
+
+
+def _combined(
+    parts: Sequence[tuple[Trace, bool, Coverage | None]], files: list[str], only: Filter
+) -> tuple[Trace, Coverage | None]:
+    trace = merged([part for part, _, _ in parts], files)
+    if all(is_empty for _, is_empty, _ in parts):
+        require_lines(trace, files)
+    measured, first_source = [], 0
+    for part, _, inside in parts:
+        if inside:
+            measured.append(
+                (inside.basis, inside.sources.with_columns(pl.col("source") + first_source))
+            )
+        first_source += len(part.sources)
+    inside = None
+    if measured and not only:
+        inside = Coverage(max(basis for basis, _ in measured), pl.concat([s for _, s in measured]))
+    return Filter(source=only.source).apply(trace), inside

@@ -1,0 +1,68 @@
+"""A breakdown kept ready to be filtered, rated and looked into, as an interactive view needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from dnntool.analysis.query import Query
+from dnntool.analysis.summary.breakdown import (
+    MAX_RATED_SIGNATURES,
+    call_counts,
+    grouped,
+    rates,
+    statistics,
+)
+from dnntool.trace import Trace
+
+
+class Hotspots:
+    """`rows` are those of `breakdown.top`, with their `group` and without rates."""
+
+    def __init__(self, trace: Trace, fields: Sequence[str], op: str = "exec") -> None:
+        self.trace, self.fields, self.op = trace, list(fields), op
+        self._events, groups = grouped(trace, self.fields, op)
+        self.rows = statistics(self._events, groups)
+        self._all_rates: list[pl.DataFrame] = []
+
+    def matching(self, query: Query) -> Hotspots:
+        """For rows by id and a query of signatures, which takes each row whole or not at all."""
+        if not query:
+            return self
+        result, ms = copy(self), pl.col("ms")
+        rows = self.rows.filter(query.matches(self.trace.signatures)[self.rows["id"]])
+        result.rows = rows.with_columns(share=(ms / ms.sum()).fill_nan(0))
+        return result
+
+    @cached_property
+    def _counts(self) -> pl.DataFrame:
+        if "id" in self.fields and self.op == "exec":
+            return self.rows.select("group", sig="id", calls=_timed_calls(), ms="ms")
+        return call_counts(self._events)
+
+    def rated(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Some of `rows` with RATES. Before `rate_all`, only as many as `breakdown.rates` takes."""
+        found = self._all_rates or [rates(self.trace, self._counts, rows["group"])]
+        return rows.join(pl.concat(found), on="group", how="left", maintain_order="left")
+
+    @property
+    def can_rate_at_once(self) -> bool:
+        return bool(self._all_rates) or self.rows.height <= MAX_RATED_SIGNATURES
+
+    def rate_all(self) -> None:
+        """For rows by id. Each problem is parsed, so this takes seconds for very many."""
+        if not self._all_rates:
+            parts = self.rows.iter_slices(MAX_RATED_SIGNATURES)
+            self._all_rates = [rates(self.trace, self._counts, part["group"]) for part in parts]
+
+    def calls_of(self, row: Mapping[str, Any]) -> pl.DataFrame:
+        return self._events.filter(pl.col("group") == row["group"]).drop("group").collect()
+
+
+def _timed_calls() -> pl.Expr:
+    """`calls` also counts those that were logged with no time."""
+    return (pl.col("ms") / pl.col("mean_ms")).fill_nan(0).fill_null(0).round().cast(pl.UInt32)

@@ -1,0 +1,1 @@
+"""Detectors of memory faults: guard pages, poisoned memory and a painted stack."""

@@ -1,0 +1,152 @@
+"""Find unwritten outputs and uninitialised reads by running a kernel over different fills.
+
+A correct kernel gives the same result whatever its outputs and scratchpad held before. This needs
+no access to the kernel's code, so it works for generated code and on devices.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dnntool.checks import findings
+from dnntool.checks.sanitizers.instrument import inputs_of, outputs_of, overlap, regions_of
+from dnntool.execute.verify.compare import failing_points
+from dnntool.execute.verify.tolerance import Tolerance
+from dnntool.model import Finding
+from dnntool.runtime import Call, Memory, arrays
+from dnntool.runtime.arrays import Array
+
+# As floats: NaN, which spreads, and two huge values, which survive a max or a min.
+_POISONS = (0xFF, 0x7E, 0xFE)
+# Regions get another fill than outputs, or a copied region would look like an unwritten output.
+_IN_REGIONS = {0: 0, 0xFF: 0x7E, 0x7E: 0xFE, 0xFE: 0xFF}
+_NOISE = 1e-4  # a kernel that sums with atomics differs by less from run to run
+_MIN_GRANULE = 4
+
+Snapshot = dict[str, Array]
+
+
+@dataclass
+class Examination:
+    outputs: Snapshot  # the bytes after a run over zeroed memory
+    findings: list[Finding] = field(default_factory=list)
+    unwritten: dict[str, Array] = field(default_factory=dict)  # masks of logical points
+
+
+def _store(memory: Memory, raw: Array) -> None:
+    target = memory.raw
+    target[:] = raw
+    memory.engine.upload(memory, target)
+
+
+def same_bytes(one: Snapshot, other: Snapshot) -> bool:
+    return all(np.array_equal(one[name], other[name]) for name in one)
+
+
+def _same_bits(one: Array, other: Array) -> Array:
+    return np.equal(one.view(f"u{one.itemsize}"), other.view(f"u{one.itemsize}"))
+
+
+class FillProbe:
+    """`execute` runs the call's kernel to its end."""
+
+    def __init__(self, call: Call, execute: Callable[[], None]) -> None:
+        self._execute = execute
+        written, read = outputs_of(call), inputs_of(call).values()
+        self._saved = [(memory, memory.raw.copy()) for memory in written.values()]
+        self._regions = regions_of(call)
+        # A destination under a sum post-op, or in place, is an input too.
+        fresh = {n: m for n, m in written.items() if not any(overlap(m, other) for other in read)}
+        self._fresh = [*fresh.items(), *self._regions.items()]
+        self._outputs = {n: m for n, m in written.items() if n != "workspace" and m.desc.has_layout}
+        self._must_write = fresh.keys() & self._outputs.keys()
+
+    def restore(self) -> None:
+        for memory, raw in self._saved:
+            _store(memory, raw)
+
+    def run(self, fill: int = 0, only: Memory | None = None, size: int | None = None) -> Snapshot:
+        """With `only`, just the first `size` bytes of that memory get the fill; the rest zero."""
+        filled = {id(memory) for _, memory in self._fresh}
+        for memory, raw in self._saved:
+            if id(memory) not in filled:
+                _store(memory, raw)
+        for name, memory in self._fresh:
+            byte = _IN_REGIONS[fill] if memory is self._regions.get(name) else fill
+            self._fill(memory, byte if only in (None, memory) else 0, size)
+        self._execute()
+        return {name: memory.raw.copy() for name, memory in self._outputs.items()}
+
+    def examine(self) -> Examination:
+        clean = self.run()
+        runs = {}
+        for fill in _POISONS:
+            outputs = self.run(fill)
+            if not same_bytes(outputs, clean):
+                runs[fill] = outputs
+        result = Examination(clean)
+        if not runs:
+            return result
+        runs = {0: clean} | {fill: runs.get(fill, clean) for fill in _POISONS}
+        again = self.run()
+        for name in self._outputs:
+            unwritten = self._unwritten(name, runs)
+            ignored = unwritten | self._differing(name, again, clean)
+            changed = {f: self._differing(name, runs[f], clean) & ~ignored for f in _POISONS}
+            if fill := next((fill for fill, mask in changed.items() if mask.any()), 0):
+                found = self._trace_back(name, clean, fill, np.any([*changed.values()], 0))
+                if found.details["buffer"] not in [f.details["buffer"] for f in result.findings]:
+                    result.findings.append(found)
+                if found.details["buffer"] == name:
+                    continue  # adding zero to the old value looks like not writing
+            if unwritten.any():
+                result.unwritten[name] = unwritten
+                result.findings.append(findings.unwritten_output(name, unwritten))
+        return result
+
+    def _fill(self, memory: Memory, fill: int, size: int | None) -> None:
+        """Padding is zero and gaps between strides stay as they are, as for any real caller."""
+        desc, raw = memory.desc, memory.raw
+        is_sparse = desc.has_layout and (desc.strides or desc.padded_dims != desc.dims)
+        image = np.empty_like(raw) if is_sparse else raw
+        image[:size] = fill
+        if size is not None:
+            image[size:] = 0
+        if is_sparse:
+            arrays.encode(arrays.decode(image, desc), raw, desc)
+        memory.engine.upload(memory, raw)
+
+    def _values(self, name: str, raw: Array) -> Array:
+        return arrays.decode(raw, self._outputs[name].desc)
+
+    def _unwritten(self, name: str, runs: dict[int, Snapshot]) -> Array:
+        mask = np.full(self._outputs[name].desc.dims, name in self._must_write)
+        for fill, outputs in runs.items():
+            raw = outputs[name]
+            mask &= _same_bits(self._values(name, raw), self._values(name, np.full_like(raw, fill)))
+        return mask
+
+    def _differing(self, name: str, one: Snapshot, other: Snapshot) -> Array:
+        noise = Tolerance(self._outputs[name].desc.dtype, _NOISE, _NOISE)
+        return failing_points(self._values(name, one[name]), self._values(name, other[name]), noise)
+
+    def _trace_back(self, output: str, clean: Snapshot, fill: int, mask: Array) -> Finding:
+        """Poison one buffer at a time, then ever less of the one that matters."""
+
+        def matters(memory: Memory, size: int | None = None) -> bool:
+            return bool((self._differing(output, self.run(fill, memory, size), clean) & mask).any())
+
+        source = next(((name, memory) for name, memory in self._fresh if matters(memory)), None)
+        if source is None:  # it takes several at once
+            names = " with ".join(name for name, _ in self._fresh)
+            return findings.uninitialised_read(output, mask, names, is_region=False, offset=None)
+        name, memory = source
+        granule = max(memory.nbytes // max(memory.desc.elements, 1), _MIN_GRANULE)
+        offsets = range(0, memory.nbytes, granule)
+        first = bisect_left(offsets, True, key=lambda offset: matters(memory, offset + granule))
+        is_region = memory is self._regions.get(name)
+        return findings.uninitialised_read(output, mask, name, is_region, first * granule)

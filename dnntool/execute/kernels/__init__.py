@@ -1,0 +1,1 @@
+"""Finds a user's kernels and carries them into the worker."""

@@ -1,0 +1,1 @@
+"""Compares a kernel's outputs with the reference."""

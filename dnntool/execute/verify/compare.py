@@ -1,0 +1,189 @@
+"""Compare a result with its reference, allowing for what rounding can explain and no more."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dnntool.execute.verify.tolerance import Tolerance
+from dnntool.model import dtypes
+
+NORM_LIMIT = 1e-4
+POINTS_PER_OUTLIER = 1024
+_WORST_POINTS = 8
+_CHUNK = 1 << 16  # keeps the temporaries in cache
+
+# Bits after the point, smallest normal value, largest value.
+_FLOATS = {
+    "f64": (52, 2.0**-1022, float(np.finfo(np.float64).max)),
+    "f32": (23, 2.0**-126, float(np.finfo(np.float32).max)),
+    "tf32": (10, 2.0**-126, float(np.finfo(np.float32).max)),
+    "bf16": (7, 2.0**-126, 255 * 2.0**120),
+    "f16": (10, 2.0**-14, 65504.0),
+    "f8_e5m2": (2, 2.0**-14, 57344.0),
+    "f8_e4m3": (3, 2.0**-6, 448.0),
+    "e8m0": (0, 2.0**-127, 2.0**127),
+    "f4_e2m1": (1, 1.0, 6.0),
+    "f4_e3m0": (0, 0.25, 16.0),
+}
+
+
+@dataclass(frozen=True)
+class Point:
+    index: tuple[int, ...]
+    got: float
+    expected: float
+
+    def __str__(self) -> str:
+        return f"{list(self.index)}: got {self.got:.9g}, expected {self.expected:.9g}"
+
+    def to_json(self) -> dict[str, Any]:
+        got, expected = (v if math.isfinite(v) else str(v) for v in (self.got, self.expected))
+        return {"index": list(self.index), "got": got, "expected": expected}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """True if the result is accepted."""
+
+    total: int
+    failing: int = 0  # points out of tolerance
+    worst: tuple[Point, ...] = ()
+    norm_error: float | None = None  # set if so few points failed that the norm decided
+
+    @property
+    def passed(self) -> bool:
+        return not self.failing or self.passed_by_norm
+
+    @property
+    def passed_by_norm(self) -> bool:
+        return self.norm_error is not None and self.norm_error <= NORM_LIMIT
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        if not self.failing:
+            return f"all {self.total:,} points agree"
+        text = f"{self.failing:,} of {self.total:,} points differ"
+        if self.norm_error is not None:
+            verdict = "within" if self.passed else "over"
+            text += f"; the norm check gives {self.norm_error:.2g}, {verdict} {NORM_LIMIT:g}"
+        return text if self.passed else f"{text}; worst at {self.worst[0]}"
+
+    def to_json(self) -> dict[str, Any]:
+        norm = self.norm_error
+        return {
+            "total": self.total,
+            "failing": self.failing,
+            "worst": [point.to_json() for point in self.worst],
+            "norm_error": norm if norm is None or math.isfinite(norm) else str(norm),
+        }
+
+
+def compare(
+    got: ArrayLike, expected: ArrayLike, tolerance: Tolerance, *, slack: ArrayLike = 0.0
+) -> Comparison:
+    """Both are logical arrays of one shape. `slack` is an extra absolute allowance per point."""
+    result, reference = np.asarray(got), np.asarray(expected)
+    if result.shape != reference.shape:
+        raise ValueError(f"cannot compare shape {result.shape} with {reference.shape}")
+    failing, squares = 0, 0.0
+    ranked: list[tuple[float, int]] = []
+    with np.errstate(all="ignore"):
+        for where, error, is_bad in _differences(result, reference, tolerance, slack):
+            bad = np.flatnonzero(is_bad)
+            failing += bad.size
+            squares += float(np.square(error).sum())
+            top = bad[np.argsort(-error[bad], kind="stable")[:_WORST_POINTS]]
+            ranked += zip(-error[top], where[top], strict=True)
+    indices = [np.unravel_index(at, result.shape) for _, at in sorted(ranked)[:_WORST_POINTS]]
+    worst = tuple(Point(tuple(map(int, i)), float(result[i]), float(reference[i])) for i in indices)
+    if not 0 < failing * POINTS_PER_OUTLIER <= result.size:
+        return Comparison(result.size, failing, worst)
+    norm = _norm(reference.reshape(-1))
+    return Comparison(result.size, failing, worst, math.sqrt(squares) / norm if norm else math.inf)
+
+
+def failing_points(got: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> NDArray[Any]:
+    """A mask in the shape of the arrays."""
+    mask = np.zeros(got.size, bool)
+    with np.errstate(all="ignore"):
+        for where, _, is_bad in _differences(got, expected, tolerance, 0.0):
+            mask[where] = is_bad
+    return mask.reshape(got.shape)
+
+
+def allowance(expected: NDArray[Any], tolerance: Tolerance) -> NDArray[np.float64]:
+    """For each point, before it is rounded to the destination's type."""
+    return _floor(expected.reshape(-1), tolerance) + tolerance.relative * _magnitude(expected)
+
+
+def _floor(flat: NDArray[Any], tolerance: Tolerance) -> float:
+    return tolerance.absolute + tolerance.of_typical * _norm(flat) / math.sqrt(flat.size)
+
+
+def _differences(
+    result: NDArray[Any], reference: NDArray[Any], tolerance: Tolerance, slack: ArrayLike
+) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
+    """For the points that are not equal: flat index, error, and whether that is too much."""
+    if tolerance.relative and (reference.dtype.itemsize < 4 or reference.dtype.kind in "iu"):
+        # Two results that were each rounded can land on either side of a tie.
+        tolerance = replace(tolerance, steps=max(tolerance.steps, 1.0))
+    flat, wanted = result.reshape(-1), reference.reshape(-1)
+    floors = None
+    for start in range(0, flat.size, _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        if not (where := np.flatnonzero(flat[chunk] != wanted[chunk]) + start).size:
+            continue
+        if floors is None:
+            floor = _floor(wanted, tolerance) + np.asarray(slack)
+            floors = np.broadcast_to(floor, result.shape).reshape(-1)
+        error = _unexplained(flat[where], wanted[where], tolerance)
+        error[floors[where] == np.inf] = 0  # so that they do not count in the norm either
+        yield where, error, error > floors[where] + tolerance.relative * _magnitude(wanted[where])
+
+
+def _magnitude(values: NDArray[Any]) -> NDArray[np.float64]:
+    magnitude = np.abs(values.astype(np.float64))
+    magnitude[~np.isfinite(magnitude)] = 0
+    return magnitude
+
+
+def _norm(flat: NDArray[Any]) -> float:
+    """Of the finite values."""
+    chunks = (_magnitude(flat[at : at + _CHUNK]) for at in range(0, flat.size, _CHUNK))
+    return math.sqrt(sum(float(np.square(chunk).sum()) for chunk in chunks))
+
+
+def _unexplained(
+    result: NDArray[Any], reference: NDArray[Any], tolerance: Tolerance
+) -> NDArray[np.float64]:
+    """The error that storing in the destination's type does not account for."""
+    got, expected = result.astype(np.float64), reference.astype(np.float64)
+    if tolerance.dtype in _FLOATS:
+        bits, tiny, high = _FLOATS[tolerance.dtype]
+        low = -high
+        step = np.exp2(np.floor(np.log2(np.clip(np.abs(expected), tiny, high))) - bits)
+        # Past the largest value, a kernel may saturate or overflow.
+        overflows = np.abs(expected) * (1 + tolerance.relative) > high
+        has_infinity = tolerance.dtype != "f8_e4m3"
+        infinite = got == np.copysign(np.inf, expected) if has_infinity else np.isnan(got)
+        excused = (overflows & infinite) | (np.isnan(got) & np.isnan(expected))
+        if tolerance.dtype.startswith("f4"):  # has no NaN to store
+            excused |= np.isnan(expected)
+    else:
+        width, signed = dtypes.bits(tolerance.dtype), tolerance.dtype.startswith("s")
+        low, high = -(2.0 ** (width - 1)) * signed, 2.0 ** (width - signed) - 1
+        # Integers pass through f32, which has 24 bits.
+        step = np.maximum(1.0, np.minimum(np.abs(expected), high) * 2.0**-22)
+        excused = np.isnan(expected)  # what NaN converts to is not specified
+    error = np.maximum(np.abs(got - np.clip(expected, low, high)) - tolerance.steps * step, 0)
+    error[np.isnan(error)] = np.inf
+    error[excused] = 0
+    return error

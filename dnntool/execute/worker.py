@@ -1,0 +1,188 @@
+"""A process to run kernels in, so that a fault or a hang becomes a report."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from multiprocessing import connection
+from typing import Any, Self
+
+from dnntool.errors import DnntoolError
+from dnntool.execute import faults, libc
+from dnntool.execute.frames import users_frames
+from dnntool.execute.journal import Journal, Step
+from dnntool.execute.kernels import transfer as shipping
+
+_POLL_S = 0.05
+_OWN_WORK_S = 600.0  # the least that start-up and references get, however short the timeout
+_OUTPUT_TAIL = 2000
+# Threads that spin between kernels would take the cores from the checks.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+class Cancelled(Exception):
+    """The caller set the `cancel` event."""
+
+
+@dataclass(frozen=True)
+class Death:
+    """How a job ended without a result."""
+
+    cause: str  # such as "was killed by SIGABRT"
+    frames: tuple[str, ...] = ()  # innermost first
+    fault: faults.Fault | None = None
+    hung: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Any  # what the job returned, or a Death
+    journal: Journal
+    output: str
+
+
+class Worker:
+    """Starts on first use, and again after a death. It never outlives its parent.
+
+    It is a fresh interpreter: a fork would hang once OpenMP has run.
+    """
+
+    def __init__(self, environment: Mapping[str, str] = _NO_SPINNING) -> None:
+        self._overrides = environment
+        self._process: subprocess.Popen[bytes] | None = None
+        self._environment: dict[str, str] = {}
+        self._resources = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # with whatever a kernel started
+            self._process.wait()
+            self._process = None
+        self._resources.close()
+
+    def start(self) -> subprocess.Popen[bytes]:
+        """Returns at once; the worker gets ready in the background."""
+        libc.require_linux()
+        environment = {**os.environ, **self._overrides}
+        environment.pop("PYTEST_CURRENT_TEST", None)
+        if self._process and self._process.poll() is None and environment == self._environment:
+            return self._process
+        self.close()
+        self._environment = environment
+        keep = self._resources.enter_context
+        self._channel, channel = connection.Pipe()
+        self._faults, fault_pipe = connection.Pipe(duplex=False)
+        keep(self._channel), keep(self._faults)
+        self._output = keep(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
+        self._traceback = keep(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
+        with channel, fault_pipe:
+            inherited = [channel.fileno(), fault_pipe.fileno(), self._traceback.fileno()]
+            program = ["-P", "-u", "-m", "dnntool.execute.worker_main", str(os.getpid())]
+            self._process = subprocess.Popen(
+                [sys.executable, *program, *map(str, inherited)],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=inherited,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the parent
+            )
+        self._modules_sent = 0
+        return self._process
+
+    def run(
+        self, job: Callable[[], Any], *, timeout: float, cancel: threading.Event | None = None
+    ) -> Outcome:
+        """`timeout` is for each step of the job. A DnntoolError in the job is raised here."""
+        packed = shipping.pack(job)
+        process, journal = self.start(), Journal()
+        try:
+            self._output.truncate(0)
+            modules = shipping.module_files() if len(sys.modules) != self._modules_sent else {}
+            self._modules_sent = len(sys.modules)
+            with suppress(ConnectionError):  # its death is reported below
+                self._channel.send((sys.path, os.getcwd(), modules, packed))
+            value = self._follow(process, journal, timeout, cancel)
+            size = self._output.seek(0, os.SEEK_END)
+            self._output.seek(max(size - _OUTPUT_TAIL, 0))
+            output = self._output.read(_OUTPUT_TAIL).decode(errors="replace")
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(value, Death):
+            self.close()
+            if journal.step == Journal().step and value.cause.startswith("ended"):
+                raise DnntoolError(f"the worker could not start: {output.strip()[-300:]}")
+        if isinstance(value, DnntoolError):
+            raise value
+        return Outcome(value, journal, output)
+
+    def _follow(
+        self,
+        process: subprocess.Popen[bytes],
+        journal: Journal,
+        timeout: float,
+        cancel: threading.Event | None,
+    ) -> Any:
+        began = time.monotonic()
+        while not (cancel and cancel.is_set()):
+            ready = connection.wait([self._channel, self._faults], _POLL_S)
+            if self._channel in ready:  # first, so that the journal is complete at a fault
+                try:
+                    finished, message = self._channel.recv()
+                except (EOFError, OSError):
+                    return self._exited(process)
+                if finished:
+                    return message
+                journal.add(message)
+                if isinstance(message, Step):
+                    began = time.monotonic()
+            elif ready and (frame := os.read(self._faults.fileno(), faults.FRAME_SIZE)):
+                return self._faulted(process, faults.Fault.parse(frame))
+            elif ready or process.poll() is not None:
+                return self._exited(process)
+            limit = timeout if journal.step.tested else max(timeout, _OWN_WORK_S)
+            if time.monotonic() - began > limit:
+                return Death(f"did not finish in {limit:.3g} s", self._frames(process), hung=True)
+        raise Cancelled
+
+    def _faulted(self, process: subprocess.Popen[bytes], fault: faults.Fault) -> Death:
+        native = [faults.locate(process.pid, fault.instruction)] if fault.instruction else []
+        cause = f"got {signal.Signals(fault.signal).name} at address {fault.address:#x}"
+        return Death(cause, (*native, *self._frames(process)), fault)
+
+    def _exited(self, process: subprocess.Popen[bytes]) -> Death:
+        frames, status = self._frames(process, ask=False), process.returncode
+        if status is None:
+            return Death("closed the worker's pipe", frames)
+        if status >= 0:
+            return Death(f"ended the process with status {status}", frames)
+        name = {int(each): each.name for each in signal.Signals}.get(-status, f"signal {-status}")
+        return Death(f"was killed by {name}", frames)
+
+    def _frames(self, process: subprocess.Popen[bytes], ask: bool = True) -> tuple[str, ...]:
+        """The Python stacks, which the worker prints as SIGUSR1 or an abort ends it."""
+        if ask:
+            process.send_signal(signal.SIGUSR1)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(2)
+        self._traceback.seek(0)
+        found = _FRAME.findall(self._traceback.read().decode(errors="replace"))
+        return users_frames([(file, int(line), name) for file, line, name in found])

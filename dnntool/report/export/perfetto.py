@@ -1,0 +1,135 @@
+"""Chrome trace JSON, which Perfetto opens: a process for each source, a thread for each lane."""
+
+import json
+from collections.abc import Iterator
+from io import BytesIO
+from typing import BinaryIO
+
+import polars as pl
+
+from dnntool.analysis.steps.timeline import with_offsets
+from dnntool.report.export.lanes import with_lanes
+from dnntool.report.text.summary import describe_header
+from dnntool.trace import Trace
+
+# What may lie within what. Scopes have rank 0.
+_RANKS = {
+    "graph_exec": 1, "graph_compile": 1, "graph_op": 2, "exec": 3, "create": 3,
+    "create_nested": 4, "external": 4, "ukernel": 4,
+}  # fmt: skip
+_DETAILS = ("impl", "problem", "prop", "mds", "attrs", "aux")
+_ROWS_AT_ONCE = 20_000
+_COMFORTABLE_EVENTS = 1_000_000
+_COLUMNS = ("source", "thread", "offset", "ms", "rank", "op", "cache", "line", "label")
+
+
+def write_perfetto(trace: Trace, stream: BinaryIO) -> tuple[str, ...]:
+    origin = pl.concat([trace.events["start"], trace.scopes["start"]]).min() or 0.0
+    scopes = trace.scopes.drop_nulls(["start", "ms"])
+    labels, rows = _labels(trace, scopes), _intervals(trace, scopes, origin)  # type: ignore[arg-type]
+    header = json.dumps({"displayTimeUnit": "ms", "otherData": {"first_timestamp_ms": origin}})
+    names = [
+        _named("process_name", pid, 0, f"{source.name} · {describe_header(source.header)}")
+        for pid, source in enumerate(trace.sources, 1)
+    ]
+    stream.write(f'{header[:-1]}, "traceEvents": [\n{",".join(names)}'.encode())
+    next_tid = len(trace.sources) + 1  # Perfetto wants no two threads with one number
+    for (source, thread), track in rows.group_by("source", "thread", maintain_order=True):
+        track = with_lanes(track)
+        count = track["lane"].n_unique()
+        for lane in range(count):
+            name = f"scopes of thread {thread}" if thread else "oneDNN"
+            name += f", lane {lane + 1}" if count > 1 else ""
+            stream.write(f",\n{_named('thread_name', source + 1, next_tid + lane, name)}".encode())
+        for part in track.iter_slices(_ROWS_AT_ONCE):
+            lines, buffer = _slices(part, labels, next_tid), BytesIO()
+            lines.write_csv(buffer, include_header=False, quote_style="never", line_terminator="")
+            stream.write(buffer.getbuffer())
+        next_tid += count
+    stream.write("".join([*_messages(trace, origin), "\n]}\n"]).encode())  # type: ignore[arg-type]
+    return tuple(_notes(trace))
+
+
+def _notes(trace: Trace) -> Iterator[str]:
+    if trace.events["start"].null_count():
+        yield (
+            "calls with no timestamp are laid end to end, so gaps and overlaps do not show; "
+            "record with `dnntool run` or ONEDNN_VERBOSE_TIMESTAMP=1"
+        )
+    if trace.events.height > _COMFORTABLE_EVENTS:
+        count = trace.events.height
+        yield f"{count:,} events may be too many for a browser; --since and --until take a part"
+
+
+def _named(what: str, pid: int, tid: int, name: str) -> str:
+    return json.dumps({"ph": "M", "name": what, "pid": pid, "tid": tid, "args": {"name": name}})
+
+
+def _labels(trace: Trace, scopes: pl.DataFrame) -> pl.DataFrame:
+    """JSON fragments for each signature, then for each scope."""
+
+    def members(*columns: pl.Expr | str) -> pl.Expr:
+        return pl.struct(*columns).struct.json_encode().str.strip_prefix("{").str.strip_suffix("}")
+
+    of_calls = trace.signatures.select(
+        name=members(pl.col("kind").alias("name")),
+        args=members(pl.col("sig").alias("id"), *_DETAILS),
+    )
+    name = pl.when(pl.col("kind") == "wall").then(pl.lit("run")).otherwise("name").alias("name")
+    return pl.concat([of_calls, scopes.select(name=members(name), args=members("thread"))])
+
+
+def _intervals(trace: Trace, scopes: pl.DataFrame, origin: float) -> pl.DataFrame:
+    ms, offset = pl.col("ms"), pl.col("offset")
+    rank = pl.col("op").replace_strict(_RANKS, return_dtype=pl.Int8)
+    # With no timestamp, a graph line is placed where it was printed: after what it contains.
+    guessed = pl.when(rank < _RANKS["exec"]).then((offset - ms).clip(0)).otherwise(offset)
+    calls = with_offsets(trace).events.with_columns(
+        pl.col("op").cast(pl.Categorical),
+        offset=pl.coalesce(pl.col("start") - origin, guessed, 0.0),
+        thread=pl.lit("", pl.Categorical),
+        rank=rank,
+        label="sig",
+    )
+    # oneDNN logs no thread, so its calls go under the scopes only where one thread has any.
+    own = pl.when(pl.col("kind") == "scope").then("thread")
+    thread = pl.when(own.drop_nulls().n_unique().over("source") > 1).then(own).fill_null("")
+    scopes = scopes.with_row_index("label", trace.signatures.height).with_columns(
+        offset=pl.col("start") - origin,
+        thread=thread.cast(pl.Categorical),
+        rank=pl.lit(0, pl.Int8),
+        op=pl.col("kind").cast(pl.Categorical),
+        cache=pl.lit(None, trace.events.schema["cache"]),
+    )
+    rows = pl.concat([calls.select(_COLUMNS), scopes.select(_COLUMNS)])
+    first, length = (
+        (t * 1e6).round().cast(pl.Int64, strict=False).fill_null(0) for t in (offset, ms)
+    )
+    return rows.with_columns(first=first, last=first + length.clip(0)).drop("offset", "ms")
+
+
+def _slices(rows: pl.DataFrame, labels: pl.DataFrame, first_tid: int) -> pl.DataFrame:
+    is_creation = pl.col("op").is_in(["create", "create_nested", "graph_compile"])
+    name = pl.col("name")
+    text = pl.concat_str(
+        pl.lit(',\n{"ph":"X",'),
+        pl.when(is_creation)
+        .then(name.str.replace(':"', ':"create ', literal=True))
+        .otherwise(name),
+        pl.format(',"cat":"{}","pid":{}', "op", pl.col("source") + 1),
+        pl.format(',"tid":{},"ts":{}', pl.col("lane") + first_tid, pl.col("first") / 1e3),
+        pl.format(',"dur":{},"args":', (pl.col("last") - pl.col("first")) / 1e3),
+        pl.lit("{"),
+        pl.format('{},"line":{}', "args", "line"),
+        pl.format(',"cache":"{}"', "cache").fill_null(""),
+        pl.lit("}}"),
+    )
+    return rows.hstack(labels[rows["label"]]).lazy().select(text).collect()
+
+
+def _messages(trace: Trace, origin: float) -> Iterator[str]:
+    shown = trace.messages.filter(pl.col("level").is_in(["error", "warning", "check"]))
+    for row in shown.drop_nulls("start").iter_rows(named=True):
+        place = {"pid": row["source"] + 1, "tid": 0, "ts": max(row["start"] - origin, 0) * 1e3}
+        args = {"text": row["text"], "line": row["line"]}
+        yield ",\n" + json.dumps({"ph": "i", "s": "p", "name": row["level"], **place, "args": args})

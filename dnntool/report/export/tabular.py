@@ -1,0 +1,71 @@
+"""Events as one flat table, in Parquet or CSV."""
+
+from io import BytesIO
+from typing import BinaryIO
+
+import polars as pl
+
+from dnntool.analysis.steps.modules import has_scopes, modules_of
+from dnntool.report.export.spreadsheet import inert
+from dnntool.trace import Trace, tables
+from dnntool.trace.fields import source_names, with_derived
+from dnntool.trace.trace import problem_of
+
+_DERIVED = ("dtype", "family", "isa")
+_ROWS_AT_ONCE = 100_000  # bounds the memory that CSV takes
+_MAX_COUNTED = 10_000  # counting operations parses each problem
+
+
+def write_events(trace: Trace, to: str, stream: BinaryIO) -> tuple[str, ...]:
+    """A row for each event, with the fields of its signature."""
+    events = trace.events
+    used = events.group_by("sig").agg(pl.col("ms").sum()).sort(-pl.col("ms"), "sig")["sig"]
+    signatures = with_derived(trace.signatures, _DERIVED).join(
+        _work(trace.signatures[used.head(_MAX_COUNTED)]),
+        on="sig",
+        how="left",
+        maintain_order="left",
+    )
+    signatures = signatures.select(*tables.INFO_FIELDS, *_DERIVED, "flops", "bytes")
+    sources = source_names(trace).to_frame()
+    modules = modules_of(trace, events).to_frame() if has_scopes(trace) else pl.DataFrame()
+    # Text is made safe, or encoded, once for each distinct value and not for each event.
+    prepare = inert if to == "csv" else _as_dictionaries
+    signatures, sources, modules = map(prepare, (signatures, sources, modules))
+
+    def joined(part: pl.DataFrame) -> pl.DataFrame:
+        own = part.select("line", "op", "cache", "start", "ms", *modules.columns, id="sig")
+        return sources[part["source"]].hstack(own).hstack(signatures[part["sig"]])
+
+    events = events.with_columns(*modules.get_columns())
+    if to == "parquet":
+        write_frame(joined(events), to, stream)
+    else:
+        for first in range(0, max(events.height, 1), _ROWS_AT_ONCE):
+            buffer = BytesIO()
+            joined(events.slice(first, _ROWS_AT_ONCE)).write_csv(buffer, include_header=not first)
+            stream.write(buffer.getbuffer())
+    if used.len() > _MAX_COUNTED:
+        return (f"flops and bytes are given for the {_MAX_COUNTED:,} costliest problems only",)
+    return ()
+
+
+def write_frame(rows: pl.DataFrame, to: str, stream: BinaryIO) -> None:
+    # Through memory, so that a full disk or a closed pipe raises Python's own error.
+    buffer = BytesIO()
+    if to == "parquet":
+        rows.write_parquet(buffer)
+    else:
+        inert(rows.with_columns(pl.col(pl.List(pl.String)).list.join(" "))).write_csv(buffer)
+    stream.write(buffer.getbuffer())
+
+
+def _as_dictionaries(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(pl.col(pl.String).cast(pl.Categorical))
+
+
+def _work(signatures: pl.DataFrame) -> pl.DataFrame:
+    problems = map(problem_of, signatures.iter_rows(named=True))
+    counts = [[n if n and n < 1 << 63 else None for n in (p.flops, p.nbytes)] for p in problems]
+    work = pl.DataFrame(counts, {"flops": pl.Int64, "bytes": pl.Int64}, orient="row")
+    return work.with_columns(signatures["sig"])

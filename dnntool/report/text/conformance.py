@@ -1,0 +1,34 @@
+"""What an engine passed, refused and got wrong."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from rich.console import Group, RenderableType
+
+from dnntool.report.style import heading, plain, table
+
+if TYPE_CHECKING:
+    from dnntool.checks.conformance import Conformance, Status
+
+_STATUSES: tuple[Status, ...] = ("passed", "skipped", "failed")
+
+
+def render(result: Conformance) -> RenderableType:
+    counts = Counter((each.name.partition("/")[0], each.status) for each in result.outcomes)
+    groups = sorted({group for group, _ in counts})
+    rows = [(group, *(counts[group, status] or "" for status in _STATUSES)) for group in groups]
+    parts: list[RenderableType] = [
+        plain(f"{result.engine}\n", "bold"),
+        table(("group", *(f">{status}" for status in _STATUSES)), rows),
+    ]
+    if reasons := Counter(each.detail for each in result.having("skipped")):
+        skipped = [(count, reason) for reason, count in reasons.most_common()]
+        parts += [heading("Skipped"), table((">cases", "reason"), skipped)]
+    if failed := result.having("failed"):
+        parts += [heading("Failed"), table(("case", "what"), [(f.name, f.detail) for f in failed])]
+    totals = ", ".join(f"{sum(o.status == s for o in result.outcomes)} {s}" for s in _STATUSES)
+    verdict = "conforms" if result.ok else "does not conform" if failed else "took no problem"
+    parts.append(plain(f"\n{totals}: the engine {verdict}.", "bold" if result.ok else "bold red"))
+    return Group(*parts)

@@ -1,0 +1,60 @@
+"""Findings as people read them."""
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from dnntool.analysis.doctor import Diagnosis
+from dnntool.model import Finding
+from dnntool.report.style import counted, duration, percent, plain
+from dnntool.report.text.phases import describe
+
+
+def stake(finding: Finding) -> str:
+    if not finding.cost_ms:
+        return ""
+    whole = "the run" if finding.details.get("share_of") == "run" else "oneDNN time"
+    return f"{duration(finding.cost_ms)}, {percent(finding.share)} of {whole}"
+
+
+def render_finding(finding: Finding, diagnosis: Diagnosis | None = None) -> RenderableType:
+    colour = "red" if finding.share >= 0.2 or finding.rule == "failed-create" else "yellow"
+    title = Text("  ").join([plain(finding.rule, f"bold {colour}"), plain(stake(finding), "bold")])
+    body = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 1))
+    for item in finding.evidence:
+        text = plain(item.text)
+        if diagnosis and item.line and len(set(diagnosis.paths)) > 1:
+            text += plain(f" ({diagnosis.where(item)})", "dim")
+        body.add_row(plain(f"line {item.line}" if item.line else ""), text)
+    if overlap := finding.details.get("overlap_ms"):
+        body.add_row("", plain(f"{duration(overlap)} more is counted under another finding", "dim"))
+    for index, line in enumerate(finding.remedy.splitlines()):
+        body.add_row(plain("" if index else "remedy", "not dim green"), plain(line))
+    return Group(title, Padding(Group(plain(finding.message), body), (0, 0, 0, 2), expand=False))
+
+
+def render(diagnosis: Diagnosis, limit: int | None = None) -> RenderableType:
+    total, count = duration(diagnosis.total_ms), len(diagnosis)
+    verdict = (
+        f"{counted(count, 'finding') if count else 'Nothing to fix'} in {total} of oneDNN time"
+    )
+    if count and diagnosis.at_stake_ms >= 0.01 * diagnosis.total_ms > 0:
+        verdict += f", of which {duration(diagnosis.at_stake_ms)} is at stake"
+    parts: list[RenderableType] = [plain(f"{verdict}.", "bold" if count else "bold green")]
+    if diagnosis.phases.found:
+        parts.append(plain(describe(diagnosis.phases), "dim"))
+    shown = diagnosis.findings[:limit]
+    for finding in shown:
+        parts += ["", render_finding(finding, diagnosis)]
+    remarks = list(diagnosis.notes)
+    for title, hidden in (
+        ("Also", diagnosis.findings[len(shown) :]),
+        ("Trivial", diagnosis.folded),
+    ):
+        if hidden:
+            names = (f.rule + f" ({duration(f.cost_ms)})" * (f.cost_ms > 0) for f in hidden)
+            remarks.insert(0, f"{title}: {', '.join(names)}.")
+    footer = [plain(remark, "dim") for remark in remarks]
+    footer += [plain(f"Rule failed: {failure}", "red") for failure in diagnosis.broken]
+    return Group(*parts, *([""] if footer else []), *footer)

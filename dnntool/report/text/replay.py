@@ -1,0 +1,125 @@
+"""Replayed times beside the logged ones, and what did not run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from dnntool.report.style import counted, duration, heading, percent, plain, table
+
+if TYPE_CHECKING:
+    from dnntool.analysis.problems import Skipped
+    from dnntool.lab.replay import Replay, Replayed
+
+_HEADERS = (
+    ">id",
+    "kind",
+    "type",
+    "problem",
+    "implementation",
+    ">calls",
+    ">logged",
+    ">replayed",
+    ">spread",
+)
+_NOTABLE_RATIO = 1.25
+_IDS_SHOWN = 12
+_DATA = ("src", "src0", "dst", "diff_src", "diff_dst")
+
+
+def render(result: Replay, rows: int | None = 30) -> RenderableType:
+    return Group(*_parts(result, rows))
+
+
+def _parts(result: Replay, rows: int | None) -> Iterator[RenderableType]:
+    yield plain(f"{result.device}, {counted(result.threads, 'thread')}", "bold")
+    yield from (plain(note, "yellow") for note in result.notes)
+    if disturbed := sum(each.is_disturbed for each in result.replayed):
+        busy = f"The machine was busy during {counted(disturbed, 'problem')}"
+        yield plain(f"{busy}, whose times may be far too long.", "yellow")
+    shown = result.replayed[:rows]
+    if shown:
+        yield heading("Median time of a call, costliest problems first")
+        yield table((*_HEADERS, ">ratio"), map(_row, shown))
+    if hidden := len(result.replayed) - len(shown):
+        yield plain(f"and {hidden:,} cheaper; --all or --json shows them", "dim")
+    changes = Counter(note for each in result.replayed for note in each.notes)
+    if changes:
+        yield heading("Not exactly as logged")
+        yield from (plain(f"{counted(n, 'problem')}: {note}") for note, n in changes.most_common())
+    for title, listed in ("Skipped", result.skipped), ("Failed", result.failed):
+        if listed:
+            yield heading(title)
+            yield table((">problems", ">logged", "reason", "ids"), _by_reason(listed))
+    yield _verdict(result)
+
+
+def _row(each: Replayed) -> tuple[object, ...]:
+    logged, impl = each.logged, plain(each.impl)
+    if logged.impl and logged.impl != each.impl:
+        impl.append_text(plain(f" (log: {logged.impl})", "dim"))
+    prop = logged.problem.prop.replace("backward", "bwd")
+    types = [arg.desc.dtype for name, arg in logged.problem.arguments.items() if name in _DATA]
+    return (
+        logged.sig,
+        logged.kind if logged.problem.is_forward else f"{logged.kind} {prop}",
+        "→".join(dict.fromkeys(types[:1] + types[-1:])),
+        logged.shape,
+        impl,
+        f"{logged.calls:,}",
+        duration(logged.median_ms),
+        duration(each.ms),
+        percent(each.spread),
+        _ratio(each.ratio),
+    )
+
+
+def _ratio(ratio: float | None) -> Text:
+    if not ratio:
+        return plain("-")
+    colour = "red" if ratio > _NOTABLE_RATIO else "green" if ratio < 1 / _NOTABLE_RATIO else ""
+    return plain(_times(ratio), colour)
+
+
+def _times(ratio: float) -> str:
+    return f"1/{1 / ratio:,.0f}" if 0 < ratio < 0.1 else f"{ratio:,.2f}×"
+
+
+def _by_reason(listed: Iterable[Skipped]) -> Iterator[tuple[object, ...]]:
+    groups: dict[str, list[Skipped]] = {}
+    for each in listed:
+        groups.setdefault(each.reason, []).append(each)
+    for reason, group in groups.items():
+        ids = " ".join(str(each.logged.sig) for each in group[:_IDS_SHOWN])
+        first = group[0].logged
+        yield (
+            len(group),
+            duration(sum(each.logged.total_ms for each in group)),
+            reason,
+            f"{ids}: {first.kind} {first.shape}"
+            if len(group) == 1
+            else ids + " …" * (len(group) > _IDS_SHOWN),
+        )
+
+
+def _verdict(result: Replay) -> Text:
+    counts = [
+        f"{len(result.replayed):,} replayed",
+        f"{len(result.skipped):,} skipped",
+        f"{len(result.failed):,} failed",
+    ]
+    if result.left_out:
+        counts.append(f"{result.left_out:,} {'cancelled' if result.cancelled else 'left out'}")
+    verdict = plain(f"\n{', '.join(counts)}.", "bold red" if result.failed else "bold")
+    logged, here = result.totals_ms
+    if logged:
+        verdict.append(
+            f" At their medians the replayed calls take {duration(here)} here"
+            f" and {duration(logged)} in the log ({_times(here / logged)}).",
+            "not bold",
+        )
+    return verdict

@@ -1,0 +1,85 @@
+"""A ranked breakdown as a table."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.table import Table
+from rich.text import Text
+
+from dnntool.analysis.summary.breakdown import RATES, Breakdown
+from dnntool.report.style import counted, duration, percent, plain, rate, table
+
+_NUMBERS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "id": ("id", str),
+    "calls": ("calls", "{:,}".format),
+    "count": ("count", "{:,}".format),
+    "primitives": ("primitives", "{:,}".format),
+    "ms": ("total", duration),
+    "share": ("share", percent),
+    "mean_ms": ("mean", duration),
+    "median_ms": ("median", duration),
+    "p95_ms": ("p95", duration),
+    "max_ms": ("max", duration),
+    "gflops": ("GFLOP/s", rate),
+    "gbps": ("GB/s", rate),
+    "intensity": ("FLOP/B", rate),
+}
+
+
+def frame_table(rows: pl.DataFrame) -> Table:
+    """Columns with the names that analyses use get their units."""
+    headers = [f">{_NUMBERS[name][0]}" if name in _NUMBERS else name for name in rows.columns]
+    formats = [_NUMBERS[name][1] if name in _NUMBERS else str for name in rows.columns]
+    cells = ([show(v) for show, v in zip(formats, row, strict=True)] for row in rows.iter_rows())
+    return table(headers, cells)
+
+
+class Fitted:
+    """A table that, where it would be folded to shreds, shortens shapes and leaves out columns."""
+
+    _DROPPED_FIRST = ("intensity", "gbps", "gflops", "dtype", "max_ms", "p95_ms")
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self._rows = rows
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        rows = self._rows
+        if "problem" in rows and _width(rows) > options.max_width:
+            rows = rows.with_columns(
+                problem=pl.Series(map(brief, rows["problem"]), dtype=pl.String)
+            )
+        for name in self._DROPPED_FIRST:
+            is_the_point = name == "dtype" and "id" not in rows
+            if _width(rows, widest_text=30) > options.max_width and not is_the_point:
+                rows = rows.drop(name, strict=False)
+        yield frame_table(rows)
+        if dropped := [_NUMBERS.get(n, [n])[0] for n in self._rows.columns if n not in rows]:
+            yield Text(f"A wider terminal also shows {', '.join(map(str, dropped))}.", "dim")
+
+
+def _width(rows: pl.DataFrame, widest_text: int = 1000) -> int:
+    texts = [rows[name].to_list() for name, dtype in rows.schema.items() if dtype == pl.String]
+    widths = [min(max(map(len, column), default=0), widest_text) + 2 for column in texts]
+    return sum(widths) + 8 * (rows.width - len(texts))
+
+
+def brief(problem: str) -> str:
+    """Without what benchdnn would fill in: default strides and padding, and a square's width."""
+    problem = re.sub(r"(?<=\d)(s[dhw]1|[dp][dhw]0)(?!\d)", "", problem)
+    *start, height, width = ["", *problem.split("_")]
+    is_square = height.startswith("ih") and height.replace("h", "w") == width
+    return "_".join([*start[1:], height]) if is_square else problem
+
+
+def render(result: Breakdown, limit: int = 200) -> RenderableType:
+    if not result.groups:
+        return Text("No such calls: the log has none, or the filters leave none.")
+    rows = result.rows.head(limit).drop("mean_ms")
+    rows = rows.drop(name for name in RATES if rows[name].null_count() == rows.height)
+    shown = f"{rows.height:,} of " if rows.height < result.groups else ""
+    total = f"{counted(result.calls, 'call')}, {duration(result.ms)}"
+    footer = plain(f"{shown}{counted(result.groups, 'row')}; in all {total}", "dim")
+    return Group(Fitted(rows), footer)

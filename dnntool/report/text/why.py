@@ -1,0 +1,104 @@
+"""Dispatch decisions as text: what the user can act on first, the routine folded away."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from dnntool.analysis.dispatch import HOW_TO_RECORD, SLOW_FAMILIES, Decision, Dispatch, Rejected
+from dnntool.report.style import counted, duration, heading, plain
+from dnntool.report.text.top import frame_table
+
+_Row = tuple[str, Text]  # a label and what follows it
+
+_LEGEND = (
+    "~ linked only by its position in the log, which threads can upset\n"
+    "* named after its source file, since the line names no implementation"
+)
+
+
+def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> RenderableType:
+    """`everything` lists each candidate in the order tried; one decision alone always does."""
+    shown = dispatch.head(limit).decisions
+    everything |= dispatch.table.height == 1
+    parts: list[RenderableType] = []
+    actionable = dispatch.reasons.filter(is_routine=False)
+    if actionable.height and len(shown) > 1:
+        parts.append(
+            Text("Reasons you can act on, by the time of the primitives that met them", "bold")
+        )
+        parts.append(frame_table(actionable.select("reason", "primitives", "ms", "action").head(5)))
+    parts += [render_decision(d, everything, bool(dispatch.dispatch_lines)) for d in shown]
+    notes = []
+    if not shown:
+        notes.append("No primitive is in this log, or none passes the filters.")
+        notes.append("`dnntool summary` lists errors and failed checks.")
+    if dispatch.table.height > len(shown):
+        more = counted(dispatch.table.height - len(shown), "more primitive")
+        notes.append(f"{more}; `--limit N` shows more, and `why LOG ID` one in full.")
+    listed = (r for d in shown for r in d.rejected if everything or not r.is_routine)
+    if any(r.by_position or r.named_by_file for r in listed):
+        notes.append(_LEGEND)
+    parts += [Text(), *(Text(note, "dim") for note in notes)] if notes else []
+    return Group(*parts, *([] if dispatch.dispatch_lines else [Text(HOW_TO_RECORD)]))
+
+
+def render_decision(
+    decision: Decision, everything: bool = True, log_has_dispatch: bool = True
+) -> RenderableType:
+    prop = "" if decision.prop == "undef" else decision.prop
+    words = [f"#{decision.id}", decision.kind, prop, decision.dtype, decision.problem]
+    rows = list(_in_order(decision) if everything else _folded(decision))
+    if decision.impl is None:
+        outcome = plain("nothing was created: all were rejected, or it was never used", "red")
+    else:
+        style = "bold red" if decision.family == "reference" else "bold green"
+        cost = f"  {counted(decision.calls, 'call')}, {duration(decision.ms)}"
+        outcome = Text.assemble(plain(decision.impl or decision.kind, style), cost)
+    if log_has_dispatch and not decision.rejected:
+        rows = [("rejected", Text("none logged: it came first, or from the cache", "dim"))]
+    attrs = [("with", plain(decision.attrs, "dim"))] if everything and decision.attrs else []
+    chosen = ("chosen", outcome)
+    grid = Table.grid(Column(width=10), Column(overflow="fold"))
+    for row in [*attrs, *rows, chosen] if everything else [chosen, *rows]:
+        grid.add_row(*row)
+    title = heading(" ".join(filter(None, words)))
+    return Group(title, Padding(grid, (0, 0, 0, 2), expand=False))
+
+
+def _line(rejected: Rejected, with_location: bool = False) -> Text:
+    marks = "*" * rejected.named_by_file + "~" * rejected.by_position
+    return Text.assemble(
+        plain(f"↳ inner {rejected.nested}: " if rejected.nested else ""),
+        plain(rejected.impl + marks, "" if rejected.is_routine else "yellow"),
+        plain(f": {rejected.reason}"),
+        plain(f"  {rejected.location}" if with_location else "", "dim"),
+        style="dim" if rejected.is_routine else "",
+    )
+
+
+def _actions(decision: Decision) -> Iterator[_Row]:
+    if decision.family in SLOW_FAMILIES or decision.impl is None:
+        actions = Counter(r.action for r in reversed(decision.rejected) if r.action)
+        for action, _ in actions.most_common(2):
+            yield "try", plain(action, "cyan")
+
+
+def _in_order(decision: Decision) -> Iterator[_Row]:
+    for rejected in decision.rejected:
+        yield "rejected", _line(rejected, with_location=True)
+
+
+def _folded(decision: Decision) -> Iterator[_Row]:
+    by_reason: dict[tuple[str, str | None], list[Rejected]] = {}
+    for rejected in decision.rejected:
+        if not rejected.is_routine:
+            by_reason.setdefault((rejected.reason, rejected.nested), []).append(rejected)
+    for first, *others in by_reason.values():
+        yield "rejected", _line(first) + Text(f" (and {len(others)} more)" if others else "", "dim")
+    if routine := sum(rejected.is_routine for rejected in decision.rejected):
+        yield "" if by_reason else "rejected", Text(counted(routine, "routine rejection"), "dim")
+    yield from _actions(decision)

@@ -1,0 +1,1 @@
+"""Reports what the runtime does: verbose lines, ITT tasks and recordings."""

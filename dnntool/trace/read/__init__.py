@@ -1,0 +1,1 @@
+"""Turns bytes into lines, and lines into a Trace: files, archives, pipes and growing logs."""

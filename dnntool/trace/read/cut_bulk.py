@@ -1,0 +1,102 @@
+"""A shortcut for large blocks: cuts the lines of the usual form where they lie.
+
+It finds the places with numpy and shows Polars the pieces without copying them, which is several
+times faster than searching each line. Whatever it cannot verify is left to `cut.cut_lines`.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from dnntool.trace.formats.markers import MARKER_TAIL
+from dnntool.trace.read.bulk_fields import HEAD_BYTES, TAIL_BYTES, Form, bodies, opens, time_sizes
+from dnntool.trace.read.text_views import Array, TextViews
+
+_NAME_BYTES = len("onednn")
+_SAMPLE_BYTES = 4096
+
+
+class Cut(NamedTuple):
+    lines: Callable[[], pl.Series]
+    line_count: int
+    rows: pl.DataFrame  # line, key, time, ms, start and, if any line has one, prefix
+    left: pl.Series  # the indices of other lines that may have a marker
+
+
+def cut_usual(data: memoryview) -> Cut | None:
+    """None if the block has terminal codes, or bytes beyond ASCII that are not UTF-8."""
+    text = np.frombuffer(data, np.uint8)
+    breaks = _places(text.view(np.int8) < ord(" "))
+    unprintable = text[breaks]
+    has_others = (unprintable != ord("\n")).any()
+    if has_others:
+        if (unprintable == 0x1B).any() or (unprintable.max() > 127 and not _is_utf8(data)):
+            return None
+        breaks = breaks[unprintable == ord("\n")]
+    starts, ends = np.append(0, breaks + 1), np.append(breaks, len(text))
+    if has_others:
+        ends -= (text[ends - 1] == ord("\r")) & (ends > starts)
+    views = TextViews(data)
+    lines = cache(partial(views.column, starts, ends))
+    return _cut(views, Form.of(bytes(data[len(data) // 2 :][:_SAMPLE_BYTES])), starts, ends, lines)
+
+
+def _cut(
+    views: TextViews, form: Form, starts: Array, ends: Array, lines: Callable[[], pl.Series]
+) -> Cut:
+    marker, is_left = starts, ends > starts
+    if not form.has_prefix:
+        heads = views.windows(marker, HEAD_BYTES)
+        is_usual = opens(heads, form)
+    if form.has_prefix or (is_left & ~is_usual).any():
+        found = lines().cast(pl.Binary).bin.find(MARKER_TAIL.encode()).fill_null(0).to_numpy()
+        marker, is_left = starts + np.maximum(found, _NAME_BYTES) - _NAME_BYTES, found > 0
+        if form.has_prefix or (marker != starts).any():
+            heads = views.windows(marker, HEAD_BYTES)
+            is_usual = opens(heads, form)
+    head_size, start, has_form = bodies(heads, form)
+    is_usual &= has_form
+    time_size, is_sure = time_sizes(views.windows(ends - TAIL_BYTES, TAIL_BYTES).ravel(), is_usual)
+    body, time = marker + head_size, ends - time_size
+    is_usual &= is_sure & (time > body)
+
+    line = np.flatnonzero(is_usual)
+    usual = slice(1, None) if len(line) == len(starts) - 1 else line  # the first line is empty
+    times = views.column(time[usual], ends[usual])
+    columns = {
+        "line": pl.Series(line.astype(np.uint32)),
+        "key": views.column(body[usual], time[usual]),
+        "time": times,
+        "ms": times.cast(pl.Float64, strict=False),
+        "start": pl.Series(start[usual], nan_to_null=True),
+    }
+    if marker is not starts and (marker != starts)[usual].any():
+        columns["prefix"] = views.column(starts[usual], marker[usual] + _NAME_BYTES)
+    left = np.flatnonzero(is_left & ~is_usual).astype(np.uint32)
+    return Cut(lines, len(starts), pl.DataFrame(columns), pl.Series(left))
+
+
+def _places(flags: Array) -> Array:
+    """`np.flatnonzero`, in half the time for flags as sparse as line breaks."""
+    packed = np.packbits(flags, bitorder="little")
+    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
+    at = np.flatnonzero(words != 0)
+    words, found = words[at], []
+    while len(at):
+        below_lowest = (words - np.uint64(1)) & ~words
+        found.append(at * 64 + np.bitwise_count(below_lowest))
+        words &= words - np.uint64(1)
+        more = np.flatnonzero(words != 0)
+        at, words = at[more], words[more]
+    return found[0] if len(found) == 1 else np.sort(np.concatenate(found), kind="stable")
+
+
+def _is_utf8(data: memoryview) -> bool:
+    try:
+        str(data, "utf-8")
+    except UnicodeDecodeError:
+        return False
+    return True

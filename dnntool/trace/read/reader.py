@@ -1,0 +1,153 @@
+"""Turns bytes into a Trace. A file, a pipe and a growing log all come through here."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+
+import polars as pl
+
+from dnntool.trace import tables
+from dnntool.trace.formats.markers import tidy_tag
+from dnntool.trace.formats.records import TIME
+from dnntool.trace.read.blocks import BLOCK_BYTES, Blocks
+from dnntool.trace.read.cut import Block, cut_block, cut_lines
+from dnntool.trace.read.dictionary import Dictionary, Numbering
+from dnntool.trace.read.in_order import process_in_order
+from dnntool.trace.read.mend import mended
+from dnntool.trace.sources import describe_sources
+from dnntool.trace.trace import Trace
+
+_SMALL_PART_ROWS = 20_000  # thousands of tiny parts would slow every query
+_SCHEMAS = {
+    "events": tables.EVENTS,
+    "rejections": tables.REJECTIONS,
+    "messages": tables.MESSAGES,
+    "scopes": tables.SCOPES,
+}
+
+
+class LogReader:
+    """Call `start` for each file, `feed` with its bytes in pieces of any size, then `trace`.
+
+    Blocks are cut by content alone, so how the bytes arrive does not affect the result.
+    Not thread-safe: feed and take snapshots from one thread, or under one lock.
+    """
+
+    def __init__(self, path: str = "<text>", block_bytes: int = BLOCK_BYTES) -> None:
+        self._dictionary = Dictionary()
+        self._origins: dict[tuple[str, str], int] = {}
+        self._lines_read: dict[str, int] = {}
+        self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in _SCHEMAS}
+        self._path = path
+        self._blocks = Blocks(block_bytes)
+
+    def start(self, path: str) -> None:
+        """Ends the current file. Starting a path again continues its line numbers."""
+        rest = self._blocks.take_rest()
+        if len(rest) > 1:
+            self._add(cut_block(rest))
+        self._path = path
+
+    def feed(self, data: bytes) -> None:
+        self.feed_from(io.BytesIO(data).readinto)
+
+    def feed_from(self, read_into: Callable[[memoryview], int], threads: int = 1) -> None:
+        """Calls `read_into` with room to fill until it gives 0. This saves a copy.
+
+        With several `threads`, any of them calls it, so it must not wait for input.
+        """
+        process_in_order(self._blocks.read(read_into, self._path), cut_block, self._add, threads)
+
+    def trace(self, *, finished: bool = True) -> Trace:
+        """All that was fed. Unless `finished`, a last line with no line break is left for later."""
+        rest = self._blocks.peek_rest(whole_lines=not finished)
+        parts = {name: list(frames) for name, frames in self._parts.items()}
+        if len(rest) > 1:
+            for name, frame in self._tables(self._path, cut_block(rest)):
+                parts[name].append(frame)
+        frames = {
+            name: pl.concat(parts[name], rechunk=False) if parts[name] else schema.to_frame()
+            for name, schema in _SCHEMAS.items()
+        }
+        return Trace(
+            signatures=self._dictionary.signatures.frame(),
+            reasons=self._dictionary.reasons.frame(),
+            sources=describe_sources(list(self._origins), frames["messages"]),
+            **frames,  # type: ignore[arg-type]
+        )
+
+    def _add(self, block: Block) -> None:
+        path = self._path
+        for name, frame in self._tables(path, block):
+            parts = self._parts[name]
+            if parts and parts[-1].height + frame.height < _SMALL_PART_ROWS:
+                frame = pl.concat([parts.pop(), frame], rechunk=True)
+            parts.append(frame)
+        self._lines_read[path] = self._lines_read.get(path, 0) + block.line_count - 1
+
+    def _tables(self, path: str, block: Block) -> list[tuple[str, pl.DataFrame]]:
+        if block.rows.is_empty():
+            return []
+        rows = self._looked_up(block.rows)
+        is_tidy = rows.height + 1 == block.line_count and not rows["is_open"].any()
+        if not is_tidy and (fixed := mended(block.lines(), rows)) is not None:
+            redone = self._looked_up(cut_lines(fixed["text"]))
+            redone = redone.with_columns(line=fixed["line"][redone["line"]])
+            kept = rows.join(fixed, on="line", how="anti")
+            rows = pl.concat([kept, redone], how="diagonal").sort("line", maintain_order=True)
+        changed = {
+            "ms": _milliseconds(rows),
+            "line": rows["line"] + self._lines_read.get(path, 0),
+            "source": self._sources(path, rows),
+        }
+        columns, table = rows.to_dict() | changed, rows["table"]
+        physical = table.to_physical()
+        if physical.min() == physical.max():
+            return [(table[0], self._table(table[0], columns, None))]
+        return [(name, self._table(name, columns, table == name)) for name in table.unique()]
+
+    def _looked_up(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.hstack(self._dictionary.look_up(rows["key"]))
+
+    def _sources(self, path: str, rows: pl.DataFrame) -> pl.Series:
+        def number(tag: str) -> int:
+            return self._origins.setdefault((path, tidy_tag(tag)), len(self._origins))
+
+        if "tag" not in rows or rows["tag"].null_count() == rows.height:
+            return pl.Series([number("")], dtype=pl.UInt32).new_from_index(0, rows.height)
+        tags = rows["tag"].fill_null("")
+        ids, new = Numbering().number(tags)
+        return pl.Series([number(tag) for tag in tags[new]], dtype=pl.UInt32)[ids]
+
+    def _table(
+        self, name: str, columns: dict[str, pl.Series], wanted: pl.Series | None
+    ) -> pl.DataFrame:
+        names = _SCHEMAS[name].names()
+        columns = columns | {"sig": columns["ref"], "reason": columns["ref"]}
+        inputs = ["ref", "time"] if name in ("messages", "scopes") else []
+        rows = pl.DataFrame(
+            {
+                column: columns[column] if wanted is None else columns[column].filter(wanted)
+                for column in names + inputs
+                if column in columns
+            }
+        )
+        if name == "messages":
+            text = self._dictionary.texts.frame()["text"][rows["ref"]]
+            if rows["time"].str.len_bytes().sum():  # what was cut off was no time
+                whole = text.str.strip_suffix(",") + "," + rows["time"]
+                text = whole.zip_with(rows["time"].fill_null("") != "", text)
+            rows = rows.with_columns(text=text)
+        elif name == "scopes":
+            spans = self._dictionary.scopes.frame()[rows["ref"]]
+            rows = rows.with_columns(kind=spans["kind"], name=spans["problem"], thread=spans["aux"])
+        return rows.select(names) if inputs else rows
+
+
+def _milliseconds(rows: pl.DataFrame) -> pl.Series:
+    ms = rows["ms"]
+    if rows["whole_ms"].null_count() < rows.height:
+        text = rows["whole_ms"].cast(pl.String) + "." + rows["time"].str.extract(TIME)
+        ms = text.cast(pl.Float64, strict=False).fill_null(ms)
+    return ms if rows["inner_ms"].null_count() == rows.height else rows["inner_ms"].fill_null(ms)

@@ -1,0 +1,102 @@
+import random
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dnntool.analysis.dispatch import why
+from dnntool.analysis.summary import summary
+from dnntool.analysis.summary.breakdown import top
+from dnntool.trace import LogReader, read_text
+from dnntool.trace.fields import FIELDS
+from dnntool.trace.read import cut, dictionary
+from tests.trace.read.test_saved_forms import FORMS
+from tests.trace.support import CASES, SAMPLES, assert_same_trace, damaged_lines, meaning
+
+REAL = (SAMPLES / "cnn_int8_ref_fallback_avx2.log").read_bytes()[:12000].rpartition(b"\n")[0]
+DIALECTS = b"\n".join(path.read_bytes() for path in sorted(CASES.glob("*.log")))
+
+
+def mutated(data, seed, count):
+    rng, data = random.Random(seed), bytearray(data)
+    for _ in range(count):
+        at = rng.randrange(len(data))
+        other = rng.randrange(len(data))
+        inserts = [
+            b"",
+            b",",
+            b"\n",
+            b":",
+            b" ",
+            b"-",
+            b"9" * 30,
+            b"\x01",
+            b"\x02",
+            b"\x04",
+            b"\xc3",
+        ]
+        inserts += ["٣é".encode(), b"1e+99", b"\x1b[", data[other : other + 40]]
+        data[at : at + rng.choice([0, 1, 1, 9, 60])] = rng.choice(inserts)
+    return bytes(data)
+
+
+@given(st.integers(0, len(REAL)))
+def test_cutting_at_any_byte_loses_no_earlier_record_and_invents_none(size):
+    whole, part = read_text(REAL), read_text(REAL[:size])
+    last = REAL[:size].count(b"\n") + 1
+    for name in ("events", "rejections", "messages"):
+        kept, expected = (getattr(t, name) for t in (part, whole))
+        assert kept.filter(kept["line"] < last).equals(expected.filter(expected["line"] < last))
+    events = meaning(part)[0].drop("ms")
+    assert events.equals(meaning(whole)[0].drop("ms").head(events.height))
+
+
+def test_every_cut_before_the_time_is_damage():
+    line = next(line for line in REAL.splitlines() if b",exec," in line)
+    cuts = [line[:size] for size in range(len(b"onednn_verbose,"), line.rindex(b",") + 2)]
+    trace = read_text(b"\n".join(cuts))
+    assert trace.events.is_empty()
+    assert len(damaged_lines(trace)) == len(cuts)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.integers(0, len(DIALECTS)), max_size=8), st.booleans())
+def test_any_split_into_batches_gives_the_same_trace(places, peeks):
+    reader = LogReader()
+    for start, end in pairwise([0, *sorted(places), len(DIALECTS)]):
+        reader.feed(DIALECTS[start:end])
+        if peeks:
+            reader.trace(finished=False)
+    assert_same_trace(reader.trace(), read_text(DIALECTS))
+
+
+@pytest.mark.parametrize("block_bytes", [700, 1500, 5000])
+def test_the_size_of_blocks_does_not_matter(block_bytes):
+    reader = LogReader(block_bytes=block_bytes)
+    reader.feed(REAL + b"\n\n" + REAL)
+    assert_same_trace(reader.trace(), read_text(REAL + b"\n\n" + REAL))
+
+
+INPUTS = {
+    **FORMS,
+    "dialects": DIALECTS,
+    "timestamps": (SAMPLES / "resnet50_all_dispatch.log").read_bytes() * 2,
+    **{f"fuzzed {seed}": mutated(DIALECTS + REAL, seed, 300) for seed in range(12)},
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_the_shortcuts_for_large_logs_change_nothing(name, monkeypatch):
+    monkeypatch.setattr(dictionary, "_MANY_KEYS", 10**9)
+    expected = read_text(INPUTS[name])
+    monkeypatch.setattr(cut, "BULK_BYTES", 100)
+    monkeypatch.setattr(dictionary, "_MANY_KEYS", 1)
+    assert_same_trace(read_text(INPUTS[name]), expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_corruption_breaks_an_analysis(seed):
+    trace = read_text(mutated(DIALECTS + (SAMPLES / "all_kinds.log").read_bytes(), seed, 900))
+    assert summary(trace).exec_calls == top(trace, FIELDS).calls > 0
+    assert why(trace).to_json()["decisions"]

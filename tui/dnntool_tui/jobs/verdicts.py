@@ -1,0 +1,49 @@
+"""The result of a job in one line, which is in sight however small its pane is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from dnntool.report.style import counted, duration
+
+if TYPE_CHECKING:
+    from dnntool.checks import CheckResult
+    from dnntool.lab.replay import Replay
+    from dnntool.lab.tune.result import Tuning
+
+
+def verdict(action: str, result: Any) -> str:
+    if action == "check":
+        return _of_check(result)
+    return _of_replay(result) if action == "replay" else _of_tune(result)
+
+
+def _of_replay(result: Replay) -> str:
+    logged, here = result.totals_ms
+    if len(result.replayed) == 1:
+        [only] = result.replayed
+        before = duration(only.logged.median_ms)
+        return f"{duration(only.ms)} a call on {only.impl}; {before} in the log"
+    if result.replayed:
+        return f"{duration(here)} here; {duration(logged)} in the log"
+    return (
+        f"not run: {(*result.failed, *result.skipped)[0].reason}"
+        if result.failed or result.skipped
+        else "nothing to run"
+    )
+
+
+def _of_tune(result: Tuning) -> str:
+    if not result.problems:
+        return f"not run: {result.skipped[0].reason}" if result.skipped else "nothing to run"
+    if not result.changes:
+        return "nothing was faster than the library's pick"
+    best = result.changes[0]
+    return f"{best.change} would save {duration(best.saving_ms)}"
+
+
+def _of_check(result: CheckResult) -> str:
+    if result.findings:
+        rules = ", ".join(dict.fromkeys(finding.rule for finding in result.findings))
+        return f"{counted(len(result.findings), 'finding')}: {rules}"
+    return f"{len(result.passed):,} passed, {len(result.skipped):,} skipped on {result.engine}"

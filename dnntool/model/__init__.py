@@ -5,6 +5,7 @@ from dnntool.model.attributes import Attributes, Quantization
 from dnntool.model.finding import Evidence, Finding
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
+from dnntool.model.result import Result
 from dnntool.model.shape import RUNTIME_DIM, Axis, Dims, Shape
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "MemoryDesc",
     "Problem",
     "Quantization",
+    "Result",
     "Shape",
 ]

@@ -1,1 +1,1 @@
-"""Recording real programs: a child process, this process, and named scopes."""
+"""Records real programs: a child process, this process, and named scopes."""

@@ -1,4 +1,4 @@
-"""Recording a block of code: a framework's oneDNN and dnntool's runtime alike."""
+"""Records the calls that a block of code makes to a framework's oneDNN or dnntool's runtime."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from dnntool.capture import scopes, switches
 from dnntool.capture.settings import NO_LINES, logging_environment
-from dnntool.capture.stdout_redirect import Tap
+from dnntool.capture.stdout_redirect import StdoutRedirect
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Recorder, verbose
 from dnntool.runtime.instrument.verbosity import printed_operations
@@ -46,7 +46,7 @@ def _user_asked_for_lines() -> bool:
 
 
 class Recording:
-    """A context manager. After its block, `log` has the lines, also if the block raised."""
+    """Records a `with` block. Afterwards `log` has the lines, even if the block raised."""
 
     _header: ClassVar[bytes] = b""  # oneDNN prints it once a process
     _is_filtering: ClassVar[bool] = False
@@ -57,15 +57,15 @@ class Recording:
 
     def __enter__(self) -> Recording:
         self._echo_runtime = bool({"exec", "create"} & printed_operations())
-        self._was_on = _user_asked_for_lines()
+        self._user_logs = _user_asked_for_lines()
         with ExitStack() as undo:
             settings = logging_environment()
-            if self._was_on:
+            if self._user_logs:
                 settings = {name: value for name, value in settings.items() if "TIME" in name}
             undo.enter_context(_environment(settings))
             undo.enter_context(verbose(0))
             self._recorder = undo.enter_context(Recorder())
-            self._tap = Tap(echo=self._was_on)
+            self._redirect = StdoutRedirect(echo=self._user_logs)
             undo.callback(self._switch_off)
             self._switch_on()
             undo.enter_context(scopes.recording())
@@ -87,7 +87,7 @@ class Recording:
         self.log += (own + wall).encode()
 
     def explain_gaps(self, trace: Trace) -> None:
-        """Warns or raises if the `trace` of this log lacks what the user expects of it."""
+        """Warns or raises if `trace`, read from this log, has no calls or no timestamps."""
         if trace.is_empty:
             warnings.warn(self._why_silent(), stacklevel=4)
         elif trace.execs["start"].null_count() and "scope" in trace.scopes["kind"]:
@@ -98,43 +98,43 @@ class Recording:
             )
 
     def _why_silent(self) -> str:
-        if self._was_on and switches.torch_has_onednn():
+        if self._user_logs and switches.torch_has_onednn():
             return (
                 "ONEDNN_VERBOSE is set, so profile() leaves oneDNN as it is. If it was set after "
                 f"PyTorch had used oneDNN, it has no effect: unset it.\n{NO_LINES}"
             )
-        if sealed := switches.sealed_frameworks():
+        if names := switches.frameworks_without_switch():
             raise DnntoolError(
-                f"no oneDNN line came. If {' or '.join(sealed)} ran anything before this block, "
+                f"no oneDNN line came. If {' or '.join(names)} ran anything before this block, "
                 "its oneDNN has read its settings and cannot be switched on any more. Make "
                 "profile() the first use of it, or record the whole program with `dnntool run`."
             )
         return NO_LINES
 
     def _switch_on(self) -> None:
-        if self._was_on:
+        if self._user_logs:
             return
         switches.set_shared_library_level(2)
         if not switches.torch_has_onednn():
             return
         switches.probe_torch()
-        answer = self._tap.lines_so_far()
+        answer = self._redirect.lines_so_far()
         Recording._header = b"".join(_HEADER_LINE.findall(answer)) or Recording._header
         if b",exec," not in answer:
             switches.set_torch_level(2)
 
     def _switch_off(self) -> None:
-        has_switch = self._was_on or switches.set_shared_library_level(0)
+        has_switch = self._user_logs or switches.set_shared_library_level(0)
         if switches.torch_has_onednn():
             has_switch = True
-            if not self._was_on:
+            if not self._user_logs:
                 switches.set_torch_level(0)
-        lines = self._tap.lines_so_far()
-        # A library with no switch goes on printing. Its lines must not reach the user.
-        goes_on = bool(_RECORD.search(lines)) and not self._was_on
-        goes_on &= not has_switch or bool(switches.sealed_frameworks())
-        lines += self._tap.close(keep_filtering=goes_on and not Recording._is_filtering)
-        Recording._is_filtering |= goes_on
+        lines = self._redirect.lines_so_far()
+        # A oneDNN that cannot be switched off goes on printing, so its lines are still filtered.
+        keeps_logging = bool(_RECORD.search(lines)) and not self._user_logs
+        keeps_logging &= not has_switch or bool(switches.frameworks_without_switch())
+        lines += self._redirect.close(keep_filtering=keeps_logging and not Recording._is_filtering)
+        Recording._is_filtering |= keeps_logging
         if header := b"".join(_HEADER_LINE.findall(lines)):
             Recording._header = header
         elif _RECORD.search(lines):

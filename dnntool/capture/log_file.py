@@ -1,4 +1,4 @@
-"""The log of a running program, saved as it comes."""
+"""Saves the log of a running program as its lines arrive."""
 
 import os
 import threading
@@ -12,7 +12,7 @@ from dnntool.errors import DnntoolError
 
 
 class LogFile:
-    """Opened by the first `write`, so a program that cannot start costs no older log.
+    """The first `write` opens the file, so an older log stays if the program cannot start.
 
     A write that fails must not stop the program, so it is only noted in `error`.
     """
@@ -38,7 +38,7 @@ class LogFile:
                 self.error = error
 
     def close(self) -> None:
-        """Later writes, by processes that outlive the program, are dropped."""
+        """Closes the file. Later writes, from processes that outlive the program, are dropped."""
         with self._lock, suppress(OSError):  # all was flushed, or `error` says why not
             self._is_closed = True
             if self._file:

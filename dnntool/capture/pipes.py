@@ -1,4 +1,4 @@
-"""Draining a pipe at the least cost to the program that writes to it."""
+"""Reads a pipe at the least cost to the program that writes to it."""
 
 import os
 import sys
@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 READ_BYTES = 1 << 20
-# A reader that sleeps costs the writer nothing; one that waits must be woken for every line.
+# Pausing between reads saves the writer the cost of waking a blocked reader for every line.
 _PAUSE_SECONDS = 0.03
 _BUSY_BYTES = READ_BYTES // 4  # after a read of this size, it does not pause
 
 
 def chunks(descriptor: int) -> Iterator[bytes]:
-    """The last one is empty."""
+    """Yields what arrives in the pipe, and then an empty chunk when it is closed."""
     may_pause = _widen(descriptor)  # a narrow pipe would fill up in the meantime
     while data := os.read(descriptor, READ_BYTES):
         yield data

@@ -1,4 +1,4 @@
-"""Running a program with oneDNN's logging on, and reading its lines as they come."""
+"""Runs a program with oneDNN's logging on, and reads its lines as they come."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _KEPT_OUTPUT_LINES = 10_000
 _KEPT_LINE_CHARS = 2000
 _GRACE_SECONDS = 3
-_STRAGGLER_SECONDS = 0.5  # how long to wait for more from processes that outlive the program
+_BACKGROUND_SECONDS = 0.5  # how long to wait for output from processes that outlive the program
 
 
 class CannotStart(DnntoolError):
@@ -42,19 +42,18 @@ def _environment(modules: bool) -> dict[str, str]:
     environment = {"PYTHONUNBUFFERED": "1", **os.environ, **logging_environment()}
     if modules:
         startup = str(Path(__file__).parent / "startup")
-        environment["PYTHONPATH"] = os.pathsep.join(
-            filter(None, [startup, os.getenv("PYTHONPATH")])
-        )
+        folders = filter(None, [startup, os.getenv("PYTHONPATH")])
+        environment["PYTHONPATH"] = os.pathsep.join(folders)
     return environment
 
 
 def _shown(line: bytes) -> str:
-    """Of a progress bar, only the last state."""
+    """Returns a line as the pane shows it. Of a progress bar, only the last state is kept."""
     return line.rstrip(b"\r").rpartition(b"\r")[2][:_KEPT_LINE_CHARS].decode(errors="replace")
 
 
 class ProgramFeed(Feed):
-    """Starts the program at once. Its pipe is drained by a thread that waits for no reader.
+    """Starts the program at once. A thread reads its output, so it never waits for the UI.
 
     Its own output goes to `echo`, if given, and otherwise, with its standard error, to `output`.
     With `shares_terminal` it is in our process group, so the terminal's Ctrl-C reaches it.
@@ -78,7 +77,7 @@ class ProgramFeed(Feed):
         self._has_own_group = os.name == "posix" and not shares_terminal
         self._records: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._idle_since: float | None = None
-        self._waits_for_stragglers = True
+        self._waits_for_background = True
         self._started = time.time()
         try:
             self._process = subprocess.Popen(
@@ -88,20 +87,20 @@ class ProgramFeed(Feed):
                 stdout=subprocess.PIPE,
                 stderr=None if echo else subprocess.PIPE,
                 bufsize=0,
-                # Only to keep it off a UI's terminal: Linux schedules each session on its own.
+                # A new session keeps it off the UI's terminal, but changes its share of the CPU.
                 start_new_session=self._has_own_group and not echo,
                 process_group=0 if self._has_own_group and echo else None,
             )
         except OSError as error:
             raise CannotStart(command[0], error) from error
         pipes = filter(None, [self._process.stdout, self._process.stderr])
-        self._pumps = [threading.Thread(target=self._pump, args=[p], daemon=True) for p in pipes]
-        for thread in (*self._pumps, threading.Thread(target=self._watch, daemon=True)):
+        self._readers = [threading.Thread(target=self._copy, args=[p], daemon=True) for p in pipes]
+        for thread in (*self._readers, threading.Thread(target=self._watch, daemon=True)):
             thread.start()
 
     @property
     def output(self) -> list[str]:
-        """Its last lines, with those that it has not finished, such as a progress bar."""
+        """Returns the program's last lines, including unfinished ones such as a progress bar."""
         return [*self._lines.copy(), *map(_shown, filter(None, self._unfinished))]
 
     def send(self, number: int) -> None:
@@ -111,23 +110,23 @@ class ProgramFeed(Feed):
             else:
                 self._process.send_signal(number)
 
-    def leave_stragglers(self) -> None:
-        """If the program has ended, stop reading what processes that outlive it go on printing."""
-        self._waits_for_stragglers &= self._process.returncode is None
+    def stop_waiting_for_background(self) -> None:
+        """If the program has ended, stops reading the output of processes that outlive it."""
+        self._waits_for_background &= self._process.returncode is None
 
     def interrupt(self) -> None:
         self.send(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
 
     def end_program(self) -> None:
-        """Asks first, then insists. What it has started in the background goes too."""
+        """Sends SIGINT, SIGTERM and then SIGKILL to the program and its background processes."""
         self.interrupt()
         self.finished.wait(_GRACE_SECONDS)
         self.send(signal.SIGTERM)
         if not self.finished.wait(_GRACE_SECONDS):
             self.send(getattr(signal, "SIGKILL", signal.SIGTERM))
-            self._waits_for_stragglers = False  # they have left its process group
+            self._waits_for_background = False  # they have left its process group
 
-    def _pump(self, pipe: IO[bytes]) -> None:
+    def _copy(self, pipe: IO[bytes]) -> None:
         is_stdout, splitter = pipe is self._process.stdout, Splitter()
         # If `echo` fails, closing the pipe tells the program as if it had written there itself.
         with pipe, suppress(OSError):
@@ -163,12 +162,12 @@ class ProgramFeed(Feed):
     def _watch(self) -> None:
         status = self._process.wait()
         ended, waiting_since = time.time(), time.monotonic()
-        while self._pumps[0].is_alive() and self._waits_for_stragglers:
+        while self._readers[0].is_alive() and self._waits_for_background:
             now = time.monotonic()
-            if now - max(self._idle_since or now, waiting_since) > _STRAGGLER_SECONDS:
+            if now - max(self._idle_since or now, waiting_since) > _BACKGROUND_SECONDS:
                 break
-            self._pumps[0].join(0.05)
-        self._pumps[-1].join(_STRAGGLER_SECONDS if len(self._pumps) > 1 else 0)
+            self._readers[0].join(0.05)
+        self._readers[-1].join(_BACKGROUND_SECONDS if len(self._readers) > 1 else 0)
         wall = span_line("wall", str(self._process.pid), "run", self._started, ended)
         self._keep(wall.encode())
         if self._log:

@@ -1,4 +1,4 @@
-"""The helper process of a `Tap`: records go to standard error, the rest to standard output.
+"""The helper process of `StdoutRedirect`. It writes records to stderr and the rest to stdout.
 
 It is a process because a thread could not drain the pipe while native code holds the GIL.
 """
@@ -9,12 +9,12 @@ from contextlib import suppress
 from dnntool.capture.pipes import chunks
 from dnntool.capture.splitter import Splitter
 
-# The tap sends these down the pipe, and waits until they show in the log.
+# `StdoutRedirect` writes these to the pipe, and waits until they show in the log.
 SYNC = b"dnntool_verbose,v1,sync\n"
 END_OF_CAPTURE = b"dnntool_verbose,v1,end\n"
 
 
-def _pump(echo: bool) -> None:
+def _copy(echo: bool) -> None:
     splitter, is_capturing = Splitter(), True
     with open(1, "wb") as output, open(2, "wb") as log:
         for data in chunks(0):
@@ -31,4 +31,4 @@ def _pump(echo: bool) -> None:
 
 
 if __name__ == "__main__":
-    _pump(echo=sys.argv[1] == "echo")
+    _copy(echo=sys.argv[1] == "echo")

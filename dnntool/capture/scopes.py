@@ -25,7 +25,7 @@ _finished: deque[tuple[int, str, float, float]] = deque()
 _recordings = 0
 
 
-class _Open(threading.local):
+class _OpenScopes(threading.local):
     def __init__(self) -> None:
         # Innermost last: who opened it, its name, the prefix of modules in it, and its start.
         self.scopes: list[tuple[object, str, str, float]] = []
@@ -33,11 +33,11 @@ class _Open(threading.local):
         self.inherited = 0  # how many of them were open at a fork, and may never end here
 
 
-_opened = _Open()
+_opened = _OpenScopes()
 
 
 def is_recording() -> bool:
-    """Scopes are matched by time, so they are of use wherever oneDNN logs timestamps."""
+    """Returns whether scopes are written: in `profile`, or while oneDNN logs timestamps."""
     return bool(_recordings) or all(
         os.environ.get(name, "") not in ("", "0", "none")
         for name in ("ONEDNN_VERBOSE", "ONEDNN_VERBOSE_TIMESTAMP")
@@ -59,19 +59,19 @@ def recording() -> Iterator[None]:
 
 
 def prefix() -> str:
-    """What the names of modules start with, in the scopes that this thread has open."""
+    """Returns the prefix that this thread's open scopes put before the names of modules."""
     return _opened.scopes[-1][2] if _opened.scopes else ""
 
 
 def begin(owner: object, name: str) -> None:
-    """Opens a module's scope, which adds nothing to the names inside it."""
+    """Opens a module's scope. Unlike a named scope, it adds no prefix to the scopes inside it."""
     scopes = _opened.scopes
     prefix = scopes[-1][2] if scopes else ""
     scopes.append((owner, prefix + name, prefix, time()))
 
 
 def end(owner: object) -> None:
-    """Also ends scopes within it that were left open."""
+    """Ends the scope that `owner` opened, and any inside it that were left open."""
     now, scopes = time(), _opened.scopes
     if scopes and (scopes[-1][0] is owner or any(scope[0] is owner for scope in scopes)):
         ended = None
@@ -83,7 +83,7 @@ def end(owner: object) -> None:
 
 
 def flush() -> None:
-    """To descriptor 1, where oneDNN writes: a launcher then tags both alike."""
+    """Writes finished scopes to descriptor 1, so that a launcher tags them like oneDNN's lines."""
     process, batch = os.getpid(), ""
     with suppress(OSError):  # a closed output is not this program's failure
         while True:

@@ -12,10 +12,9 @@ No oneDNN line came. The usual reasons:
 
 
 def logging_environment() -> dict[str, str]:
-    """Turns on everything that any version prints. A `filter=` that the user has set stays."""
-    filters = [
-        t for t in os.environ.get("ONEDNN_VERBOSE", "").split(",") if t.startswith("filter=")
-    ]
+    """Returns the variables that make any version log everything. A user's `filter=` is kept."""
+    flags = os.environ.get("ONEDNN_VERBOSE", "").split(",")
+    filters = [flag for flag in flags if flag.startswith("filter=")]
     return {
         "ONEDNN_VERBOSE": ",".join(["2", "all", *filters]),  # before 3.2 only the number is read
         "DNNL_VERBOSE": "2",

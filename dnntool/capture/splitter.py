@@ -18,7 +18,7 @@ class Splitter:
         self._held = b""
 
     def split(self, data: bytes) -> tuple[bytes, bytes]:
-        """The records and the other output. Empty `data` ends the stream.
+        """Returns the records and the other output in `data`. Empty `data` ends the stream.
 
         An unfinished line, such as a prompt, passes at once unless it may be a record.
         """
@@ -42,7 +42,7 @@ def _has_only_records(lines: bytes) -> bool:
 
 
 def _record_start(line: bytes) -> int:
-    """A rank tag stays with its record; other text before the marker is the program's."""
+    """Returns where the record in `line` starts, with its rank tag, or else the line's length."""
     marker = _MARKER.search(line) if _TAIL in line else None
     if not marker:
         return len(line)
@@ -57,5 +57,5 @@ def _unfinished_record(text: bytes) -> int:
         if any(start.startswith(text[-size:]) for start in _STARTS):
             # A word that merely ends like the start of a marker is no reason to wait.
             is_own_word = size == len(text) or size > 2 or not text[-size - 1 : -size].isalpha()
-            return len(text) - size * is_own_word
+            return len(text) - size if is_own_word else len(text)
     return len(text)

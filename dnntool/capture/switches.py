@@ -1,4 +1,4 @@
-"""Turning verbose mode on and off in copies of oneDNN that this process has loaded.
+"""Turns verbose mode on and off in copies of oneDNN that this process has loaded.
 
 oneDNN reads its environment once. After that only `dnnl_set_verbose` changes anything, and
 that cannot turn dispatch lines on.
@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 # These link oneDNN in and export no switch.
-_SEALED = ("tensorflow", "openvino", "jaxlib", "onnxruntime")
+_WITHOUT_SWITCH = ("tensorflow", "openvino", "jaxlib", "onnxruntime")
 
 
-def sealed_frameworks() -> list[str]:
-    return [name for name in _SEALED if name in sys.modules]
+def frameworks_without_switch() -> list[str]:
+    return [name for name in _WITHOUT_SWITCH if name in sys.modules]
 
 
 def torch_has_onednn() -> bool:
@@ -35,7 +35,7 @@ def set_torch_level(level: int) -> None:
 
 
 def set_shared_library_level(level: int) -> bool:
-    """Whether there is such a library. The onednn engine's is out of reach, as it should be."""
+    """Sets the level of each loaded libdnnl but the onednn engine's. Returns if there was one."""
     if sys.platform != "linux":
         return False
     maps = Path("/proc/self/maps").read_text(errors="replace")

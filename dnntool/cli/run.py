@@ -66,7 +66,7 @@ def _write_stdout(data: bytes) -> None:
 
 
 def _is_in_foreground() -> bool | None:
-    """None if there is no terminal."""
+    """Returns whether this is the terminal's foreground job, or None if there is no terminal."""
     if os.name != "posix":
         return True
     with suppress(OSError), open("/dev/tty") as terminal:
@@ -78,7 +78,7 @@ def _is_in_foreground() -> bool | None:
 def _forwarding_signals(
     start: Callable[[], ProgramFeed], shares_terminal: bool
 ) -> Iterator[ProgramFeed]:
-    """It starts the program itself, so that no signal can end us and leave that running."""
+    """Starts the program with signals already forwarded, so none can leave it running alone."""
     feed: ProgramFeed | None = None
     early: list[int] = []
 
@@ -86,7 +86,7 @@ def _forwarding_signals(
         if feed is None:
             early.append(number)
             return
-        feed.leave_stragglers()
+        feed.stop_waiting_for_background()
         came_to_both = shares_terminal and number == signal.SIGINT and _is_in_foreground()
         if not came_to_both:
             feed.send(number)

@@ -41,6 +41,6 @@ class DnntoolMagics(Magics):
             display(trace, trace.doctor())
 
     def _run(self, cell: str) -> None:
-        """Not `run_cell`, which would swallow an exception and let a failed cell pass."""
+        """Runs the cell. IPython's `run_cell` would swallow its exception and let it pass."""
         source = self.shell.transform_cell(cell)
         self.shell.ex(self.shell.compile(source, self.shell.compile.cache(source), "exec"))

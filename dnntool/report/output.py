@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and replace nothing unless told to."""
+"""Writes files so that they appear whole or not at all, and replace nothing without `force`."""
 
 import os
 import secrets
@@ -26,7 +26,7 @@ def check_destination(path: PathLike, *, force: bool = False) -> None:
 
 @contextmanager
 def atomic_file(path: PathLike, *, force: bool = False) -> Iterator[BinaryIO]:
-    """A binary file that gets the name `path` when the block ends without an exception."""
+    """Yields a binary file that gets the name `path` when the block ends without an exception."""
     check_destination(path, force=force)
     if os.path.exists(path) and not os.path.isfile(path):
         with open(path, "wb") as stream:  # a pipe or a device: renaming would destroy it

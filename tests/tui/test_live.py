@@ -3,7 +3,7 @@ import threading
 
 from dnntool.capture.program import ProgramFeed
 from dnntool.trace.read.follow import LogFeed
-from dnntool_tui.scripted import screen_text
+from dnntool_tui.scripted import screen_text, settle
 from tests.tui.driving import app_for, opened, piloted, relu
 
 
@@ -46,18 +46,24 @@ async def test_a_first_frame_with_progress_comes_before_the_log(log_of):
 
     class Slow(LogFeed):
         def _read(self):
-            self.progress = (250_000_000, 1_000_000_000)
             go_on.wait()
             return super()._read()
 
-    app = app_for(Slow([str(log_of(relu(1)))]))
+    feed = Slow([str(log_of(relu(1)))])
+    feed.progress = (250_000_000, 1_000_000_000)
+    app = app_for(feed)
     async with app.run_test() as pilot:
-        while "250 of 1,000 MB" not in screen_text(app):
-            await pilot.pause(0.02)
-        await pilot.press("2")
-        go_on.set()
-        while "Executions · 1 row" not in screen_text(app):
-            await pilot.pause(0.02)
+        try:
+            await pilot.pause()
+            app.workspace.poll()
+            await pilot.pause()
+            assert "250 of 1,000 MB" in screen_text(app)
+            await pilot.press("2")
+            assert "1 row" not in screen_text(app)
+        finally:
+            go_on.set()
+        await settle(pilot)
+        assert "Executions · 1 row" in screen_text(app)
 
 
 @piloted

@@ -1,4 +1,4 @@
-"""Lending the terminal to the app, and getting it back however that ends."""
+"""Runs the app on the terminal, and restores the terminal however the app ends."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A scope around each step of the backward pass, named after the module that made the step."""
+"""Puts a scope around each step of the backward pass, named after the module that made the step."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ _CLAIMED = "dnntool"  # a key in the metadata of an autograd node
 
 
 def claim_nodes(module: Any, name: str, output: object, numbers: range) -> None:
-    """`numbers` has the sequence numbers of the autograd nodes that the module's call made.
+    """Gives a scope to each autograd node that the module's call made, as listed in `numbers`.
 
-    Those of its children are claimed already. What a parent computes itself goes by its operation.
+    Its children's nodes have theirs already. A parent's own nodes are named after their operation.
     """
     torch = sys.modules["torch"]
     is_leaf = next(module.children(), None) is None
@@ -26,13 +26,13 @@ def claim_nodes(module: Any, name: str, output: object, numbers: range) -> None:
         seen.add(node)
         waiting += [earlier for earlier, _ in node.next_functions]
         if _CLAIMED not in node.metadata:
-            step = node.metadata[_CLAIMED] = _Step(name if is_leaf else f"{name}.{node.name()}")
-            node.register_prehook(step.begin)
-            node.register_hook(step.end)
+            hooks = node.metadata[_CLAIMED] = _Hooks(name if is_leaf else f"{name}.{node.name()}")
+            node.register_prehook(hooks.begin)
+            node.register_hook(hooks.end)
 
 
-class _Step:
-    """It holds no node, so that the graph is freed as early as without it."""
+class _Hooks:
+    """The hooks of one node. They hold no reference to it, which would keep the graph alive."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -1,4 +1,4 @@
-"""A scope around each call of a PyTorch module, named as in `named_modules()`.
+"""Puts a scope around each call of a PyTorch module, named as in `named_modules()`.
 
 The hooks are global ones: hooks on a module would turn off the fast path of transformer layers.
 """
@@ -18,12 +18,12 @@ from dnntool.capture import scopes
 from dnntool.capture.pytorch.backward import claim_nodes
 from dnntool.errors import DnntoolError
 
-# Printed at each call of a compiled model. It is about our hooks, which mind no extra call.
+# PyTorch warns at each call of a compiled model that hooks run once more. Ours allow for that.
 _HOOKS_WARNING = r"Using `torch.compile\(module\)` when there are global hooks"
 
 
 class _Names:
-    """Modules are told apart by identity, since they may define equality."""
+    """Names the modules. They are told apart by identity, since they may define equality."""
 
     def __init__(self) -> None:
         self._names: dict[int, str] = {}
@@ -37,7 +37,7 @@ class _Names:
             weakref.finalize(child, self._parents.pop, id(child), None)
 
     def add(self, root: Any) -> None:
-        """The layers of the first model go by their own names; others follow their model's."""
+        """Names a model's layers. From the second model on, the names start with its class."""
         title = type(root).__name__
         self._roots[title] += 1
         title += f"#{self._roots[title]}" if 1 < self._roots[title] <= 100 else ""
@@ -71,7 +71,7 @@ _namings: list[_Names] = []  # of nested recordings, which share the hooks; the 
 
 @contextmanager
 def module_scopes(model: Any = None) -> Iterator[None]:
-    """Covers every module that runs. `model` is the one whose layers get the short names."""
+    """Gives a scope to every module that runs. The layers of `model` get the short names."""
     torch = sys.modules.get("torch")
     if torch is None or not (model is None or isinstance(model, torch.nn.Module)):
         raise DnntoolError(
@@ -92,7 +92,7 @@ def module_scopes(model: Any = None) -> Iterator[None]:
 
 
 def _remove_filter(ours: object) -> None:
-    """Not `catch_warnings`, which would also undo the filters that the program has added."""
+    """Removes our warning filter. `catch_warnings` would also remove the program's own."""
     warnings.filters = [each for each in warnings.filters if each is not ours]
 
 

@@ -6,25 +6,27 @@ import polars as pl
 
 from dnntool.trace import Trace
 
+_NO_MODULES = """--modules saw no PyTorch module run. It needs a Python that reads PYTHONPATH \
+(no -I, -E or -S), and modules that are called from Python."""
+
 
 def doubts_about_scopes(trace: Trace, *, modules: bool) -> str:
-    """Empty if there are none. `modules` says whether module scopes were asked for."""
+    """Returns a warning about scopes, or "". `modules` says whether they were asked for."""
     scopes = trace.scopes.filter(kind="scope")
     if scopes.is_empty():
-        return modules * (
-            "--modules saw no PyTorch module run. It needs a Python that reads PYTHONPATH "
-            "(no -I, -E or -S), and modules that are called from Python."
-        )
+        return _NO_MODULES if modules else ""
     process = pl.col("thread").cast(pl.String).str.split("/").list.first()
     count = scopes.select(process.n_unique().over("source").max()).item()
-    return (count > 1) * (
+    if count == 1:
+        return ""
+    return (
         f"{count} processes share one output and oneDNN's lines name none of them, so a call may "
         "be credited to another's module. Let the launcher tag lines, as `torchrun --tee 1` does."
     )
 
 
 def describe_end(returncode: int, trace: Trace) -> str:
-    """Empty if the program succeeded."""
+    """Returns how the program failed and its last primitive, or "" if it succeeded."""
     if not returncode:
         return ""
     names = {member.value: member.name for member in signal.Signals}

@@ -1,4 +1,4 @@
-"""What a recorded program prints."""
+"""The pane that shows what a recorded program prints."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _COLOURS_AND_MOVES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Output(Pane):
-    """It follows the end, unless it has been scrolled away from there."""
+    """Shows the last lines of output, and follows new ones unless the user has scrolled up."""
 
     def __init__(self, feed: ProgramFeed) -> None:
         super().__init__("Output", id="output")

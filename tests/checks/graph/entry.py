@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-
-import pytest
+from unittest.mock import MagicMock
 
 from tests.checks.graph.writing import Writer
 
-torch = pytest.importorskip("torch")
+try:
+    import torch
+except ImportError:  # the graphs can still be written; tests that call `expected` are skipped
+    torch = MagicMock()
 F = torch.nn.functional
 
 X, IMAGE, NXC = [3, 5, 8], [2, 6, 9, 8], [2, 9, 8, 6]

@@ -10,7 +10,6 @@ from dnntool.runtime import get_engine
 from dnntool_onednn.graph_capi import KINDS as LIBRARY_KINDS
 from tests.checks.graph.catalogue import ENTRIES
 from tests.checks.graph.catalogue_spatial import window
-from tests.checks.graph.entry import torch
 from tests.checks.graph.writing import Writer, evaluate
 
 # Where the library runs an op, but not as its manual and PyTorch define it.
@@ -27,6 +26,7 @@ def test_the_catalogue_has_every_op_of_the_library():
 
 @pytest.mark.parametrize("entry", [entry for entry in ENTRIES if entry.expected], ids=str)
 def test_reference_and_inferred_shapes_agree_with_pytorch(entry):
+    torch = pytest.importorskip("torch")
     graph = entry.write()
     values, (op,) = evaluate(graph), graph.ops
     inputs = [torch.tensor(values[t["id"]].astype(np.float32)) for t in op["inputs"]]
@@ -83,6 +83,7 @@ def test_dropout_has_the_mask_of_libdnnl(onednn, tmp_path):
 
 @pytest.mark.parametrize("weights_format", ["IOX", "XOI"])
 def test_scales_of_grouped_transposed_weights_go_by_output_channel(weights_format):
+    torch = pytest.importorskip("torch")
     g, scales = Writer(), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]
     shape = [4, 3, 1] if weights_format == "IOX" else [1, 3, 4]
     weights = g.op("Dequantize", g.tensor(shape, "s8"), qtype="per_channel", axis=1, scales=scales)

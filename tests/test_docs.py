@@ -1,21 +1,23 @@
-"""The examples in the manual run: `python` blocks, and the `$` lines of `console` blocks."""
+"""The examples in the manual run: `python` blocks, and the `$` lines of `console` blocks.
+
+A command must exit with status 0, unless its line ends in a comment such as `# exit status 1`.
+"""
 
 import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
+from dnntool.runtime import EngineUnavailable, get_engine
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = {
-    "torch": r"import torch",
-    "pyopencl": r"""["' ]opencl\b""",
-    "IPython": r"IPython",
-}
+OPTIONAL_MODULES = {"torch": r"import torch", "IPython": r"IPython"}
+OPTIONAL_ENGINES = {"opencl": r"""["' ]opencl\b""", "onednn": r"""["' ]onednn\b|\btune\b"""}
 
 
 def blocks(page, language):
@@ -23,7 +25,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    """Each with the lines shown under it, which its output must contain."""
+    """Returns each command with the lines shown under it, which its output must contain."""
     text = "".join(blocks(page, "console")).replace("\\\n", "")
     return [part.splitlines() for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]]
 
@@ -39,13 +41,15 @@ def run(tmp_path):
 
 
 def skip_without_optional_parts(code):
-    for module, sign in OPTIONAL.items():
+    for module, sign in OPTIONAL_MODULES.items():
         if re.search(sign, code):
             pytest.importorskip(module)
-    if re.search(r"""["' ]onednn\b|\btune\b""", code) and not [
-        *Path(sys.prefix).glob("lib/libdnnl*")
-    ]:
-        pytest.skip("needs the onednn extra")
+    for engine, sign in OPTIONAL_ENGINES.items():
+        if re.search(sign, code):
+            try:
+                get_engine(engine)
+            except EngineUnavailable as error:
+                pytest.skip(str(error))
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
@@ -61,12 +65,34 @@ def test_python_examples(page, run, tmp_path):
 def test_console_examples(page, run):
     for command, *shown in commands(page):
         skip_without_optional_parts(command)
-        done = run("bash", "-c", command)
-        assert done.returncode in (0, 1) and "Traceback" not in done.stderr, (command, done.stderr)
-        printed = without_figures(done.stdout + done.stderr)
-        for line in shown:
-            for piece in line.split("…"):
-                assert without_figures(piece) in printed, (command, done.stdout)
+        check_example(run, command, shown)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_right"),
+    [
+        ("true", True),
+        ("false", False),
+        ("false | cat", False),
+        ("false  # exit status 1", True),
+        ("true  # exit status 1", False),
+        ("exit 2  # exit status 1", False),
+    ],
+)
+def test_an_example_must_have_the_status_that_it_states(run, command, is_right):
+    with nullcontext() if is_right else pytest.raises(AssertionError):
+        check_example(run, command, [])
+
+
+def check_example(run, command, shown):
+    stated = re.search(r"# exit status (\d+)$", command)
+    done = run("bash", "-o", "pipefail", "-c", command)
+    assert done.returncode == (int(stated[1]) if stated else 0), (command, done.stderr)
+    assert "Traceback" not in done.stderr, (command, done.stderr)
+    printed = without_figures(done.stdout + done.stderr)
+    for line in shown:
+        for piece in line.split("…"):
+            assert without_figures(piece) in printed, (command, done.stdout)
 
 
 def without_figures(text):

@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+# A pattern in the reason for a skip, and the part that is then missing.
+OPTIONAL_PARTS = {
+    "DNNTOOL_TEST_LIBDNNL": "a second libdnnl (set DNNTOOL_TEST_LIBDNNL, as .ci/run does)",
+    "(?i)torch": "PyTorch (.venv/bin/pip install torch)",
+    "no OpenCL device": "an OpenCL driver (apt install pocl-opencl-icd)",
+    "C compiler": "a C compiler (apt install gcc)",
+}
 
 
 class Finished(subprocess.CompletedProcess):
@@ -44,8 +54,29 @@ def cli():
     return run
 
 
+def skip_reasons(config):
+    """Returns the reason of each skipped test. Under xdist, only the controller reports them."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is None or hasattr(config, "workerinput"):
+        return []
+    reports = reporter.stats.get("skipped", [])
+    return [report.longrepr[2].removeprefix("Skipped: ") for report in reports]
+
+
+def missing_part(reason):
+    """Returns what a skipped test needs and how to get it, or else the test's own reason."""
+    parts = (f"need {part}" for sign, part in OPTIONAL_PARTS.items() if re.search(sign, reason))
+    return next(parts, f"({' '.join(reason.split())})")
+
+
 def pytest_sessionfinish(session):
     """Where every optional part is installed, a skipped test means that one is broken."""
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("DNNTOOL_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    if os.environ.get("DNNTOOL_TEST_NO_SKIPS") and skip_reasons(session.config):
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_unconfigure(config):
+    """Ends the output with one line on what was left out. `-rs` lists the tests."""
+    if counts := Counter(map(missing_part, skip_reasons(config))):
+        parts = "; ".join(f"{count} {part}" for part, count in counts.most_common())
+        config.pluginmanager.get_plugin("terminalreporter").write_line(f"Skipped: {parts}.")

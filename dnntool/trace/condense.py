@@ -12,7 +12,7 @@ from dnntool.trace.trace import Trace
 
 
 def condensed(trace: Trace) -> Trace:
-    """Rows that differ only in their place become one, with a count. Statistics stay exact."""
+    """Merges rows that differ only in line and start, and counts them. Statistics stay exact."""
 
     def counted(rows: pl.DataFrame, *more_keys: pl.Expr) -> pl.DataFrame:
         keys = [name for name in rows.columns if name not in ("start", "line")]
@@ -30,7 +30,7 @@ def condensed(trace: Trace) -> Trace:
 
 
 def merged(parts: Sequence[Trace], paths: Sequence[str]) -> Trace:
-    """Numbered as if the files had been read one after the other. Each part is of one path."""
+    """Joins the Traces of single files, numbered as if they had been read one after the other."""
     signatures = Interned("sig", tables.SIGNATURE_FIELDS)
     reasons = Interned("reason", tables.REASON_FIELDS)
     frames: dict[str, list[pl.DataFrame]] = {"events": [], "rejections": [], "messages": []}

@@ -1,4 +1,4 @@
-"""Who printed a line: a file, a rank or process tag in it, and the header that it printed."""
+"""The source of a line: its file, its rank or process tag, and that process's header."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import polars as pl
 
 @dataclass(frozen=True)
 class Header:
-    """Empty where the log does not say. Of several headers, the first counts."""
+    """What a source's first header says. A field is empty where the log does not give it."""
 
     version: str = ""
     isa: str = ""
@@ -25,7 +25,7 @@ class Header:
 
     @classmethod
     def parse(cls, lines: Iterable[tuple[str, int]]) -> Header:
-        """From distinct `info` lines, each with the number of times that it was printed."""
+        """Parses distinct `info` lines, each given with the number of times it was printed."""
         counts = dict(lines)
         text = "\n".join(counts)
 
@@ -57,7 +57,7 @@ class Source:
 def describe_sources(
     origins: Sequence[tuple[str, str]], messages: pl.DataFrame
 ) -> tuple[Source, ...]:
-    """`origins` has the path and tag of each source."""
+    """Returns a Source for each path and tag in `origins`, with its header from `messages`."""
     info = messages.filter(pl.col("level") == "info")
     lines: dict[int, list[tuple[str, int]]] = {}
     for source, text, count in info.group_by("source", "text", maintain_order=True).len().rows():
@@ -69,7 +69,7 @@ def describe_sources(
 
 
 def source_names(origins: Sequence[tuple[str, str]]) -> list[str]:
-    """Paths lose the folders that they all share; with one file, a tag is name enough."""
+    """Names each source by its tag and, if there are several files, its shortened path."""
     paths = {path: PurePath(path).parts or ("",) for path, _ in origins}
     folders = zip(*(parts[:-1] for parts in paths.values()), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))

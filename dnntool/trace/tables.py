@@ -5,28 +5,10 @@ from typing import Any
 import polars as pl
 
 # Only `exec` and `create` count towards totals: the others contain them or are part of them.
-Op = pl.Enum(
-    [
-        "exec",
-        "create",
-        "create_nested",
-        "external",
-        "ukernel",
-        "graph_exec",
-        "graph_compile",
-        "graph_op",
-    ]
-)
-CacheState = pl.Enum(
-    [
-        "cache_miss",
-        "cache_hit",
-        "kernel_cache_hit",
-        "nested_primitive_cache_hit",
-        "persistent_cache_hit",
-        "other",
-    ]
-)
+_GRAPH_OPS = ("graph_exec", "graph_compile", "graph_op")
+Op = pl.Enum(["exec", "create", "create_nested", "external", "ukernel", *_GRAPH_OPS])
+_OTHER_HITS = ("kernel_cache_hit", "nested_primitive_cache_hit", "persistent_cache_hit")
+CacheState = pl.Enum(["cache_miss", "cache_hit", *_OTHER_HITS, "other"])
 Level = pl.Enum(["error", "warning", "check", "damaged", "info", "debug", "other"])
 
 INFO_FIELDS = ("engine", "kind", "impl", "prop", "mds", "attrs", "aux", "problem")
@@ -42,8 +24,10 @@ EVENTS = _placed(sig=pl.UInt32, op=Op, cache=CacheState, ms=pl.Float64)
 REJECTIONS = _placed(reason=pl.UInt32)
 MESSAGES = _placed(level=Level, text=pl.String)
 SCOPES = _placed(kind=pl.String, name=pl.String, thread=pl.String, ms=pl.Float64)
+# The tables that a line can go to. A text column is filled from the `Record` field of its name.
+SCHEMAS = {"events": EVENTS, "rejections": REJECTIONS, "messages": MESSAGES, "scopes": SCOPES}
 
-# In a Trace that was condensed to cross a network, a row stands for this many alike.
+# In a Trace that was condensed to cross a network, this column counts a row's repeats.
 REPEATS = "repeats"
 
 

@@ -1,1 +1,1 @@
-"""What each kind of log line means."""
+"""What each kind of log line means. Nothing here loads Polars."""

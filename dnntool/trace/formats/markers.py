@@ -3,9 +3,11 @@
 import re
 from urllib.parse import quote
 
-_NAMES = "(?:onednn_graph|onednn|mkldnn|dnnl|dnntool)"
-MARKER_TAIL = "_verbose,"
-MARKER = _NAMES + MARKER_TAIL
+from dnntool.trace.formats.registry import FORMATS
+
+MARKERS = tuple(marker for each in FORMATS for marker in each.markers)
+MARKER = f"(?:{'|'.join(map(re.escape, MARKERS))})"
+MARKER_TAIL = "_verbose,"  # ends the markers of oneDNN and of dnntool
 
 _STRONG_TAGS = (
     # torchrun, pytest-xdist, strace, loggers
@@ -27,20 +29,20 @@ _WEAK_TAGS = (
 )
 _WEAK_TAG = f"(?:^ *|Z )(?:{'|'.join(_WEAK_TAGS)})"  # Z ends a CI timestamp
 _STRONG_TAG = f"(?:(?:{'|'.join(_STRONG_TAGS)})[: ]*)+"
-# Finds the rank or process tag in the text up to `_verbose`.
-TAG = f"{_WEAK_TAG}[: ]*(?:{_STRONG_TAG}|{_NAMES}$)|{_STRONG_TAG}"
+# Finds the rank or process tag in the text before a marker, which may go on up to `_verbose`.
+TAG = f"{_WEAK_TAG}[: ]*(?:{_STRONG_TAG}|{MARKER.replace(MARKER_TAIL, '')}?$)|{_STRONG_TAG}"
 
 
 def tidy_tag(tag: str) -> str:
-    return re.sub(rf"^Z |<std(out|err)>|{_NAMES}$", "", tag).strip(" :|")
+    return re.sub("^Z |<std(out|err)>", "", tag).strip(" :|")
 
 
 def escaped_name(name: str) -> str:
-    """ASCII, with no comma, line break or marker."""
-    return quote(name, safe=" ()[]#/:=+<>", errors="replace").replace("_verbose", "%5Fverbose")
+    """Returns `name` in ASCII, with no comma, line break or marker."""
+    return re.sub("(?i)_(?=verbose)", "%5F", quote(name, safe=" ()[]#/:=+<>", errors="replace"))
 
 
 def span_line(kind: str, thread: str, escaped: str, start: float, end: float) -> str:
-    """`kind` is scope or wall. Times are in seconds since the epoch."""
+    """Returns a line of the `kind` scope or wall. Times are in seconds since the epoch."""
     ms = (end - start) * 1e3
     return f"dnntool_verbose,v1,{start * 1e3:.6f},{kind},{thread},{escaped},{ms:.6f}\n"

@@ -16,18 +16,18 @@ def info(text: str) -> str:
 
 
 def template(timestamps: bool) -> str:
-    return f"{_MARKER}primitive,info,template:{'timestamp,' * timestamps}{_TEMPLATE}\n"
+    return f"{_MARKER}primitive,info,template:{'timestamp,' if timestamps else ''}{_TEMPLATE}\n"
 
 
 def timed(epoch_ms: float | None, operation: str, description: str, ms: float) -> str:
-    """`operation` is `exec` or such as `create:cache_miss`; `description` is `Problem.info`."""
+    """Returns an `exec` or `create:STATE` line. `description` is a `Problem.info`."""
     if epoch_ms is None:
         return f"{_MARKER}primitive,{operation},{description},{ms:g}\n"
     return f"{_MARKER}{epoch_ms:f},primitive,{operation},{description},{ms:g}\n"
 
 
 def message(epoch_ms: float | None, operation: str, kind: str, text: str, location: str) -> str:
-    """A dispatch, check or error line."""
+    """Returns a dispatch, check or error line."""
     stamp = "" if epoch_ms is None else f"{epoch_ms:f},"
     place = "_".join(location.replace(",", " ").split()) or "unknown.py:0"
     if "." not in place:  # code with no file, such as <stdin>:3

@@ -17,7 +17,7 @@ class LineTooLong(DnntoolError):
 
 
 def _is_unused(buffer: bytearray) -> bool:
-    """A bytearray cannot be resized while anything looks into it."""
+    """Tells whether no view of `buffer` is left, since only then can it be resized."""
     try:
         buffer.append(0)
     except BufferError:
@@ -27,7 +27,7 @@ def _is_unused(buffer: bytearray) -> bool:
 
 
 class Blocks:
-    """Each block starts with the line break that ended the one before."""
+    """Collects bytes into blocks. Each starts with the line break that ended the one before."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -80,7 +80,7 @@ class Blocks:
         self._filled += count
 
     def _block_end(self) -> int:
-        """The line break before a record, so that a wrapped record stays in one block."""
+        """Returns the place of a line break before a record, so no wrapped record is split."""
         if self._filled < self._full:
             return 0
         buffer = self._buffer

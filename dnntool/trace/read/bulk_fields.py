@@ -36,7 +36,7 @@ def _words(heads: Array, offset: int) -> Array:
 
 
 def opens(heads: Array, form: Form) -> Array:
-    """Whether each row of `heads` starts with the form's opening."""
+    """Tells whether each row of `heads` starts with the form's opening."""
     matches = np.ones(len(heads), bool)
     for at in {0, 7, len(form.opening) - 8}:
         matches &= _words(heads, at) == int.from_bytes(form.opening[at : at + 8], "little")
@@ -44,7 +44,7 @@ def opens(heads: Array, form: Form) -> Array:
 
 
 def bodies(heads: Array, form: Form) -> tuple[Array, Array, Array]:
-    """Where each body starts, its timestamp or NaN, and whether the head has the form."""
+    """Returns where each key starts, its timestamp or NaN, and whether the head has the form."""
 
     def starts_word(at: int) -> Array:
         return np.asarray(heads[:, at] - np.uint8(ord("a")) < 21)  # a to u, so no version
@@ -67,7 +67,7 @@ def _timestamps(heads: Array, form: Form) -> tuple[Array, Array]:
     digits ^= np.frombuffer(pattern, "<u8")[:, None]
     margins = np.frombuffer(bytes(127 - 9 * (byte == ord("0")) for byte in pattern), "<u8")
     too_large = np.bitwise_or.reduce((digits + margins[:, None]) | digits)
-    # Each step makes one number of two neighbours.
+    # Each step combines neighbouring groups of digits into one number.
     for bits, scale, kept in (8, 10, 0x00FF00FF00FF00FF), (16, 100, 0x0000FFFF0000FFFF):
         digits *= np.uint64(scale << bits | 1)
         digits >>= np.uint64(bits)
@@ -78,10 +78,10 @@ def _timestamps(heads: Array, form: Form) -> tuple[Array, Array]:
 
 
 def time_sizes(tails: Array, wanted: Array) -> tuple[Array, Array]:
-    """The length of each line's time, or 0 to leave it in the key, and whether that will do."""
+    """Returns the length of each time (0 leaves it in the key), and whether the cut is certain."""
 
     def bits(found: Array) -> Array:
-        """A number for each line. Its lowest bit stands for the last byte."""
+        """Packs the 16 flags of each line into a number, whose lowest bit is the last byte."""
         return np.packbits(found).view(">u2").astype(np.uint16)
 
     commas, points = bits(tails == ord(",")), bits(tails == ord("."))

@@ -1,8 +1,4 @@
-"""The part of reading that touches every line.
-
-A line is `prefix MARKER,[v1,][timestamp,]body[,time]`. With the parts that vary cut off, what
-is left is a key that repeats, and only distinct keys are looked at more closely.
-"""
+"""Cuts each line into a key, which repeats, and the parts that vary, such as its time."""
 
 import re
 from collections.abc import Callable
@@ -10,12 +6,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from dnntool.trace.formats.markers import MARKER, MARKER_TAIL, TAG
-from dnntool.trace.formats.records import FAMILY_END, NO_TIME, TIME, WHOLE_TIME
+from dnntool.trace.formats.fields import TIME
+from dnntool.trace.formats.line_format import CUT, MARKER_END, NO_TIME, WHOLE_TIME, LineFormat
+from dnntool.trace.formats.markers import MARKER, TAG
+from dnntool.trace.formats.onednn import USUAL_MARKER
+from dnntool.trace.formats.registry import FORMATS
 
 BULK_BYTES = 1 << 20
 
-_FAMILIES = {"dnnl": f"dnnl{FAMILY_END}", "mkldnn": f"mkldnn{FAMILY_END}", "onednn_graph": "graph,"}
 _TERMINAL_CODES = re.compile(
     r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z]|)"
 )
@@ -32,7 +30,7 @@ class Block(NamedTuple):
 
 
 def cut_block(data: memoryview) -> Block:
-    """`data` starts with a line break and holds whole lines."""
+    """Cuts a block of whole lines that starts with a line break."""
     if len(data) < BULK_BYTES:
         lines = pl.read_lines(_cleaned(data) + b"\n").to_series().rechunk()
         return Block(lambda: lines, len(lines), cut_lines(lines))
@@ -40,15 +38,13 @@ def cut_block(data: memoryview) -> Block:
 
     cut = cut_usual(data) or cut_usual(memoryview(_cleaned(data).ljust(BULK_BYTES)))
     assert cut
-    rows, left = cut.rows, cut.left
+    make_lines, line_count, rows, left = cut
     if "prefix" in rows:
         rows = rows.with_columns(tag=_tag(pl.col("prefix"))).drop("prefix")
     if len(left):
-        others = cut_lines(cut.lines()[left])
-        others = others.with_columns(line=left[others["line"]])
-        rows = pl.concat([rows, others], how="diagonal", rechunk=True)
-        rows = rows if rows["line"].is_sorted() else rows[rows["line"].arg_sort()]
-    return Block(cut.lines, cut.line_count, rows)
+        others = cut_lines(make_lines()[left])
+        rows = _in_line_order([rows, others.with_columns(line=left[others["line"]])])
+    return Block(make_lines, line_count, rows)
 
 
 def _cleaned(data: memoryview) -> bytes:
@@ -60,32 +56,55 @@ def _tag(prefix: pl.Expr) -> pl.Expr:
 
 
 def cut_lines(lines: pl.Series) -> pl.DataFrame:
-    """A row for each line with a marker.
+    """Returns a row for each line with a marker.
 
-    Columns: line (its index), key, time (the field that was cut off), ms, start and, if any line
-    has a prefix, tag.
+    The columns are line (its index), key, time (the field that was cut off), ms, start, the
+    `numbers` of its format and, if any line has a prefix, tag.
     """
     rows = lines.to_frame("text").with_row_index("line")
     rows = rows.with_columns_seq(at=_text.str.find(MARKER).cast(pl.Int64)).drop_nulls("at")
-    has_prefix = bool(rows["at"].sum())
-    for step in [_PREFIX_STEP] * has_prefix + _STEPS:
-        rows = rows.with_columns_seq(**step)
-    return rows.select_seq("line", "key", "time", "ms", "start", *["tag"] * has_prefix)
+    if rows["at"].sum():
+        record = _text.str.slice(_at).str.replace(_JSON_STRING_END, "")
+        rows = rows.with_columns_seq(tag=_tag(_text.str.head(_at)), text=record)
+    parts: list[pl.DataFrame] = []
+    for marker, steps in _STEPS.items():
+        is_marked = rows["text"].str.starts_with(marker)
+        if is_marked.any() or not parts:
+            part, rows = rows.filter(is_marked), rows.filter(~is_marked)
+            for step in steps:
+                part = part.with_columns_seq(**step)
+            parts.append(part.drop("text", "at", "body", "last", "field", strict=False))
+    return parts[0] if len(parts) == 1 else _in_line_order(parts)
 
 
-def _steps() -> list[dict[str, pl.Expr]]:
+def _in_line_order(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    rows = pl.concat(parts, how="diagonal", rechunk=True)
+    return rows if rows["line"].is_sorted() else rows[rows["line"].arg_sort()]
+
+
+def _steps(marker: str, line_format: LineFormat) -> list[dict[str, pl.Expr]]:
+    """Returns the columns to compute, in turn, for the lines that start with `marker`."""
+    key, columns = pl.col("key"), {}
+    for column, pattern in line_format.numbers.items():
+        value, unit = (pl.col("key").str.extract(pattern, group) for group in (1, 2))
+        scale = unit.replace_strict(line_format.units, default=1.0) if line_format.units else 1.0
+        columns[column] = value.cast(pl.Float64, strict=False) * scale
+        key = key.str.replace(pattern, CUT)
+    if line_format.ignored:
+        key = key.str.replace_all(line_format.ignored, "")
+    if marker != USUAL_MARKER:  # the usual keys are left bare, as `cut_bulk` cannot add to them
+        key = marker + MARKER_END + key
+    whole = [{"key": _text.str.slice(len(marker)), "time": pl.lit(None, pl.String)}]
+    return [*(_ONEDNN_LAYOUT if line_format.has_onednn_layout else whole), columns | {"key": key}]
+
+
+def _onednn_layout() -> list[dict[str, pl.Expr]]:
     time, body, last = map(pl.col, ("time", "body", "last"))
     size = _text.str.len_chars().cast(pl.Int64)
     end = pl.when(time.is_null()).then(size).otherwise(last)
-    family = _text.str.head(_text.str.find(MARKER_TAIL, literal=True))
     # A time with no point may be the fraction after a decimal comma.
-    suffix = (
-        pl.when(~time.str.contains(".", literal=True))
-        .then(pl.lit(WHOLE_TIME))
-        .when(last == size)
-        .then(pl.lit(NO_TIME))
-        .otherwise(pl.lit(""))
-    )
+    whole = pl.when(~time.str.contains(".", literal=True)).then(pl.lit(WHOLE_TIME))
+    suffix = whole.when(last == size).then(pl.lit(NO_TIME)).otherwise(pl.lit(""))
     key = _text.str.slice(body, (end - body).clip(0))
     # This leaves out gemm_api's timestamps of 2.7 to 3.1, which are rounded to 1.7e+12.
     stamp = _text.str.head(body).str.extract(r",[0-9]{1,20}[.,][0-9]+,$", 0)
@@ -96,9 +115,9 @@ def _steps() -> list[dict[str, pl.Expr]]:
             "last": _text.str.find(r",[^,]*$").cast(pl.Int64) + 1,
         },
         {"field": _text.str.slice(last)},
-        {"time": pl.col("field").str.extract(f"^{TIME}")},
+        {"time": pl.col("field").str.extract(f"^{TIME.pattern}")},
         {
-            "key": pl.concat_str(family.replace_strict(_FAMILIES, default=""), key, suffix),
+            "key": key + suffix,
             "time": pl.when(time.is_not_null()).then("field"),
             "ms": time.cast(pl.Float64),
             "start": stamp.cast(pl.Float64),
@@ -106,8 +125,5 @@ def _steps() -> list[dict[str, pl.Expr]]:
     ]
 
 
-_STEPS = _steps()
-_PREFIX_STEP = {
-    "tag": _tag(_text.str.head(_at + _text.str.slice(_at, 24).str.find(MARKER_TAIL, literal=True))),
-    "text": _text.str.slice(_at).str.replace(_JSON_STRING_END, ""),
-}
+_ONEDNN_LAYOUT = _onednn_layout()
+_STEPS = {marker: _steps(marker, each) for each in FORMATS for marker in each.markers}

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from dnntool.trace.formats.markers import MARKER_TAIL
+from dnntool.trace.formats.markers import MARKER_TAIL, MARKERS
 from dnntool.trace.read.bulk_fields import HEAD_BYTES, TAIL_BYTES, Form, bodies, opens, time_sizes
 from dnntool.trace.read.text_views import Array, TextViews
 
 _NAME_BYTES = len("onednn")
 _SAMPLE_BYTES = 4096
+_OTHER_MARKERS = [marker for marker in MARKERS if not marker.endswith(MARKER_TAIL)]
 
 
 class Cut(NamedTuple):
@@ -27,7 +28,7 @@ class Cut(NamedTuple):
 
 
 def cut_usual(data: memoryview) -> Cut | None:
-    """None if the block has terminal codes, or bytes beyond ASCII that are not UTF-8."""
+    """Cuts a block, or returns None if it has terminal codes or is not valid UTF-8."""
     text = np.frombuffer(data, np.uint8)
     breaks = _places(text.view(np.int8) < ord(" "))
     unprintable = text[breaks]
@@ -39,14 +40,12 @@ def cut_usual(data: memoryview) -> Cut | None:
     starts, ends = np.append(0, breaks + 1), np.append(breaks, len(text))
     if has_others:
         ends -= (text[ends - 1] == ord("\r")) & (ends > starts)
-    views = TextViews(data)
+    form = Form.of(bytes(data[len(data) // 2 :][:_SAMPLE_BYTES]))
+    return _cut(TextViews(data), form, starts, ends)
+
+
+def _cut(views: TextViews, form: Form, starts: Array, ends: Array) -> Cut:
     lines = cache(partial(views.column, starts, ends))
-    return _cut(views, Form.of(bytes(data[len(data) // 2 :][:_SAMPLE_BYTES])), starts, ends, lines)
-
-
-def _cut(
-    views: TextViews, form: Form, starts: Array, ends: Array, lines: Callable[[], pl.Series]
-) -> Cut:
     marker, is_left = starts, ends > starts
     if not form.has_prefix:
         heads = views.windows(marker, HEAD_BYTES)
@@ -57,6 +56,9 @@ def _cut(
         if form.has_prefix or (marker != starts).any():
             heads = views.windows(marker, HEAD_BYTES)
             is_usual = opens(heads, form)
+        if _OTHER_MARKERS:
+            is_other = lines().str.contains_any(_OTHER_MARKERS).to_numpy()
+            is_left, is_usual = is_left | is_other, is_usual & ~is_other
     head_size, start, has_form = bodies(heads, form)
     is_usual &= has_form
     time_size, is_sure = time_sizes(views.windows(ends - TAIL_BYTES, TAIL_BYTES).ravel(), is_usual)
@@ -74,13 +76,13 @@ def _cut(
         "start": pl.Series(start[usual], nan_to_null=True),
     }
     if marker is not starts and (marker != starts)[usual].any():
-        columns["prefix"] = views.column(starts[usual], marker[usual] + _NAME_BYTES)
+        columns["prefix"] = views.column(starts[usual], marker[usual])
     left = np.flatnonzero(is_left & ~is_usual).astype(np.uint32)
     return Cut(lines, len(starts), pl.DataFrame(columns), pl.Series(left))
 
 
 def _places(flags: Array) -> Array:
-    """`np.flatnonzero`, in half the time for flags as sparse as line breaks."""
+    """Does what `np.flatnonzero` does, in half the time for flags as sparse as line breaks."""
     packed = np.packbits(flags, bitorder="little")
     words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
     at = np.flatnonzero(words != 0)

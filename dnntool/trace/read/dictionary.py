@@ -6,12 +6,12 @@ from typing import Any
 import polars as pl
 
 from dnntool.trace import tables
-from dnntool.trace.formats.records import SHAPE, SHAPE_FIELD, Record, parse_key
+from dnntool.trace.formats.line_format import SHAPE, SHAPE_FIELD, Record
+from dnntool.trace.formats.records import parse_key
+from dnntool.trace.formats.registry import FORMATS
 
-Table = pl.Enum(["events", "rejections", "messages", "scopes", "glued"])
-
-_RECORD: dict[str, Any] = dict.fromkeys(Record._fields, pl.String) | {
-    "table": Table,
+_ROUTING: dict[str, Any] = {
+    "table": pl.Enum([*tables.SCHEMAS, "glued"]),
     "op": tables.Op,
     "cache": tables.CacheState,
     "level": tables.Level,
@@ -19,15 +19,16 @@ _RECORD: dict[str, Any] = dict.fromkeys(Record._fields, pl.String) | {
     "inner_ms": pl.Float64,
     "is_open": pl.Boolean,
 }
-_ROUTING = ["table", "op", "cache", "level", "whole_ms", "inner_ms", "is_open"]
+_RECORD = dict.fromkeys(Record._fields, pl.String) | _ROUTING
+_HEADERS = [header for each in FORMATS for header in each.headers]
 _MANY_KEYS = 200
 
 
-def parse_keys(keys: pl.Series, gpu_is_untimed: bool = False) -> pl.DataFrame:
-    """A `Record` for each key. Of many keys, those that differ only in shape are parsed as one."""
+def parse_keys(keys: pl.Series, headers: frozenset[str] = frozenset()) -> pl.DataFrame:
+    """Returns a `Record` for each key. Many keys that differ only in shape are parsed as one."""
 
     def parsed(texts: pl.Series) -> pl.DataFrame:
-        records = [parse_key(text, gpu_is_untimed) for text in texts.to_list()]
+        records = [parse_key(text, headers) for text in texts.to_list()]
         return pl.DataFrame(records, schema=_RECORD, orient="row")
 
     def parsed_once(texts: pl.Series) -> pl.DataFrame:
@@ -55,7 +56,7 @@ class Numbering:
         self._count = 0
 
     def number(self, strings: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """The number of each string, and the positions of those never seen before."""
+        """Returns the number of each string, and the positions of those not seen before."""
         ids = strings.rechunk().cast(self._type).to_physical()
         is_new = ids >= self._count
         if not is_new.any():
@@ -85,34 +86,33 @@ class Interned:
 
 
 class Dictionary:
+    """Remembers what each key means. `texts` has the distinct text fields of each table."""
+
     def __init__(self) -> None:
-        self.signatures = Interned("sig", tables.SIGNATURE_FIELDS)
-        self.reasons = Interned("reason", tables.REASON_FIELDS)
-        self.texts = Interned("id", ["text"])
-        self.scopes = Interned("id", ["kind", "problem", "aux"])
-        self.gpu_is_untimed = False
+        self.texts = {
+            name: Interned("ref", [column for column in schema if schema[column] == pl.String])
+            for name, schema in tables.SCHEMAS.items()
+        } | {
+            "events": Interned("sig", tables.SIGNATURE_FIELDS),
+            "rejections": Interned("reason", tables.REASON_FIELDS),
+        }
+        self._headers: frozenset[str] = frozenset()
         self._numbering = Numbering()
-        self._keys = pl.DataFrame(schema={n: _RECORD[n] for n in _ROUTING} | {"ref": pl.UInt32})
+        self._keys = pl.DataFrame(schema=_ROUTING | {"ref": pl.UInt32})
 
     def look_up(self, keys: pl.Series) -> pl.DataFrame:
-        """For each key: its table, its row (`ref`) in the matching `Interned`, and its time."""
+        """Returns each key's table, its row (`ref`) in that table's `texts`, and its time."""
         ids, new = self._numbering.number(keys)
         if len(new):
             self._keys.extend(self._learn(keys[new]))
         return self._keys[ids]
 
     def _learn(self, keys: pl.Series) -> pl.DataFrame:
-        # 1.1 prints GPU calls with no time; from any other version such a line was cut short.
-        self.gpu_is_untimed |= keys.str.contains("info,DNNL v1.1.", literal=True).any()
-        records = parse_keys(keys, self.gpu_is_untimed)
+        self._headers |= {text for text in _HEADERS if keys.str.contains(text, literal=True).any()}
+        records = parse_keys(keys, self._headers)
         ref = pl.zeros(records.height, pl.UInt32, eager=True)
-        for table, interned in (
-            ("events", self.signatures),
-            ("rejections", self.reasons),
-            ("messages", self.texts),
-            ("scopes", self.scopes),
-        ):
+        for table, interned in self.texts.items():
             rows = (records["table"] == table).arg_true()
             if len(rows):
                 ref.scatter(rows, interned.add(records[rows]))
-        return records.select(_ROUTING).with_columns(ref=ref)
+        return records.select(list(_ROUTING)).with_columns(ref=ref)

@@ -1,7 +1,5 @@
 """Reading logs from files, folders and standard input."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os
@@ -49,14 +47,14 @@ class CutShort(DnntoolError):
 
 
 def read_text(text: str | bytes, name: str = "<text>") -> Trace:
-    """The Trace of verbose lines held in memory. It may be empty."""
+    """Returns the Trace of verbose lines held in memory. It may be empty."""
     reader = LogReader(name)
     reader.feed(text.encode(errors="replace") if isinstance(text, str) else text)
     return reader.trace()
 
 
 def read_logs(paths: Iterable[LogPath], progress: Progress | None = None) -> Trace:
-    """Files, folders or `-`, compressed or not, as one Trace."""
+    """Reads files, folders or `-`, compressed or not, into one Trace."""
     files = find_logs(paths)
     trace = read_files(files, progress)
     require_lines(trace, files)
@@ -76,7 +74,7 @@ def display_name(file: str) -> str:
 
 
 def find_logs(paths: Iterable[LogPath]) -> dict[str, bool]:
-    """Each file once, with whether the user named it rather than its folder."""
+    """Maps each file, once, to whether the user named it rather than its folder."""
     files: dict[str, tuple[str, bool]] = {}
     for path in (os.fspath(given) for given in paths):
         if path != STDIN and os.path.isdir(path):
@@ -97,7 +95,7 @@ def find_logs(paths: Iterable[LogPath]) -> dict[str, bool]:
 
 
 def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
-    """With broken links and unreadable folders, so that reading them fails and says why."""
+    """Yields files, and also broken links and unreadable folders, so that they are reported."""
     seen.add(os.path.realpath(folder))
     try:
         names = sorted(os.listdir(folder))
@@ -117,7 +115,7 @@ def _natural_order(path: str) -> list[str]:
 
 
 def read_files(files: dict[str, bool], progress: Progress | None = None) -> Trace:
-    """`files` as `find_logs` gives them. The Trace may be empty."""
+    """Reads the files that `find_logs` returned. The Trace may be empty."""
     sizes = [_size(file) for file in files]
     total = None if None in sizes else sum(filter(None, sizes))
     if total is None and sys.platform != "win32":
@@ -177,14 +175,14 @@ def _feed(reader: LogReader, file: str, advance: Callable[[int], None]) -> None:
 
 
 def decompressed(raw: BinaryIO) -> Iterator[bytes]:
-    """The content in pieces, each as soon as it is there."""
+    """Yields the unpacked content in pieces, each as soon as it arrives."""
     stream = _decompressing(raw)
     with _naming_corruption(stream is not raw):
         yield from iter(lambda: stream.read1(_READ_BYTES), b"")
 
 
 def _decompressing(raw: BinaryIO) -> io.BufferedReader:
-    """By content: a browser may unpack a download and leave its name."""
+    """Picks the codec by content, as a browser may unpack a download and keep its name."""
     start = cast(io.BufferedReader, raw).peek(8)
     if start.startswith(b"PK\x03\x04"):
         raise CutShort("a zip archive; unpack it, and name the folder")
@@ -203,7 +201,7 @@ def _decompressing(raw: BinaryIO) -> io.BufferedReader:
 def _naming_corruption(is_compressed: bool) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # each codec has its own
+    except Exception as error:  # each codec raises its own type
         if not is_compressed:
             raise
         raise CutShort(f"the rest could not be decompressed ({error})") from error

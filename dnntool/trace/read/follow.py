@@ -52,14 +52,14 @@ class Feed:
         self._stopping.set()
 
     def snapshot(self) -> Trace | None:
-        """None until there is something to show. Takes some milliseconds: call it in a worker."""
+        """Returns the Trace so far, or None. It takes some milliseconds, so call it in a worker."""
         with self._lock:
             if self._result or not self._reader:
                 return self._result
             return self._reader.trace(finished=False)
 
     def wait(self) -> Trace:
-        """The whole Trace, once the input has ended."""
+        """Waits for the end of the input and returns the whole Trace."""
         self.start().finished.wait()
         if self.error or not self._result:
             raise self.error or DnntoolError(f"reading {self.name} was stopped")
@@ -108,7 +108,7 @@ class Feed:
 
 
 class LogFeed(Feed):
-    """Logs as the commands take them. A pipe is live; `follow` makes files and folders live."""
+    """Reads files, folders or `-`. A pipe is live, and `follow` makes files and folders live."""
 
     def __init__(self, paths: Sequence[str], *, follow: bool = False) -> None:
         self._paths = list(paths)
@@ -161,7 +161,7 @@ class LogFeed(Feed):
 
 
 class _Tail:
-    """What is new under one path, also after the file was truncated or replaced."""
+    """Reads what is new under one path, also after the file was truncated or replaced."""
 
     def __init__(self, path: str, seen: set[tuple[int, int]]) -> None:
         self._path = path

@@ -15,22 +15,23 @@ def process_in_order(
     finish: Callable[[Prepared], None],
     threads: int,
 ) -> None:
-    """One thread takes an item through all steps, so that it stays in that core's cache.
+    """Runs `prepare` on the items in parallel, and `finish` on the results in their order.
 
+    One thread does both for an item, so that the item stays in that core's cache.
     The calling thread is one of the `threads`. After an exception, no further item is taken.
     """
     taking, failed = threading.Lock(), threading.Event()
-    latest = threading.Event()
-    latest.set()
+    previous = threading.Event()
+    previous.set()
 
     def take_one() -> bool:
-        nonlocal latest
+        nonlocal previous
         done = threading.Event()
         try:
             with taking:
                 if failed.is_set() or (item := next(items, None)) is None:
                     return False
-                before, latest = latest, done
+                before, previous = previous, done
             prepared = prepare(item)
             before.wait()
             finish(prepared)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import polars as pl
 
 from dnntool.model import Shape
+from dnntool.trace.formats.fields import NUMBER
 from dnntool.trace.formats.markers import MARKER
-from dnntool.trace.formats.records import NUMBER
 from dnntool.trace.read.cut import cut_lines
 from dnntool.trace.read.dictionary import parse_keys
 
@@ -24,7 +24,7 @@ _SIX_DIGIT_TIME = re.compile(
     r",(?:0[.,]0*\d{6}|[1-9]\d{5}|(?=[\d.,]{7}(?:e|$))[1-9]\d*[.,]\d+)(?:e[-+]\d\d)?$"
 )
 _TOO_LONG_TIME = re.compile(r",(?:0[.,]0*)?[1-9](?:\.?\d){6,}\s*$")
-_ENDS_IN_NUMBER = re.compile(rf",{NUMBER}$")
+_ENDS_IN_NUMBER = re.compile(rf",{NUMBER.pattern}$")
 # Copying from a terminal drops a space at the end of a line.
 _WORD_END = re.compile(r"(?::f\d+|:::|_mask\d+|m\d+)$")
 _WORD_START = re.compile(r"attr-|(?:alpha|beta|axis|eps|group):")
@@ -32,7 +32,7 @@ _DESCRIPTOR_START = re.compile(r"[a-z]")
 
 
 def mended(lines: pl.Series, rows: pl.DataFrame) -> pl.DataFrame | None:
-    """Replacement text (`line`, `text`) for the rows that need it, or None if none does.
+    """Returns new text (`line`, `text`) for the rows that need it, or None if none does.
 
     `rows` are those of `cut_lines`, with what the dictionary says about them.
     """
@@ -42,7 +42,7 @@ def mended(lines: pl.Series, rows: pl.DataFrame) -> pl.DataFrame | None:
     for line in rows.filter(pl.col("table") == "glued")["line"]:
         # A lone record is an untimed call. The comma keeps its size from passing for a time.
         is_alone = len(_MARKER.findall(lines[line])) == 1
-        fixed.setdefault(line, lines[line].rstrip() + "," * is_alone)
+        fixed.setdefault(line, lines[line].rstrip() + ("," if is_alone else ""))
     parts = [(line, part) for line, text in sorted(fixed.items()) for part in _separated(text)]
     schema = {"line": pl.UInt32, "text": pl.String}
     return pl.DataFrame(parts, schema=schema, orient="row") if parts else None
@@ -61,7 +61,7 @@ def _separated(text: str) -> Iterator[str]:
 
 
 def _joined(lines: pl.Series, rows: pl.DataFrame) -> dict[int, str]:
-    """Each of `rows` is followed by `room` lines with no marker."""
+    """Joins wrapped rows with the lines after them. `room` counts those that have no marker."""
     sizes = lines.str.len_bytes()
     rows = rows.with_columns(size=sizes[rows["line"]])
     longest = rows.select(pl.col("size").max()).item()
@@ -82,19 +82,14 @@ def _joined(lines: pl.Series, rows: pl.DataFrame) -> dict[int, str]:
             fixed[line] = text
     texts = rows.filter(pl.col("table") == "messages", pl.col("size").is_in(widths))
     for line, room in texts.select("line", "room").rows():
-        pieces = _pieces(lines, line, room)
+        pieces = lines[line : line + room + 1].to_list()
         count = next((i for i, p in enumerate(pieces) if len(p) < len(pieces[0])), room)
         fixed[line] = _joins(pieces[: count + 1], width)[-1]
     return fixed
 
 
-def _pieces(lines: pl.Series, line: int, room: int) -> list[str]:
-    pieces: list[str] = lines[line : line + room + 1].to_list()
-    return pieces
-
-
 def _margin(first: str) -> re.Pattern[str]:
-    """What a logger or a quote, added after the wrapping, puts before each piece."""
+    """Returns a pattern for the prefix that a logger or a quote added to each wrapped piece."""
     prefix = _MARKER.split(first, maxsplit=1)[0]
     quote = prefix[: len(prefix) - len(prefix.lstrip("> \t"))]
     same = re.sub(r"\d", r"\\d", re.escape(prefix)) if _CLOCK.search(prefix) else re.escape(prefix)
@@ -102,7 +97,7 @@ def _margin(first: str) -> re.Pattern[str]:
 
 
 def _joins(pieces: list[str], width: int | None) -> list[str]:
-    """The first piece, the first two joined, and so on. Editors end a piece with a backslash."""
+    """Returns the first piece, the first two joined, and so on, without editors' backslashes."""
     margin = _margin(pieces[0])
 
     def continuation(left: str, right: str) -> str:
@@ -143,11 +138,11 @@ def _candidates(
 def _first_whole(
     lines: pl.Series, rows: pl.DataFrame, width: int | None, longest: int
 ) -> dict[int, str]:
-    """The shortest join of each row that is a whole record, with the rest of its time."""
+    """Returns, for each row, the shortest join that is a whole record with all of its time."""
     candidates = [
         candidate
         for line, room in rows.select("line", "room").rows()
-        for candidate in _candidates(_pieces(lines, line, room), line, width, longest)
+        for candidate in _candidates(lines[line : line + room + 1].to_list(), line, width, longest)
     ]
     if not candidates:
         return {}

@@ -1,30 +1,22 @@
 """Turns bytes into a Trace. A file, a pipe and a growing log all come through here."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable
 
 import polars as pl
 
-from dnntool.trace import tables
+from dnntool.trace.formats.fields import TIME
 from dnntool.trace.formats.markers import tidy_tag
-from dnntool.trace.formats.records import TIME
 from dnntool.trace.read.blocks import BLOCK_BYTES, Blocks
 from dnntool.trace.read.cut import Block, cut_block, cut_lines
 from dnntool.trace.read.dictionary import Dictionary, Numbering
 from dnntool.trace.read.in_order import process_in_order
 from dnntool.trace.read.mend import mended
 from dnntool.trace.sources import describe_sources
+from dnntool.trace.tables import SCHEMAS
 from dnntool.trace.trace import Trace
 
 _SMALL_PART_ROWS = 20_000  # thousands of tiny parts would slow every query
-_SCHEMAS = {
-    "events": tables.EVENTS,
-    "rejections": tables.REJECTIONS,
-    "messages": tables.MESSAGES,
-    "scopes": tables.SCOPES,
-}
 
 
 class LogReader:
@@ -38,7 +30,7 @@ class LogReader:
         self._dictionary = Dictionary()
         self._origins: dict[tuple[str, str], int] = {}
         self._lines_read: dict[str, int] = {}
-        self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in _SCHEMAS}
+        self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in SCHEMAS}
         self._path = path
         self._blocks = Blocks(block_bytes)
 
@@ -53,14 +45,14 @@ class LogReader:
         self.feed_from(io.BytesIO(data).readinto)
 
     def feed_from(self, read_into: Callable[[memoryview], int], threads: int = 1) -> None:
-        """Calls `read_into` with room to fill until it gives 0. This saves a copy.
+        """Calls `read_into` with a buffer to fill until it returns 0. This saves a copy.
 
         With several `threads`, any of them calls it, so it must not wait for input.
         """
         process_in_order(self._blocks.read(read_into, self._path), cut_block, self._add, threads)
 
     def trace(self, *, finished: bool = True) -> Trace:
-        """All that was fed. Unless `finished`, a last line with no line break is left for later."""
+        """Returns the Trace so far. Unless `finished`, an unterminated last line is left out."""
         rest = self._blocks.peek_rest(whole_lines=not finished)
         parts = {name: list(frames) for name, frames in self._parts.items()}
         if len(rest) > 1:
@@ -68,11 +60,11 @@ class LogReader:
                 parts[name].append(frame)
         frames = {
             name: pl.concat(parts[name], rechunk=False) if parts[name] else schema.to_frame()
-            for name, schema in _SCHEMAS.items()
+            for name, schema in SCHEMAS.items()
         }
         return Trace(
-            signatures=self._dictionary.signatures.frame(),
-            reasons=self._dictionary.reasons.frame(),
+            signatures=self._dictionary.texts["events"].frame(),
+            reasons=self._dictionary.texts["rejections"].frame(),
             sources=describe_sources(list(self._origins), frames["messages"]),
             **frames,  # type: ignore[arg-type]
         )
@@ -123,31 +115,24 @@ class LogReader:
     def _table(
         self, name: str, columns: dict[str, pl.Series], wanted: pl.Series | None
     ) -> pl.DataFrame:
-        names = _SCHEMAS[name].names()
-        columns = columns | {"sig": columns["ref"], "reason": columns["ref"]}
-        inputs = ["ref", "time"] if name in ("messages", "scopes") else []
-        rows = pl.DataFrame(
-            {
-                column: columns[column] if wanted is None else columns[column].filter(wanted)
-                for column in names + inputs
-                if column in columns
-            }
-        )
-        if name == "messages":
-            text = self._dictionary.texts.frame()["text"][rows["ref"]]
-            if rows["time"].str.len_bytes().sum():  # what was cut off was no time
-                whole = text.str.strip_suffix(",") + "," + rows["time"]
-                text = whole.zip_with(rows["time"].fill_null("") != "", text)
-            rows = rows.with_columns(text=text)
-        elif name == "scopes":
-            spans = self._dictionary.scopes.frame()[rows["ref"]]
-            rows = rows.with_columns(kind=spans["kind"], name=spans["problem"], thread=spans["aux"])
-        return rows.select(names) if inputs else rows
+        def pick(column: str) -> pl.Series:
+            return columns[column] if wanted is None else columns[column].filter(wanted)
+
+        schema, ref = SCHEMAS[name], pick("ref")
+        found = {"sig": ref, "reason": ref} | {c: pick(c) for c in schema if c in columns}
+        if pl.String in schema.dtypes():
+            found |= self._dictionary.texts[name].frame()[ref].to_dict()
+        if name == "messages" and (time := pick("time")).str.len_bytes().sum():
+            whole = found["text"].str.strip_suffix(",") + "," + time  # what was cut was no time
+            found["text"] = whole.zip_with(time.fill_null("") != "", found["text"])
+        for column in schema.keys() - found.keys():
+            found[column] = pl.Series(dtype=schema[column]).clear(len(ref))
+        return pl.DataFrame({column: found[column] for column in schema})
 
 
 def _milliseconds(rows: pl.DataFrame) -> pl.Series:
     ms = rows["ms"]
     if rows["whole_ms"].null_count() < rows.height:
-        text = rows["whole_ms"].cast(pl.String) + "." + rows["time"].str.extract(TIME)
+        text = rows["whole_ms"].cast(pl.String) + "." + rows["time"].str.extract(TIME.pattern)
         ms = text.cast(pl.Float64, strict=False).fill_null(ms)
     return ms if rows["inner_ms"].null_count() == rows.height else rows["inner_ms"].fill_null(ms)

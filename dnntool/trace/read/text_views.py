@@ -22,7 +22,7 @@ class TextViews:
         self._data = data
 
     def windows(self, places: Array, size: int) -> Array:
-        """A row of `size` bytes from each of `places`, with zeros outside the buffer."""
+        """Returns a row of `size` bytes from each of `places`, with zeros outside the buffer."""
         everywhere = np.ndarray(len(self._data) - size + 1, f"V{size}", self._data, strides=(1,))
         inside = places.clip(0, len(everywhere) - 1)
         rows = everywhere[inside]

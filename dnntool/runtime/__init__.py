@@ -1,8 +1,6 @@
 """oneDNN's primitive life cycle: dispatch, create through a cache, execute on a stream."""
 
-from dnntool.runtime.cache import primitive_cache
-from dnntool.runtime.call import Call
-from dnntool.runtime.declaration import BACKWARD, FORWARD
+from dnntool.runtime.dispatch import primitive_cache
 from dnntool.runtime.engine import Engine, EngineSpec
 from dnntool.runtime.errors import (
     EngineUnavailable,
@@ -11,19 +9,19 @@ from dnntool.runtime.errors import (
     Rejection,
     Unimplemented,
 )
-from dnntool.runtime.implementation import Implementation
+from dnntool.runtime.instrument.observer import Observer
 from dnntool.runtime.instrument.recording import Recorder
 from dnntool.runtime.instrument.verbosity import verbose
 from dnntool.runtime.memory import Allocation, Memory
-from dnntool.runtime.observers import Observer
 from dnntool.runtime.plugins import engine_names, get_engine
-from dnntool.runtime.primitive import Primitive
-from dnntool.runtime.stream import Stream
+from dnntool.runtime.primitive import BaseEngine, Call, Implementation, Primitive, Stream
+from dnntool.runtime.primitive.descriptor import BACKWARD, FORWARD
 
 __all__ = [
     "BACKWARD",
     "FORWARD",
     "Allocation",
+    "BaseEngine",
     "Call",
     "Engine",
     "EngineSpec",

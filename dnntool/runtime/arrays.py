@@ -1,4 +1,4 @@
-"""Between bytes in a layout and logical numpy arrays."""
+"""Converts between bytes in a memory layout and logical numpy arrays."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ NUMPY_TYPES = {
 _NAMES = {scalar: name for name, scalar in NUMPY_TYPES.items() if dtypes.bits(name) >= 8}
 _MAX_RANK = 12
 
-_plain = lru_cache(maxsize=1024)(MemoryDesc.plain)  # a descriptor remembers its strides and size
+_plain = lru_cache(maxsize=1024)(MemoryDesc.plain)  # a reused descriptor has its size cached
 
 
 @lru_cache
@@ -37,7 +37,7 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
     if dtype not in NUMPY_TYPES:
         raise Unimplemented(f"data type {dtype!r} is not supported; use {', '.join(NUMPY_TYPES)}")
     if dtype in _SMALL_FLOATS:
-        import_module("ml_dtypes")  # teaches numpy their names, but takes longer to load than numpy
+        import_module("ml_dtypes")  # registers these types with numpy; slow to load, so on demand
     return np.dtype(NUMPY_TYPES[dtype])
 
 
@@ -57,7 +57,7 @@ def integer_range(dtype: str) -> tuple[int, int]:
 
 
 def convert(values: ArrayLike, dtype: str) -> Array:
-    """Round to nearest even. Integers saturate, and NaN becomes 0; floats overflow as in IEEE."""
+    """Rounds to nearest even. Integers saturate, NaN becomes integer 0, and floats overflow."""
     array, target = np.asarray(values), numpy_type(dtype)
     if array.dtype == target and dtype not in ("s4", "u4"):
         return array
@@ -78,7 +78,7 @@ def convert(values: ArrayLike, dtype: str) -> Array:
 
 
 def describe(array: Array) -> MemoryDesc:
-    """The descriptor under which the array's own bytes can be used."""
+    """Returns the descriptor of the array's own type, shape and strides."""
     if not (dtype := _name_of(array.dtype)):
         raise InvalidArguments(f"oneDNN has no data type for numpy's {array.dtype}")
     if array.ndim > _MAX_RANK:
@@ -92,7 +92,7 @@ def describe(array: Array) -> MemoryDesc:
 
 
 def require_fit(array: Array, desc: MemoryDesc) -> None:
-    """Integers may stand for any bytes, and a C-contiguous array for any layout."""
+    """Raises unless `desc` fits. Integers fit any type, and C-contiguous arrays any layout."""
     if array.dtype.kind not in "iu" and array.dtype != numpy_type(desc.dtype):
         raise InvalidArguments(f"the array holds {array.dtype}, but the descriptor is {desc}")
     if array.flags.c_contiguous:
@@ -105,7 +105,7 @@ def require_fit(array: Array, desc: MemoryDesc) -> None:
 
 
 def bytes_under(array: Array) -> Array:
-    """All bytes from the array's first element to its last, without a copy."""
+    """Returns all bytes from the array's first element to its last, without a copy."""
     if array.flags.c_contiguous:
         return array.reshape(-1).view(np.uint8)
     first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
@@ -117,7 +117,7 @@ def is_viewable(desc: MemoryDesc) -> bool:
 
 
 def _by_blocks(cells: Array, desc: MemoryDesc, scalar: np.dtype[Any]) -> Array:
-    """A view whose axes are each dimension's outer index, then that dimension's blocks."""
+    """Returns a view whose axes are each dimension's outer index, followed by its blocks."""
     blocks = desc.blocking.blocks
     shape, strides = [], []
     for dim, stride in enumerate(desc.outer_strides):
@@ -135,7 +135,7 @@ def _unpack(raw: Array) -> Array:
 
 
 def decode(raw: Array, desc: MemoryDesc, *, padded: bool = False) -> Array:
-    """The logical array: a view of `raw` if `is_viewable`, and otherwise maybe a copy."""
+    """Returns the logical array. It is a view of `raw` if `is_viewable`, else it may be a copy."""
     if dtypes.bits(desc.dtype) == 4:
         raw = _unpack(raw[: desc.nbytes])
         if desc.dtype == "s4":
@@ -148,7 +148,7 @@ def decode(raw: Array, desc: MemoryDesc, *, padded: bool = False) -> Array:
 
 
 def encode(values: ArrayLike, raw: Array, desc: MemoryDesc) -> None:
-    """Store `values`, converted and broadcast. Padding becomes zero; gaps of strides are kept."""
+    """Stores `values`, converted and broadcast. Padding is zeroed; gaps between rows are kept."""
     array = convert(values, desc.dtype)
     packed = dtypes.bits(desc.dtype) == 4
     cells = _unpack(raw[: desc.nbytes]) if packed else raw

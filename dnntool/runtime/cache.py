@@ -6,13 +6,10 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from dnntool.runtime.errors import InvalidArguments
 from dnntool.runtime.settings import number_setting
-
-if TYPE_CHECKING:
-    from dnntool.runtime.implementation import Implementation
 
 T = TypeVar("T")
 
@@ -20,7 +17,7 @@ DEFAULT_CAPACITY = 1024
 
 
 class Cache(Generic[T]):
-    """Threads that ask for one key at once wait for a single build. Failures are not kept."""
+    """An LRU cache. Threads that ask for one key share one build; failures are not cached."""
 
     def __init__(self) -> None:
         self._capacity: int | None = None  # as in oneDNN, the variable is read on first use
@@ -33,7 +30,7 @@ class Cache(Generic[T]):
 
     @property
     def capacity(self) -> int:
-        """0 turns the cache off."""
+        """The most entries that are kept. A capacity of 0 turns the cache off."""
         if self._capacity is None:
             self._capacity = number_setting("PRIMITIVE_CACHE_CAPACITY", DEFAULT_CAPACITY)
         return self._capacity
@@ -55,7 +52,7 @@ class Cache(Generic[T]):
             return self._entries.get(key)
 
     def get(self, key: object, build: Callable[[], T]) -> tuple[T, bool]:
-        """The value, and whether it was there already."""
+        """Returns the value, built if need be, and whether it was already cached."""
         if not self.capacity:
             return build(), False
         while True:
@@ -81,6 +78,3 @@ class Cache(Generic[T]):
     def _evict(self) -> None:
         while len(self._entries) > self.capacity:
             self._entries.popitem(last=False)
-
-
-primitive_cache: Cache[Implementation] = Cache()

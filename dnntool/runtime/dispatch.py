@@ -1,33 +1,32 @@
-"""Choosing an implementation, and building it through the cache."""
+"""Chooses an implementation for a problem, and builds it through the cache."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 from dnntool.model import Problem, build
-from dnntool.runtime.cache import primitive_cache
+from dnntool.runtime.cache import Cache
 from dnntool.runtime.errors import InvalidArguments, Rejection, Unimplemented, source_location
-from dnntool.runtime.implementation import Implementation, Refusal, Skip
 from dnntool.runtime.observers import hooks
-
-if TYPE_CHECKING:
-    from dnntool.runtime.engine import Engine
+from dnntool.runtime.primitive import BaseEngine, Implementation, Skip
+from dnntool.runtime.primitive.descriptor import Refusal
 
 Wanted = str | type[Implementation] | None
-Outcome = Implementation | Rejection
+Candidate = Implementation | Rejection
 
 _REASONS_SHOWN = 6
 
+primitive_cache: Cache[Implementation] = Cache()
+
 
 def try_each(
-    engine: Engine,
+    engine: BaseEngine,
     classes: Iterable[type[Implementation]],
     problem: Problem,
     hint: Implementation | None,
-) -> Iterator[Outcome]:
+) -> Iterator[Candidate]:
     for cls in classes:
         impl = cls(engine, problem, hint)
         try:
@@ -39,41 +38,45 @@ def try_each(
 
 
 def walk(
-    engine: Engine, problem: Problem, hint: Implementation | None, forced: Wanted = None
-) -> Iterator[Outcome]:
+    engine: BaseEngine, problem: Problem, hint: Implementation | None, forced: Wanted = None
+) -> Iterator[Candidate]:
     request = _request(engine, problem, hint)
     if hint is None and build.needs_workspace(problem) and not problem.is_forward:
         hint = search(engine, build.forward_of(problem), None, None, None)
     if isinstance(forced, type):
-        outcomes = try_each(engine, [forced], problem, hint)
+        candidates = try_each(engine, [forced], problem, hint)
     else:
-        outcomes = engine.candidates(problem, hint)
+        candidates = engine.candidates(problem, hint)
     accepted = 0
-    for outcome in outcomes:
-        if isinstance(outcome, Rejection):
-            _announce(engine, outcome)
+    for candidate in candidates:
+        if isinstance(candidate, Rejection):
+            _announce(engine, candidate)
         else:
-            outcome.cache_key = request, forced if isinstance(forced, type) else accepted
+            candidate.cache_key = request, forced if isinstance(forced, type) else accepted
             accepted += 1
-        yield outcome
+        yield candidate
 
 
 def search(
-    engine: Engine, problem: Problem, hint: Implementation | None, wanted: Wanted, skip: Skip | None
+    engine: BaseEngine,
+    problem: Problem,
+    hint: Implementation | None,
+    wanted: Wanted,
+    skip: Skip | None,
 ) -> Implementation:
     rejections = []
-    for outcome in walk(engine, problem, hint, wanted):
-        if isinstance(outcome, Rejection):
-            rejections.append(outcome)
+    for candidate in walk(engine, problem, hint, wanted):
+        if isinstance(candidate, Rejection):
+            rejections.append(candidate)
             continue
-        if isinstance(wanted, str) and not _is_called(outcome.name, wanted):
+        if isinstance(wanted, str) and not _is_called(candidate.name, wanted):
             reason: str | None = f"skipping: {wanted} was asked for"
         else:
-            reason = skip(outcome) if skip else None
+            reason = skip(candidate) if skip else None
         if not reason:
-            return outcome
+            return candidate
         location = source_location(getattr(skip, "__code__", search.__code__))
-        rejections.append(Rejection(outcome.name, reason, problem, location))
+        rejections.append(Rejection(candidate.name, reason, problem, location))
         _announce(engine, rejections[-1])
     raise Unimplemented(_failure(engine, problem, wanted, rejections), rejections)
 
@@ -82,12 +85,14 @@ def _is_called(name: str, wanted: str) -> bool:
     return wanted in (name, name.partition("+")[0])
 
 
-def _announce(engine: Engine, rejection: Rejection) -> None:
+def _announce(engine: BaseEngine, rejection: Rejection) -> None:
     for hook in hooks.rejected:
         hook(engine, rejection)
 
 
-def _failure(engine: Engine, problem: Problem, wanted: Wanted, rejections: list[Rejection]) -> str:
+def _failure(
+    engine: BaseEngine, problem: Problem, wanted: Wanted, rejections: list[Rejection]
+) -> str:
     head = f"the {engine.name} engine has no implementation"
     if isinstance(wanted, str):
         named = [r for r in rejections if _is_called(r.impl, wanted)]
@@ -103,20 +108,20 @@ def _failure(engine: Engine, problem: Problem, wanted: Wanted, rejections: list[
     return f"{head} for this {problem.kind} ({'; '.join(reasons)})"
 
 
-def _request(engine: Engine, problem: Problem, hint: Implementation | None) -> object:
-    # The text tells `any` from a layout that was once chosen for it, which equality does not.
+def _request(engine: BaseEngine, problem: Problem, hint: Implementation | None) -> object:
+    # The key is text: problems compare equal even if only one's layouts were chosen for `any`.
     forward = hint and (str(hint.problem), hint.name)
     return engine.identity, str(problem), forward
 
 
 def create(
-    engine: Engine,
+    engine: BaseEngine,
     what: Problem | Implementation,
     hint: Implementation | None,
     wanted: Wanted,
     blob: bytes | None,
 ) -> tuple[Implementation, str]:
-    """The built implementation and its cache state. A cached problem is not searched again."""
+    """Returns the built implementation and its cache state. A cached problem skips dispatch."""
     if isinstance(what, Implementation):
         if not engine.same_device(what.engine):
             raise InvalidArguments(f"{what.name} was dispatched on {what.engine!r}, not {engine!r}")
@@ -128,7 +133,7 @@ def create(
 
 
 def _build(
-    engine: Engine, impl: Implementation, blob: bytes | None, nested: bool = False
+    engine: BaseEngine, impl: Implementation, blob: bytes | None, nested: bool = False
 ) -> tuple[Implementation, str]:
     state = "cache_hit"
 

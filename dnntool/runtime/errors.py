@@ -1,4 +1,4 @@
-"""What the runtime raises, after oneDNN's status codes."""
+"""The runtime's exceptions, which follow oneDNN's status codes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dnntool.model import Problem
 
 
 def source_location(code: CodeType, line: int | None = None) -> str:
-    """`file:line`, with as much of the path as tells kernels apart."""
+    """Returns `folder/file:line`. The folder tells apart kernel files of the same name."""
     return f"{'/'.join(PurePath(code.co_filename).parts[-2:])}:{line or code.co_firstlineno}"
 
 

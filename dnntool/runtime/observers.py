@@ -1,83 +1,21 @@
-"""Hooks around dispatch, create and execute. They apply to every engine and thread."""
-
-from __future__ import annotations
+"""The hooks of the active observers. They apply to every engine and thread."""
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
-
-if TYPE_CHECKING:
-    from dnntool.model import Problem
-    from dnntool.runtime.call import Call
-    from dnntool.runtime.engine import Engine
-    from dnntool.runtime.errors import Rejection
-    from dnntool.runtime.implementation import Implementation
-    from dnntool.runtime.memory import Allocation, Memory
-
-
-class Observer:
-    """Override the hooks you need; the others cost nothing. Active inside `with observer:`.
-
-    Times are `time.perf_counter()` seconds. Of nested primitives, only `rejected` and
-    `created` hear.
-    """
-
-    # A shortcut for `executed` that takes ("exec", call.signature, start, end).
-    keep_execute: Callable[[Any], None] | None = None
-    is_inherited = False  # the environment made it, so a child process has it too
-
-    def rejected(self, engine: Engine, rejection: Rejection) -> None: ...
-
-    def invalid(self, engine: Engine, problem: Problem, message: str, location: str) -> None:
-        """The arguments of an execute were refused."""
-
-    def before_create(self, engine: Engine, problem: Problem) -> None: ...
-
-    def after_create(self, engine: Engine, problem: Problem, error: BaseException | None) -> None:
-        """Follows every `before_create`."""
-
-    def created(
-        self, impl: Implementation, state: str, nested: bool, start: float, end: float
-    ) -> None: ...
-
-    def before_execute(self, call: Call) -> None: ...
-
-    def after_execute(self, call: Call, error: BaseException | None) -> None:
-        """Follows every `before_execute`."""
-
-    def executed(self, call: Call, start: float, end: float) -> None:
-        """Overriding this makes execute wait on the stream before and after."""
-
-    def failed(self, call: Call, error: Exception) -> None:
-        """The kernel raised."""
-
-    def before_worker(self, call: Call) -> None:
-        """On a thread of the stream's pool, before each item of `Call.parallel`."""
-
-    def after_worker(self, call: Call) -> None: ...
-
-    def allocated(self, memory: Memory, request: Allocation) -> None: ...
-
-    def written(self, memory: Memory) -> None:
-        """`Memory.write` filled it."""
-
-    def wants(self, hook: str) -> bool:
-        """Asked when the observer is added."""
-        return getattr(type(self), hook) is not getattr(Observer, hook)
-
-    def __enter__(self) -> Self:
-        hooks.add(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        hooks.remove(self)
-
+from typing import Any, Protocol
 
 _Hooks = tuple[Callable[..., Any], ...]
 
 
+class _Observer(Protocol):
+    keep_execute: Callable[[Any], None] | None
+    is_inherited: bool
+
+    def wants(self, hook: str) -> bool: ...
+
+
 class Hooks:
-    """The bound methods of the active observers, so that execute tests one flag."""
+    """Holds the bound methods of the active observers, so that an unused hook costs one test."""
 
     rejected: _Hooks
     invalid: _Hooks
@@ -97,15 +35,15 @@ class Hooks:
         self._lock = threading.Lock()
         self._set([])
 
-    def add(self, observer: Observer) -> None:
+    def add(self, observer: _Observer) -> None:
         with self._lock:
             self._set([*(o for o in self._observers if o is not observer), observer])
 
-    def remove(self, observer: Observer) -> None:
+    def remove(self, observer: _Observer) -> None:
         with self._lock:
             self._set([o for o in self._observers if o is not observer])
 
-    def _set(self, observers: list[Observer]) -> None:
+    def _set(self, observers: list[_Observer]) -> None:
         self._observers = observers
         for hook in Hooks.__annotations__:
             ordered = reversed(observers) if hook.startswith("after") else observers

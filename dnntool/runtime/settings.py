@@ -4,7 +4,7 @@ import os
 
 
 def setting(name: str) -> str:
-    """Under the current prefix or the former one. Empty if unset."""
+    """Returns the value of ONEDNN_<name>, or else of DNNL_<name>, or an empty string."""
     return (os.environ.get(f"ONEDNN_{name}") or os.environ.get(f"DNNL_{name}") or "").strip()
 
 

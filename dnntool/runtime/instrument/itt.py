@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import TYPE_CHECKING
 
 from dnntool.model import Problem
-from dnntool.runtime.observers import Observer, hooks
+from dnntool.runtime.instrument.observer import Observer
+from dnntool.runtime.observers import hooks
+from dnntool.runtime.primitive import BaseEngine, Call
 from dnntool.runtime.settings import number_setting
-
-if TYPE_CHECKING:
-    from dnntool.runtime.call import Call
-    from dnntool.runtime.engine import Engine
 
 _CALLING_THREAD, _ALL_THREADS = 1, 2
 
@@ -30,10 +27,12 @@ class Tasks(Observer):
     def wants(self, hook: str) -> bool:
         return super().wants(hook) and (self._level >= _ALL_THREADS or "worker" not in hook)
 
-    def before_create(self, engine: Engine, problem: Problem) -> None:
+    def before_create(self, engine: BaseEngine, problem: Problem) -> None:
         self._begin(self._create, self._name(problem.kind))
 
-    def after_create(self, engine: Engine, problem: Problem, error: BaseException | None) -> None:
+    def after_create(
+        self, engine: BaseEngine, problem: Problem, error: BaseException | None
+    ) -> None:
         self._end(self._create)
 
     def before_execute(self, call: Call) -> None:
@@ -48,7 +47,7 @@ class Tasks(Observer):
 
 @cache
 def start() -> None:
-    """A collector announces itself in the environment. Without one, tasks would go nowhere."""
+    """Turns tasks on if the environment names a collector to receive them."""
     level = number_setting("ITT_TASK_LEVEL", _ALL_THREADS)
     if level >= _CALLING_THREAD and os.environ.get("INTEL_LIBITTNOTIFY64"):
         hooks.add(Tasks(level))

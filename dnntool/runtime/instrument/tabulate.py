@@ -1,4 +1,4 @@
-"""A recording's Trace, equal to that of its log, without writing a line for every call.
+"""Builds the Trace of a recording without writing a line for every call.
 
 Only the first event of each kind is written and read. The others are copies of its row.
 """
@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dnntool.runtime.instrument.recording import Formatter, Note
+from dnntool.runtime.instrument.events import Formatter, Note
 from dnntool.trace import Trace, read_text
 
 
 def tabulate(fields: list[Any], epoch: float) -> Trace:
-    """`fields` has the four fields of each Event, one event after the other."""
+    """Returns the Trace. `fields` holds the four fields of each Event, one event after another."""
     operations, signatures, starts, ends = (fields[at::4] for at in range(4))
     seen: dict[tuple[str, int], int] = {}
     keys = zip(operations, map(id, signatures), strict=True)

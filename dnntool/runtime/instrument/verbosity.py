@@ -1,4 +1,4 @@
-"""ONEDNN_VERBOSE: printing lines as things happen."""
+"""Prints verbose lines as things happen, as ONEDNN_VERBOSE asks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from dnntool.runtime.instrument.recording import Event, EventSource, Formatter, current_epoch
+from dnntool.runtime.instrument.events import Event, EventSource, Formatter, current_epoch
 from dnntool.runtime.observers import hooks
 from dnntool.runtime.settings import number_setting, setting
 
@@ -44,7 +44,7 @@ class Verbosity:
 
     @classmethod
     def parse(cls, text: str) -> Verbosity:
-        """Left to right. As in oneDNN, unknown words and a malformed filter are ignored."""
+        """Reads the words in order. Like oneDNN, it ignores unknown ones and a bad filter."""
         operations, pattern = {"error"}, None
         for token in text.lower().split(","):
             if token in ("0", "none"):
@@ -104,7 +104,7 @@ def print_lines(text: str) -> None:
 
 
 class Setting:
-    """What `verbose` returns. In a `with` statement, it puts the previous setting back."""
+    """The active verbose setting. As a context manager, it restores the previous one on exit."""
 
     current = Printer(Verbosity(), timestamps=False, is_inherited=True)
 
@@ -126,9 +126,9 @@ class Setting:
 
 @cache
 def start() -> None:
-    """Read the environment, once: as in oneDNN, when the first engine is made.
+    """Reads ONEDNN_VERBOSE once. As in oneDNN, this happens when the first engine is made.
 
-    Unlike oneDNN, print no errors if the variable is unset: here they are exceptions.
+    Unlike in oneDNN, errors are not printed when it is unset, because here they are exceptions.
     """
     if text := setting("VERBOSE"):
         Setting(Printer(Verbosity.parse(text), _timestamps_are_set(), is_inherited=True))
@@ -141,7 +141,7 @@ def _timestamps_are_set() -> bool:
 def verbose(
     level: str | int, *, timestamps: bool | None = None, sink: Sink | None = None
 ) -> Setting:
-    """Set ONEDNN_VERBOSE from Python: for good, or for the block of a `with` statement."""
+    """Sets the verbose level, either permanently or for the block of a `with` statement."""
     start()
     # oneDNN's own dnnl_set_verbose(2) shows nested creates, and the variable does not.
     text = "2,debuginfo=1" if level == 2 else str(int(level) if level is True else level or 0)
@@ -150,6 +150,6 @@ def verbose(
 
 
 def printed_operations() -> frozenset[str]:
-    """What goes to standard output now: exec, create, create:dispatch and so on."""
+    """Returns the operations that now go to standard output, such as exec and create."""
     start()
     return frozenset() if Setting.current.sink else Setting.current.verbosity.operations

@@ -37,7 +37,7 @@ def in_child(code, **variables):
     env = {key: value for key, value in os.environ.items() if "DNN_" not in key} | variables
     code = f"from tests.runtime.kernels import *\n{code}"
     return subprocess.check_output(
-        [sys.executable, "-c", code], env=env, cwd=HERE.parents[1], text=True
+        [sys.executable, "-c", code], env=env, cwd=HERE.parents[2], text=True
     )
 
 

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import threading
 import weakref
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from dnntool.model import MemoryDesc
 from dnntool.runtime.errors import InvalidArguments
-from dnntool.runtime.memory import Allocation, Memory
-
-if TYPE_CHECKING:
-    from dnntool.runtime.engine import Engine
+from dnntool.runtime.memory import Allocation, Device, Memory
 
 Regions = dict[str, Memory]
 
@@ -23,7 +20,7 @@ class Region(NamedTuple):
 
 
 class Registry:
-    """Regions by path. Those of a nested primitive `inner` are called `inner/NAME`."""
+    """Holds the booked regions by path. Those of a nested primitive `inner` are `inner/NAME`."""
 
     def __init__(self) -> None:
         self.regions: dict[str, Region] = {}
@@ -44,7 +41,7 @@ class Registry:
 
     @property
     def nbytes(self) -> int:
-        """Enough for every region, wherever the buffer starts."""
+        """The size of a buffer that holds every region, whatever the buffer's own alignment."""
         return sum(region.nbytes + region.alignment - 1 for region in self.regions.values())
 
     @property
@@ -62,8 +59,8 @@ class Registry:
             offset += nbytes
         return carved
 
-    def allocate(self, engine: Engine) -> Regions:
-        """Each region in a buffer of its own."""
+    def allocate(self, engine: Device) -> Regions:
+        """Allocates a separate buffer for each region."""
         return {
             path: engine.allocate_memory(Allocation(path, nbytes, alignment, desc, True))
             for path, (desc, nbytes, alignment) in self.regions.items()
@@ -71,7 +68,7 @@ class Registry:
 
 
 class _Arena:
-    """One thread's buffer. It grows to the largest need, and goes with its last primitive."""
+    """One thread's buffer. It grows to the largest need, and is freed with its last primitive."""
 
     of_thread = threading.local()
 
@@ -87,7 +84,7 @@ class _Arena:
             cls.of_thread.arena = weakref.ref(arena)
         return arena
 
-    def regions(self, registry: Registry, engine: Engine) -> Regions:
+    def regions(self, registry: Registry, engine: Device) -> Regions:
         if registry not in self.carved:
             if self.memory is None or self.memory.nbytes < registry.nbytes:
                 self.carved.clear()
@@ -100,11 +97,11 @@ class _Arena:
 
 
 class SharedScratchpad(threading.local):
-    """One primitive's share in the scratchpad of whichever thread executes it."""
+    """Gives a primitive its regions in the buffer of the thread that executes it."""
 
     arena: _Arena | None = None
 
-    def regions(self, registry: Registry, engine: Engine) -> Regions:
+    def regions(self, registry: Registry, engine: Device) -> Regions:
         if self.arena is None:
             self.arena = _Arena.current()
         return self.arena.regions(registry, engine)

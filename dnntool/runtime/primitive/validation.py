@@ -1,41 +1,29 @@
-"""Checking what a primitive is called with."""
+"""Checks the arguments that a primitive is called with."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dnntool.model import RUNTIME_DIM, Argument, MemoryDesc, Problem, Shape
+from dnntool.model import RUNTIME_DIM, Argument, MemoryDesc, Problem, Shape, kinds
 from dnntool.runtime.errors import InvalidArguments
-from dnntool.runtime.memory import Memory
-
-if TYPE_CHECKING:
-    from dnntool.runtime.primitive import Primitive
-    from dnntool.runtime.stream import Stream
-
-_SHAPE_ARGUMENTS = {"matmul": ("src", "weights"), "binary": ("src0", "src1", "src2")}
+from dnntool.runtime.memory import Device, Memory
+from dnntool.runtime.primitive.descriptor import Descriptor
 
 
 def validate(
-    primitive: Primitive, stream: Stream, given: Mapping[str, object], *, nested: bool
+    engine: Device, impl: Descriptor, given: Mapping[str, object], *, has_scratchpad: bool
 ) -> tuple[dict[str, Memory], Problem]:
-    """The arguments as Memory, and the problem with its runtime dimensions filled in."""
-    engine, impl, expected = primitive.engine, primitive.impl, primitive.arguments
-    if not hasattr(stream, "wait") or "stream" in given:
-        raise InvalidArguments(
-            "pass a stream first and the arguments by name, as in execute(stream, src=..., dst=...)"
-        )
-    if not engine.same_device(stream.engine):
-        raise InvalidArguments(f"stream is on {stream.engine!r}, but the primitive on {engine!r}")
+    """Returns the arguments as Memory, and the problem with its runtime dimensions filled in."""
+    expected = impl.arguments
     if extra := [name for name in given if name not in expected and name != "scratchpad"]:
         raise InvalidArguments(f"unexpected argument {extra[0]!r}; it takes {', '.join(expected)}")
     memories = {}
     for name, argument in expected.items():
         if name in given:
-            memories[name] = _as_memory(primitive, argument, given[name])
-        elif name != "scratchpad" or not (nested or primitive.regions):
+            memories[name] = _as_memory(engine, impl, argument, given[name])
+        elif name != "scratchpad" or not has_scratchpad:
             raise InvalidArguments(f"missing argument {name!r} ({argument.desc})")
     problem = impl.problem
     if any(argument.desc.has_runtime_dims for argument in expected.values()):
@@ -56,8 +44,8 @@ def validate(
     return memories, problem
 
 
-def _as_memory(primitive: Primitive, argument: Argument, value: object) -> Memory:
-    engine, name = primitive.engine, argument.name
+def _as_memory(engine: Device, impl: Descriptor, argument: Argument, value: object) -> Memory:
+    name = argument.name
     if isinstance(value, np.ndarray):
         try:
             value = engine.wrap(value, name=name)
@@ -68,7 +56,7 @@ def _as_memory(primitive: Primitive, argument: Argument, value: object) -> Memor
             f"argument {name!r} is a {type(value).__name__}, not Memory or array"
         )
     on_host = value.engine.is_host
-    reachable = on_host and (engine.is_host or primitive.impl.host_arguments)
+    reachable = on_host and (engine.is_host or impl.host_arguments)
     if not (reachable or engine.same_device(value.engine)):
         raise InvalidArguments(f"argument {name!r} is on {value.engine!r}, not on {engine!r}")
     if on_host and argument.is_written and not value.buffer.flags.writeable:
@@ -99,7 +87,7 @@ def _with_real_sizes(problem: Problem, memories: dict[str, Memory]) -> Problem:
             raise InvalidArguments(f"argument {name!r} is {have}, but must be {want}")
         free = want.tag == "*" or RUNTIME_DIM in want.strides
         real[name] = have.but(dtype=want.dtype) if free else want.but(dims=have.dims)
-    names = [n for n in _SHAPE_ARGUMENTS.get(problem.kind, ("src",)) if n in problem.arguments]
+    names = [n for n in kinds.of(problem.kind).sized_by if n in problem.arguments]
     tensors = [real.get(name, problem[name]).dims for name in names]
     if problem.kind == "matmul" and tensors[0][-1] != tensors[1][-2]:
         raise InvalidArguments(

@@ -19,7 +19,7 @@ class GraphError(DnntoolError):
 
 
 class CannotRun(DnntoolError):
-    """A sound graph, or a part of one, that cannot be checked here."""
+    """A valid graph, or a part of one, cannot be checked here."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Tensor:
 
     @property
     def desc(self) -> MemoryDesc:
-        """Dense where the strides are open or make elements overlap. A scalar has one element."""
+        """The descriptor, dense if strides are missing or overlap. A scalar has one element."""
         shape, strides = self.shape, self.strides
         if not shape or strides is None or len(strides) != len(shape):
             return MemoryDesc.plain(shape or (1,), self.dtype)
@@ -80,7 +80,7 @@ class Op:
         return self.attrs.get(attribute, default)
 
     def choice(self, attribute: str, *allowed: str) -> str:
-        """The first allowed value is the default. oneDNN's files and manual differ in case."""
+        """Returns the attribute, matched in any case. The first allowed value is the default."""
         value = self.get(attribute, allowed[0])
         for option in allowed:
             if option.lower() == value.lower():
@@ -89,7 +89,7 @@ class Op:
 
 
 def listed(ops: Sequence[Op]) -> str:
-    more = f" and {len(ops) - _OPS_NAMED} more" * (len(ops) > _OPS_NAMED)
+    more = f" and {len(ops) - _OPS_NAMED} more" if len(ops) > _OPS_NAMED else ""
     return ", ".join(map(str, ops[:_OPS_NAMED])) + more
 
 
@@ -110,7 +110,7 @@ class Graph:
 
     @cached_property
     def consumers(self) -> dict[int, list[tuple[Op, int]]]:
-        """For each tensor that is read: by which ops, and as which of their inputs."""
+        """Maps each tensor's id to the ops that read it, each with its input position."""
         found: dict[int, list[tuple[Op, int]]] = {}
         for op in self.ops:
             for port, tensor in enumerate(op.inputs):
@@ -126,7 +126,7 @@ class Graph:
         return replace(self, ops=ops, exposed=frozenset())
 
     def leading_to(self, last: Op) -> Graph:
-        """`last` and the ops that it depends on."""
+        """Returns the graph of `last` and the ops that it depends on."""
         needed = {last.id}
         for op in reversed(self.ops):
             if op.id in needed:

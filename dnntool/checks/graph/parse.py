@@ -1,4 +1,4 @@
-"""Reads oneDNN Graph's JSON. Whatever is wrong with a file is named, with its place."""
+"""Reads oneDNN Graph's JSON. Each error says what is wrong with the file, and where."""
 
 from __future__ import annotations
 
@@ -210,7 +210,7 @@ def _op(entry: Any, nth: int) -> Op:
 
 
 def _in_order(ops: list[Op]) -> tuple[Op, ...]:
-    """Producers first, and otherwise as in the file: that gives "the first op" its meaning."""
+    """Sorts ops so that producers come before their readers, and otherwise as in the file."""
     for ids, fault in (
         ((op.id for op in ops), "more than one op has the id {}"),
         ((t.id for op in ops for t in op.outputs), "tensor {} is written more than once"),

@@ -1,4 +1,4 @@
-"""From a graph to steps that can run, with every shape inferred and the cost known."""
+"""Turns a graph into steps that can run, infers every shape, and estimates the cost."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from functools import cache
 from dnntool.checks.graph.model import CannotRun, Graph, GraphError, Op, Tensor, listed
 from dnntool.checks.graph.ops import LOWERINGS
 from dnntool.checks.graph.parse import located
-from dnntool.checks.graph.steps import Step, Steps, Value, agrees
+from dnntool.checks.graph.steps import OpStep, Steps, Value, agrees
 from dnntool.model import Problem, dtypes
 
 MAX_FLOPS = 4e12
@@ -21,9 +21,9 @@ _HELD_BYTES, _WORKING_BYTES = 4, 16  # per element that waits for a reader, and 
 
 
 @dataclass(frozen=True)
-class Plan:
+class GraphPlan:
     graph: Graph  # without End and Wildcard
-    steps: Mapping[int, list[Step]]  # by op id
+    steps: Mapping[int, list[OpStep]]  # by op id
     notes: tuple[str, ...]
 
     def problems(self, op: Op) -> Iterator[Problem]:
@@ -31,7 +31,7 @@ class Plan:
 
     @property
     def peak_bytes(self) -> int:
-        """An upper estimate."""
+        """An upper estimate of the memory that running the graph needs."""
         readers = Counter({id_: len(uses) for id_, uses in self.graph.consumers.items()})
         held, peak = sum(map(_footprint, self.graph.inputs.values())), 0
         for op in self.graph.ops:
@@ -70,7 +70,7 @@ def _work(problem: Problem) -> int:
     return work // problem.shape.sizes.get("g", 1)
 
 
-def make_plan(graph: Graph) -> Plan:
+def make_plan(graph: Graph) -> GraphPlan:
     """Raises GraphError if the graph contradicts itself, and CannotRun if it says too little."""
     for op in graph.ops:
         if op.kind not in KINDS:
@@ -97,11 +97,11 @@ def make_plan(graph: Graph) -> Plan:
         ops.append(replace(op, outputs=outputs))
         steps[op.id] = lowered.found
     exposed = frozenset(t.id for op in outside for t in op.inputs if t.id in graph.producers)
-    return Plan(replace(graph, ops=tuple(ops), exposed=exposed), steps, tuple(notes))
+    return GraphPlan(replace(graph, ops=tuple(ops), exposed=exposed), steps, tuple(notes))
 
 
 def _resolved(op: Op, said: Tensor, known: dict[int, Tensor], notes: list[str]) -> Tensor:
-    """Each use of a tensor describes it again. The first description holds."""
+    """Returns the tensor as first described, after checking that this description agrees."""
     first = known.setdefault(said.id, said)
     if said.dtype not in (first.dtype, dtypes.ABSENT):
         raise GraphError(f"tensor {said.id} is {said.dtype} here, and {first.dtype} before")

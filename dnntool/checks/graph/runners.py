@@ -1,4 +1,4 @@
-"""Three ways through the steps of a plan: the reference, a disturbed reference, and an engine."""
+"""Runs the steps of a plan on the reference, on a reference with noise, or on an engine."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dnntool.checks.graph.model import Graph, Op
-from dnntool.checks.graph.plan import Plan
-from dnntool.checks.graph.steps import Key, Step, Value
+from dnntool.checks.graph.plan import GraphPlan
+from dnntool.checks.graph.steps import Key, OpStep, Value
 from dnntool.checks.settings import EVERY_IMPLEMENTATION
 from dnntool.execute.verify.compare import Comparison, compare
 from dnntool.execute.verify.tolerance import Tolerance, tolerance_for
@@ -28,7 +28,7 @@ _NOISE_STEPS = 128  # noise is drawn as int8, which is four times as fast
 
 
 class Tensors(dict[Key, Array]):
-    """The values of a graph's tensors, each for as long as an op has yet to read it."""
+    """Holds the values of a graph's tensors, and drops each when its last reader has run."""
 
     def __init__(self, graph: Graph, given: Mapping[Key, Array], keep: Collection[int] = ()):
         super().__init__((id_, given[id_]) for id_ in graph.inputs)
@@ -46,15 +46,15 @@ def is_quantized(dtype: str) -> bool:
     return dtypes.is_integer(dtype) or dtypes.bits(dtype) <= 8
 
 
-def tolerance_of(step: Step, output: str) -> Tolerance:
+def tolerance_of(step: OpStep, output: str) -> Tolerance:
     return tolerance_for(step.work, output) if isinstance(step.work, Problem) else _CUSTOM_STEP
 
 
 @dataclass
 class Reference:
-    """Op by op in f32. Quantized tensors are rounded when they are read, the others never."""
+    """Runs a graph op by op in f32. Only quantized tensors are rounded, when they are read."""
 
-    plan: Plan
+    plan: GraphPlan
     announce: Announce
 
     def run(self, op: Op, tensors: Tensors) -> None:
@@ -83,7 +83,7 @@ class Reference:
     def _primitive(self, op: Op, problem: Problem, inputs: dict[str, Array]) -> dict[str, Array]:
         return reference(problem, inputs)
 
-    def _stored(self, step: Step, name: str, result: Array) -> Array:
+    def _stored(self, step: OpStep, name: str, result: Array) -> Array:
         return result
 
 
@@ -93,18 +93,18 @@ def _operand(value: Value, tensors: Tensors) -> Array:
 
 
 def defined(result: Array, expected: Array) -> Array:
-    """Ones in place of NaN and infinity: what the next op makes of those is not specified."""
+    """Replaces points where NaN or infinity is expected by 1, as later ops may not define them."""
     finite = np.isfinite(expected)
     return result if finite.all() else np.where(finite, result, np.ones((), result.dtype))
 
 
 @dataclass
 class Disturbed(Reference):
-    """Each step errs at random by as much as it may, which shows how far the errors can grow."""
+    """Adds random error up to each step's tolerance, to show how far errors can grow."""
 
     rng: np.random.Generator
 
-    def _stored(self, step: Step, name: str, result: Array) -> Array:
+    def _stored(self, step: OpStep, name: str, result: Array) -> Array:
         dtype, tolerance = step.outputs[name].dtype, tolerance_of(step, name)
         if is_quantized(dtype) and all(is_quantized(v.dtype) for v in step.inputs.values()):
             return result  # whole numbers are exact
@@ -131,7 +131,7 @@ class Diverged(Exception):
 class OnEngine(Reference):
     """Runs each primitive on the engine and compares it with the reference on the same inputs.
 
-    So no error is carried from one op to the next, and the first wrong one raises `Diverged`.
+    No error is thus carried from one op to the next. The first wrong op raises `Diverged`.
     """
 
     engine: Engine
@@ -178,5 +178,5 @@ class OnEngine(Reference):
         offers = self.engine.offers(problem) if self.impl == EVERY_IMPLEMENTATION else ()
         return list(offers) or [self.engine.dispatch(problem)]
 
-    def _stored(self, step: Step, name: str, result: Array) -> Array:
+    def _stored(self, step: OpStep, name: str, result: Array) -> Array:
         return convert(result, step.outputs[name].dtype)

@@ -1,4 +1,4 @@
-"""What an op is made of: primitives and custom steps, on views of its tensors.
+"""The steps of an op: primitives and custom functions that work on views of its tensors.
 
 Working the steps out gives the shapes of the outputs and touches no data.
 """
@@ -82,7 +82,7 @@ class Value:
         return self.transposed(*order)
 
     def reshaped(self, *dims: int) -> Value:
-        """Keeps the layout if only dimensions of size 1 come and go, and is plain otherwise."""
+        """Returns a view that keeps the layout if only size-1 dimensions change, else is plain."""
         if math.prod(checked_dims(dims)) != self.elements:
             raise GraphError(
                 f"tensor {self.key} has the shape {list(self.dims)}, where {list(dims)} is needed"
@@ -95,7 +95,7 @@ class Value:
         return replace(self, dims=dims, strides=strides, views=views)
 
     def at_rank(self, rank: int = 1) -> Value:
-        """With leading dimensions of size 1, as broadcasting adds them."""
+        """Returns a view with leading dimensions of size 1, as broadcasting adds them."""
         return self.reshaped(*(1,) * (rank - self.rank), *self.dims)
 
     def read(self, store: Mapping[Key, Array]) -> Array:
@@ -118,7 +118,7 @@ def _plain_strides(dims: Dims) -> Dims:
 
 
 @dataclass(frozen=True)
-class Step:
+class OpStep:
     """A primitive, or a function that takes the inputs by name and gives the one output."""
 
     work: Problem | Callable[..., Array]
@@ -132,7 +132,7 @@ class Steps:
 
     op: Op
     graph: Graph
-    found: list[Step] = field(default_factory=list)
+    found: list[OpStep] = field(default_factory=list)
     outputs: dict[int, Tensor] = field(default_factory=dict)  # by position, with their shapes
     _temporaries: int = 0
 
@@ -153,7 +153,7 @@ class Steps:
         return Value.of(self.outputs[nth])
 
     def shape_from(self, attribute: str) -> Dims:
-        """For an output whose shape the inputs leave open."""
+        """Returns the output's shape from an attribute, or else as the file declares it."""
         if self.op.get(attribute, ()) and min(self.op[attribute]) > 0:
             return checked_dims(self.op[attribute])
         if not self.op.outputs:
@@ -173,23 +173,23 @@ class Steps:
                 value = value.reshaped(*argument.desc.dims)
             if value:
                 (outputs if argument and argument.is_written else inputs)[name] = value
-        self.found.append(Step(problem, inputs, outputs))
+        self.found.append(OpStep(problem, inputs, outputs))
 
     def copy(self, src: Value, dst: Value) -> None:
         src, dst = src.at_rank(), dst.at_rank()
         self.primitive(build.reorder(src.desc, dst.desc), src=src, dst=dst)
 
     def custom(self, function: Callable[..., Array], dst: Value, **inputs: Value) -> None:
-        """The engine stores a result that no later op reads, so it has a part in every output."""
+        """Adds a numpy step. A final result is then copied, so that the engine writes it."""
         is_last = isinstance(dst.key, int) and dst.key not in self.graph.consumers
         result = self.temporary(dst.dims, dst.dtype) if is_last else dst
-        self.found.append(Step(function, inputs, {"dst": result}))
+        self.found.append(OpStep(function, inputs, {"dst": result}))
         if is_last:
             self.copy(result, dst)
 
 
 def agrees(declared: Dims | None, dims: Dims) -> bool:
-    """A file may leave dimensions open, and may write a scalar as one element."""
+    """Returns whether the shapes match. A file may leave sizes open, and write a scalar as [1]."""
     if declared is None or {declared, dims} <= {(), (1,)}:
         return True
     sizes = zip(declared, dims, strict=False)

@@ -15,7 +15,7 @@ from dnntool.model import build
 
 
 def _filters(op: Op, weights: Value, data: Value) -> Value:
-    """As OIX, or as IOX for a transposed convolution."""
+    """Returns the weights viewed as OIX, or as IOX for a transposed convolution."""
     if weights.rank != data.rank:
         raise GraphError(f"the weights have {weights.rank} dimensions, and the data {data.rank}")
     formats = ("XOI", "IOX") if op.kind.startswith("ConvTranspose") else ("XIO", "OIX")
@@ -40,13 +40,13 @@ class _Convolution:
             )
         if groups > 1:
             weights = weights.reshaped(groups, whole // groups, part, *kernel)
-        first = int(groups > 1)
+        first = 1 if groups > 1 else 0
         self.weights = weights.moved(first, first + 1) if self.transposed else weights
         self.windows = Windows.of(op, self.src, tuple(kernel), self.transposed)
         self.dims = self.windows.dims(self.src.dims[0], outputs)
 
     def add(self, prop: str, names: str, dst: Value, bias: Value | None = None) -> None:
-        """`names` are what this direction calls the source, the weights and the destination."""
+        """Adds the primitive. `names` are its argument names for src, weights and dst."""
         tensors, bias = (self.src, self.weights, dst), bias and bias.reshaped(self.dims[1])
         problem = (build.deconvolution if self.transposed else build.convolution)(
             self.src.desc,
@@ -97,7 +97,7 @@ def _convolution_backward_weights(
 
 
 def _require_gradient(conv: _Convolution, diff_dst: Value) -> None:
-    """The gradients of a transposed convolution are not told its output padding."""
+    """Checks the shape of diff_dst, allowing for output padding, which backward ops omit."""
     sizes = zip(conv.windows.axes, diff_dst.dims[2:], strict=False)
     padded = conv.transposed and all(0 <= size - a.output < a.stride for a, size in sizes)
     if not (padded and diff_dst.rank == len(conv.dims) and diff_dst.dims[:2] == conv.dims[:2]):

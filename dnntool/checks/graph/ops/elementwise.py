@@ -73,7 +73,8 @@ def _activation_backward(op: Op, steps: Steps, data: Value, diff_dst: Value) -> 
     forward = op.kind.removesuffix("Backward")
     alg, alpha, beta = _ELTWISE[forward](op)
     from_dst = forward in _GRADIENT_FROM_DST and op.get("use_dst", True)
-    alg += "_use_dst_for_bwd" * from_dst
+    if from_dst:
+        alg += "_use_dst_for_bwd"
     steps.primitive(
         build.eltwise(data.at_rank().desc, alg, alpha, beta, prop="backward_data"),
         diff_dst=diff_dst,

@@ -36,7 +36,7 @@ def _interpolate(op: Op, steps: Steps, given: Value, result: Value, is_forward: 
 def _align_corners(
     sizes: list[tuple[int, int]], alg: str, is_forward: bool, values: Array
 ) -> Array:
-    """The resampling primitive knows only half-pixel coordinates."""
+    """Interpolates with aligned corners, which the resampling primitive cannot do."""
     values = values.astype(np.float32)
     for axis, (before, after) in enumerate(sizes, start=2):
         at = np.arange(after) * (before - 1) / max(after - 1, 1)

@@ -20,15 +20,15 @@ def _matmul(op: Op, steps: Steps, src: Value, weights: Value, bias: Value | None
     right = right if right.rank > 1 else right.reshaped(right.elements, 1)
     rank = max(left.rank, right.rank)
     left, right = left.at_rank(rank), right.at_rank(rank)
-    *batch, rows, columns = full = build.matmul(left.desc, right.desc)["dst"].dims
+    full = build.matmul(left.desc, right.desc)["dst"].dims
     # A vector's dimension of size 1 is not in the result.
-    dims = (*batch, *[rows] * (src.rank > 1), *[columns] * (weights.rank > 1))
+    kept = [True] * (len(full) - 2) + [src.rank > 1, weights.rank > 1]
+    dims = tuple(size for size, is_kept in zip(full, kept, strict=True) if is_kept)
     dst = steps.output(dims)
     if bias:
         if broadcast(bias, dst) != dims:
             raise GraphError(f"the bias {list(bias.dims)} is larger than the result {list(dims)}")
         sizes = iter(bias.at_rank(dst.rank).dims)
-        kept = [True] * len(batch) + [src.rank > 1, weights.rank > 1]
         bias = bias.reshaped(*(next(sizes) if is_kept else 1 for is_kept in kept))
     dst, attrs = dst.reshaped(*full), steps.math_attributes
     if (mode := op.choice("accumulation_mode", *_ACCUMULATION_MODES)) != "strict":

@@ -24,7 +24,7 @@ _EPSILON, _MOMENTUM = 1e-5, 0.5
 def _affine(scale: Value | None, shift: Value | None, needed: bool) -> str:
     if bool(scale) != needed or bool(shift) != needed:
         raise GraphError(f"gamma and beta must both be {'given' if needed else 'left out'}")
-    return "CH" * needed
+    return "CH" if needed else ""
 
 
 def _epsilon(op: Op) -> float:
@@ -73,7 +73,7 @@ def _batch_training(
 
 
 def _affine_gradients(op: Op, steps: Steps, scale: Value | None, channels: int) -> dict[str, Value]:
-    """The arguments that a backward pass has on account of gamma and beta."""
+    """Returns the arguments that gamma and beta add to a backward pass."""
     if len(op.outputs) == 1:
         return {"scale": scale} if scale else {}
     if not scale:
@@ -87,10 +87,10 @@ def _affine_gradients(op: Op, steps: Steps, scale: Value | None, channels: int) 
 
 
 def _backward_kind(affine: dict[str, Value]) -> tuple[str, str]:
-    """The flags and the propagation kind."""
+    """Returns the flags and the propagation kind of a backward pass."""
     if "diff_scale" in affine:
         return "CH", "backward"
-    return "C" * bool(affine), "backward_data"
+    return "C" if affine else "", "backward_data"
 
 
 @lowers("BatchNormTrainingBackward")
@@ -123,7 +123,7 @@ def _batch_backward(
 
 
 def _statistics(op: Op, steps: Steps, dims: Dims) -> tuple[dict[str, Value], str]:
-    """The outputs, if the op keeps them, and the propagation kind."""
+    """Returns the mean and variance outputs, if the op keeps them, and the propagation kind."""
     if not op.get("keep_stats", True):
         return {}, "forward_inference"
     return {"mean": steps.output(dims, 1), "variance": steps.output(dims, 2)}, "forward_training"
@@ -149,7 +149,7 @@ def _outer(op: Op, data: Value) -> Dims:
 
 
 def _rows(op: Op, data: Value) -> Value:
-    """With the normalized dimensions as one."""
+    """Returns a view in which the normalized dimensions are merged into one."""
     outer = _outer(op, data) or (1,)
     return data.reshaped(*outer, data.elements // math.prod(outer))
 

@@ -20,7 +20,7 @@ from dnntool.model import Dims, build
 
 
 def _pooling(op: Op, src: Value) -> tuple[partial[Any], Dims]:
-    """What builds the problem from a destination, and that destination's dimensions."""
+    """Returns a function from a destination to the problem, and that destination's dimensions."""
     kernel = per_axis(op, "kernel", src.rank - 2, 1)
     if math.prod(kernel) > MAX_WINDOW_NUMBER:
         raise CannotRun(f"its window is over the limit of {MAX_WINDOW_NUMBER:,} points")

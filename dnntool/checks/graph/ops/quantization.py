@@ -27,7 +27,7 @@ def _granularity(op: Op, src: Value, argument: str) -> Quantization:
 
 
 def _groups_reading(op: Op, steps: Steps) -> tuple[int, bool]:
-    """The groups of the ConvTranspose that takes the result as weights, and if those are IOX."""
+    """Returns the groups of a ConvTranspose whose weights this op makes, and if they are IOX."""
     for reader, port in steps.graph.consumers.get(op.outputs[0].id, ()):
         if reader.kind == "ConvTranspose" and port == 1:
             return reader.get("groups", 1), reader.choice("weights_format", "XOI", "IOX") == "IOX"
@@ -35,7 +35,7 @@ def _groups_reading(op: Op, steps: Steps) -> tuple[int, bool]:
 
 
 def _by_group(weights: Value, groups: int, is_iox: bool) -> Value:
-    """As (group, output, input, ...): their output axis holds the channels of one group only."""
+    """Views grouped weights as (group, output, input, ...), so that a scale can span groups."""
     weights = weights if is_iox else weights.moved(-2, 0).moved(-1, 0)
     return weights.reshaped(groups, weights.dims[0] // groups, *weights.dims[1:]).moved(2, 1)
 

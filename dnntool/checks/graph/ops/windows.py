@@ -19,14 +19,14 @@ def spatial(op: Op, data: Value) -> Value:
 
 
 def as_stored(op: Op, like: Value, dims: Dims) -> Dims:
-    """From channels first to the op's data format."""
+    """Reorders channels-first dimensions to the op's data format."""
     sizes = list(dims)
     sizes.insert(channel_axis(op, like), sizes.pop(1))
     return tuple(sizes)
 
 
 def spatial_output(op: Op, steps: Steps, like: Value, dims: Dims) -> Value:
-    """`dims` and the result have their channels first."""
+    """Declares the op's output. Both `dims` and the returned view have their channels first."""
     return spatial(op, steps.output(as_stored(op, like, dims)))
 
 
@@ -64,13 +64,13 @@ class Windows:
             if auto_pad != "None":
                 covered = stride if transposed else size % stride or stride
                 total = 0 if auto_pad == "VALID" else max(extent - covered, 0)
-                leading = (total + (auto_pad == "SAME_LOWER")) // 2
+                leading = (total + 1) // 2 if auto_pad == "SAME_LOWER" else total // 2
                 trailing = total - leading
             if transposed:
                 output = (size - 1) * stride + extent + extra - leading - trailing
             else:
                 room = size + leading + trailing - extent
-                output = (room + (stride - 1) * round_up) // stride + 1
+                output = (room + stride - 1 if round_up else room) // stride + 1
             if output < 1:
                 raise GraphError(f"a window of {extent} leaves no output on an axis of {size}")
             axes.append(Axis(size, output, taps, stride, dilation - 1, leading))

@@ -5,12 +5,17 @@ These are expressions over the text of signatures, so 100,000 problems need no p
 
 import polars as pl
 
+from dnntool.model import kinds, patterns
 from dnntool.trace.fields import data_types
 
-WINDOWED = ("convolution", "deconvolution")
-WEIGHTED = (*WINDOWED, "inner_product", "matmul", "rnn")
+WEIGHTED = kinds.where(lambda kind: kind.is_compute_heavy)  # TEMP-ALIAS
 
 _kind, _problem = pl.col("kind"), pl.col("problem")
+
+
+def is_compute_heavy() -> pl.Expr:
+    """Return whether the row's kind is limited by arithmetic more than by memory."""
+    return _kind.is_in(kinds.where(lambda kind: kind.is_compute_heavy))
 
 
 def size(key: str) -> pl.Expr:
@@ -27,7 +32,7 @@ def weights_dims() -> pl.Expr:
         return pl.concat_str(sizes, separator="x", ignore_nulls=True)
 
     return (
-        pl.when(_kind.is_in(WINDOWED))
+        pl.when(_kind.is_in(kinds.where(lambda kind: kind.is_convolution)))
         .then(dims(groups, *channels, size("kd"), size("kh"), size("kw")))
         .when(_kind == "inner_product")
         .then(dims(*map(size, ("oc", "ic", "id", "ih", "iw"))))
@@ -45,7 +50,7 @@ def layer_key() -> pl.Expr:
     """Equal for the problems that one layer gives for inputs of any size."""
     rnn = pl.when(_kind == "rnn").then(_problem.str.extract("(sic.*)"))
     fixed = pl.coalesce(weights_dims(), rnn, _problem.str.replace_all(r"\d+", ""))
-    dtype = pl.col("mds").str.extract(r"[:_](b?f\d+|[su]\d+)[:_]").fill_null("")
+    dtype = pl.col("mds").str.extract(patterns.DATA_TYPE).fill_null("")
     return pl.concat_str("kind", "prop", "aux", dtype, fixed, separator=",")
 
 
@@ -58,7 +63,7 @@ def problem_keys(signatures: pl.DataFrame) -> pl.Series:
 def _without_shape(signatures: pl.DataFrame) -> pl.Series:
     fields = ["kind", "prop", "mds", "attrs", "aux"]
     # Versions differ in which tensors of one type they list, and in whether they print defaults.
-    mds = pl.col("mds").str.replace_all(r"\S*(?:_|:)undef:\S*", "")
+    mds = pl.col("mds").str.replace_all(patterns.ABSENT_DESC, "")
     types = data_types(mds).list.unique(maintain_order=True).list.join(":")
     post_ops = pl.col("attrs").str.extract(r"post[-_]ops:'?([^ ']*)").fill_null("")
     ops = post_ops.str.extract_all(r"eltwise_[a-z_]+|binary_[a-z]+|sum|prelu|dw").list.join("+")

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from dnntool.errors import DnntoolError
-from dnntool.model import Attributes, MemoryDesc, Problem, Quantization, Shape, dtypes, post_ops
+from dnntool.model import Attributes, MemoryDesc, Problem, Quantization, dtypes, kinds, post_ops
+from dnntool.model.kinds.convolution import has_groups
 
-_KINDS = {"gemm": "matmul", "gemm_api": "matmul", "logsoftmax": "softmax"}
-_DEFAULT_ALGS = {
-    "softmax": "softmax_accurate",
-    "logsoftmax": "softmax_log",
-    "convolution": "convolution_direct",
-    "deconvolution": "deconvolution_direct",
-}
 _RENAMED_ALGS = {
     "eltwise_gelu": "eltwise_gelu_tanh",
     "eltwise_soft_relu_v2": "eltwise_soft_relu",
     "pooling_avg": "pooling_avg_exclude_padding",
 }
-_WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
-_NOT_PRIMITIVES = ("brgemm", "transform", "zero_pad")
 
 
 class NotRunnable(DnntoolError):
@@ -30,7 +21,8 @@ class NotRunnable(DnntoolError):
 
 def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
     """The problem to run, and what had to be assumed. Raises NotRunnable or NotationError."""
-    if problem.kind in ("rnn", "sdpa", "gated_mlp", *_NOT_PRIMITIVES):
+    kind = kinds.of(problem.kind)
+    if not kind.is_runnable:
         raise NotRunnable(f"{problem.kind} is not supported")
     if problem.not_understood:
         raise NotRunnable(f"{problem.not_understood[0][:80]} is not understood")
@@ -47,27 +39,15 @@ def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
         for slot, (name, _) in enumerate(problem.descs)
         if name != "ws"  # the form of a workspace is up to the implementation
     )
-    shape = problem.shape
-    if problem.kind.endswith("convolution") and not _has_groups(problem):
-        # Up to 2.2 g1 is always printed, and only the weights' tag, which may become `any`, tells.
-        shape = Shape(re.sub(r"g1(?=mb|ic)", "", shape.text))
-    if problem.kind == "lrn" and "ls" not in shape.sizes:
-        shape = Shape(f"{shape}ls5beta0.75")
-        notes.append("the window is not logged: 5 is assumed")
     modern = problem.but(
-        kind=_KINDS.get(problem.kind, problem.kind),
+        kind=kind.runs_as or problem.kind,
         prop=problem.prop.replace("forward_scoring", "forward_inference"),
         descs=descs,
-        shape=shape,
+        shape=kind.modern_shape(problem, notes),
         attrs=_attributes(problem),
         aux=_aux(problem),
     )
     return modern, tuple(dict.fromkeys(notes))
-
-
-def _has_groups(problem: Problem) -> bool:
-    ranks = {len(argument.desc.dims) for argument in problem.arguments.values()}
-    return max(ranks) > len(problem["dst" if problem.is_forward else "diff_dst"].dims)
 
 
 def _desc(problem: Problem, slot: int, notes: list[str]) -> MemoryDesc:
@@ -87,9 +67,10 @@ def _desc(problem: Problem, slot: int, notes: list[str]) -> MemoryDesc:
     # Only a library's own choice is opaque or carries compensation.
     if not desc.was_any and not desc.flags:
         notes.append(f"the layout of {name} is not logged: it is left to the engine")
-    opened = desc.with_tag("any")
-    fixed_source = problem.kind not in _WEIGHTED and name in ("src", "data") and problem.is_forward
-    return MemoryDesc.plain(desc.dims, desc.dtype) if fixed_source else opened
+    is_source = name in ("src", "data") and problem.is_forward
+    if is_source and not kinds.of(problem.kind).multiplies_weights:
+        return MemoryDesc.plain(desc.dims, desc.dtype)
+    return desc.with_tag("any")
 
 
 def _activation(alg: str, alpha: float, beta: float) -> tuple[str, float, float]:
@@ -107,7 +88,7 @@ def _activation(alg: str, alpha: float, beta: float) -> tuple[str, float, float]
 
 def _aux(problem: Problem) -> tuple[tuple[str, str], ...]:
     aux = dict(problem.aux)
-    if alg := problem.alg or _DEFAULT_ALGS.get(problem.kind):
+    if alg := problem.alg or kinds.of(problem.kind).default_alg:
         aux["alg"] = _RENAMED_ALGS.get(alg, alg)
     if problem.kind == "eltwise":
         logged = problem.alg, problem.number("alpha", 0.0), problem.number("beta", 0.0)
@@ -131,12 +112,12 @@ def _without_values(entries: tuple[Quantization, ...]) -> list[Quantization]:
 def _attributes(problem: Problem) -> Attributes:
     attrs = problem.attrs
     scales, ops = _without_values(attrs.scales), list[post_ops.PostOp]()
-    if attrs.output_scale and problem.kind not in _WEIGHTED:
+    if attrs.output_scale and not kinds.of(problem.kind).multiplies_weights:
         scales.append(Quantization("src0", attrs.output_scale.mask))
     elif attrs.output_scale:
         mask = attrs.output_scale.mask
         if mask and problem.kind != "matmul":  # per output channel, which groups split in two
-            mask = 3 if _has_groups(problem) else 1
+            mask = 3 if has_groups(problem) else 1
         scales.append(Quantization("wei", mask))
     for op in attrs.post_ops:
         if not isinstance(op, post_ops.Eltwise):

@@ -1,5 +1,6 @@
 """Frozen values that parse and print oneDNN's notation. No I/O."""
 
+from dnntool.model import kinds
 from dnntool.model.arguments import Argument
 from dnntool.model.attributes import Attributes, Quantization
 from dnntool.model.finding import Evidence, Finding
@@ -21,4 +22,5 @@ __all__ = [
     "Quantization",
     "Result",
     "Shape",
+    "kinds",
 ]

@@ -2,6 +2,8 @@
 
 import re
 
+from dnntool.model import kinds
+
 _ISA = re.compile(r"sse41|avx[0-9a-z_]*|asimd|sve[0-9_]*|rvv")
 _FAMILIES = (
     ("vendor", r"acl|^(cuda|cudnn|hip|zen):"),
@@ -12,7 +14,6 @@ _FAMILIES = (
     ("simple", r"simple|ncsp|nspc"),
 )
 _REFERENCE = re.compile(r"(^|:)ref(_\w+)?(:|$)")
-_REF_IS_NORMAL = ("rnn", "concat", "sum")  # built from GEMM calls or reorders
 
 
 def kernel_of(impl: str) -> str:
@@ -24,7 +25,7 @@ def kernel_of(impl: str) -> str:
 
 def is_reference(kind: str, impl: str) -> bool:
     """Plain loops, written to be right and not to be fast."""
-    return kind not in _REF_IS_NORMAL and bool(_REFERENCE.search(kernel_of(impl)))
+    return not kinds.of(kind).ref_is_fast and bool(_REFERENCE.search(kernel_of(impl)))
 
 
 def family_of(kind: str, impl: str) -> str:

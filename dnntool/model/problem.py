@@ -6,16 +6,26 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from dnntool.errors import NotationError
-from dnntool.model import cost
-from dnntool.model.arguments import Argument, arguments_of
+from dnntool.model.arguments import Argument
 from dnntool.model.attributes import Attributes
 from dnntool.model.memory import MemoryDesc, parse_desc, split_descs
 from dnntool.model.shape import Shape
 
 _NUMERIC_FLAGS = {1: "G", 2: "CH", 4: "R"}  # up to 1.1
+
+
+class KindRules(Protocol):
+    """The part of `kinds.Kind` that a Problem needs. The kinds import this module."""
+
+    def arguments(self, problem: Problem) -> dict[str, Argument]: ...
+    def flops(self, problem: Problem) -> int | None: ...
+    def nbytes(self, problem: Problem) -> int: ...
+
+
+KIND_RULES: dict[str, KindRules] = {}  # each kind registers itself here
 
 
 @dataclass(frozen=True)
@@ -87,10 +97,16 @@ class Problem:
     def but(self, **changes: Any) -> Problem:
         return replace(self, **changes)
 
+    @property
+    def _rules(self) -> KindRules:
+        if self.kind not in KIND_RULES:
+            raise NotationError(f"the tensors of {self.kind[:40]!r} primitives are not modelled")
+        return KIND_RULES[self.kind]
+
     @cached_property
     def arguments(self) -> dict[str, Argument]:
         """By name. Raises NotationError if the kind or the shape is not understood."""
-        return arguments_of(self)
+        return self._rules.arguments(self)
 
     def __getitem__(self, argument: str) -> MemoryDesc:
         if argument not in self.arguments:
@@ -123,6 +139,11 @@ class Problem:
         return dict(self.aux).get("alg", "")
 
     @property
+    def short_alg(self) -> str:
+        """The algorithm without the kind as a prefix, such as `max` for `pooling_max`."""
+        return self.alg.removeprefix(f"{self.kind}_")
+
+    @property
     def flags(self) -> str:
         """Normalization flags in today's letters."""
         flags = dict(self.aux).get("flags", "")
@@ -146,9 +167,13 @@ class Problem:
     @cached_property
     def flops(self) -> int | None:
         """As benchdnn counts them. None for kinds that it does not count."""
-        return cost.flops(self)
+        with suppress(NotationError):
+            return self._rules.flops(self)
+        return None
 
     @cached_property
     def nbytes(self) -> int | None:
         """Each argument read or written once. None if a size or a type is not logged."""
-        return cost.nbytes(self)
+        with suppress(NotationError):
+            return self._rules.nbytes(self)
+        return None

@@ -33,6 +33,10 @@ def format_dims(dims: Iterable[int]) -> str:
     return "x".join("*" if size == RUNTIME_DIM else str(size) for size in dims)
 
 
+def times(dims: Iterable[int]) -> str:
+    return format_dims(dims).replace("x", "×")
+
+
 class Axis(NamedTuple):
     """One spatial axis of a sliding window. Dilation 0 is dense; padding is the leading one."""
 

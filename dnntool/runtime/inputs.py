@@ -6,22 +6,17 @@ They stay inside each function's domain, and results stay mostly inside the dest
 
 from __future__ import annotations
 
-import math
 import zlib
-from collections.abc import Callable
 
 import numpy as np
 
-from dnntool.model import Attributes, MemoryDesc, Problem, dtypes, post_ops
-from dnntool.model.build import forward_of, lrn_parameters, needs_workspace
+from dnntool.model import Attributes, MemoryDesc, Problem, dtypes, kinds, post_ops
+from dnntool.model.build import forward_of, needs_workspace
 from dnntool.runtime.arrays import convert
 from dnntool.runtime.reference import reference
 
-_WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
 _POSITIVE_DOMAIN = ("eltwise_log", "eltwise_sqrt", "eltwise_sqrt_use_dst_for_bwd", "eltwise_pow")
-_COMPARISONS = tuple(f"binary_{name}" for name in ("eq", "ne", "ge", "gt", "le", "lt"))
 _FINE_BITS = 12  # more than bf16, f16 and tf32 hold, so that computing in one of them shows
-_NARROW_TERMS = 128  # non-zero terms whose sum still fits 8 bits
 _NEAR_KINK = 1e-3
 
 
@@ -63,107 +58,23 @@ class _Draw:
         size = self.whole(1, 4) if self.is_integer else self.whole(32, 96) / 64
         return size if self.positive or self.dtype[0] == "u" else size * self.among(-1, 1)
 
+    def operand(self, alg: str) -> np.ndarray:
+        """Return values for the right side of the binary operation `alg`."""
+        return self.away_from_zero() if alg == "binary_div" else self.spread(2, whole=3, bits=6)
 
-def _power_of_two(value: float) -> float:
-    return 2.0 ** round(math.log2(value))
-
-
-def _terms(problem: Problem) -> int:
-    """How many products go into one output of a kind with weights."""
-    if problem.kind == "matmul":
-        return problem["src"].dims[-1]
-    if problem.prop == "backward_weights":
-        return problem["diff_dst"].elements // max(problem["diff_dst"].dims[1], 1)
-    channels = problem["dst" if problem.is_forward else "diff_src"].dims[1]
-    return problem["weights"].elements // max(channels, 1)
-
-
-def _weighted(draw: _Draw) -> np.ndarray:
-    problem, terms = draw.problem, max(_terms(draw.problem), 1)
-    if draw.name == "bias":
-        return draw.spread(bits=6)
-    if draw.name != ("diff_dst" if problem.prop == "backward_weights" else "weights"):
-        values = draw.spread(whole=3)
-        if draw.dtype == "u8":  # a few with the top bit set, which s8 would read otherwise
-            values.flat[:: max(1021, values.size // 64)] = 200
-        return values
-    if draw.is_integer or dtypes.bits(draw.dtype) <= 8:
-        # Even, because without VNNI oneDNN halves the weights that meet s8 data.
-        values = draw.among(2, 4) if draw.positive or draw.dtype[0] == "u" else draw.among(-2, 2)
-        return values * draw.chance(min(_NARROW_TERMS / terms, 0.75))
-    limit = 2 / (terms if draw.positive else math.sqrt(terms))
-    return draw.spread(_power_of_two(max(limit, 2.0**-9)), bits=3)
-
-
-def _normalization(draw: _Draw) -> np.ndarray:
-    if draw.name == "variance":
-        return draw.whole(16, 128) / 64
-    if draw.name == "scale":
-        return draw.away_from_zero()
-    if draw.name != "src":
-        return draw.spread(bits=6)
-    # Neighbours lie on either side of the mean, so no variance comes close to zero.
-    values = draw.whole(2, 12) if draw.is_integer else draw.whole(512, 1536) / 1024
-    for axis in range(values.ndim):
-        np.moveaxis(values, axis, 0)[1::2] *= -1
-    return values + (12 if draw.dtype[0] == "u" else 1 if draw.is_integer else 0.25)
-
-
-def _binary(draw: _Draw) -> np.ndarray:
-    if draw.name == "src2":
-        return draw.whole(0, 1)
-    if draw.problem.alg in _COMPARISONS:  # few values, so that some are equal
-        return draw.whole(1, 3)
-    return _operand(draw, draw.problem.alg) if draw.name == "src1" else draw.spread(2)
-
-
-def _operand(draw: _Draw, alg: str) -> np.ndarray:
-    return draw.away_from_zero() if alg == "binary_div" else draw.spread(2, whole=3, bits=6)
-
-
-def _reduction(draw: _Draw) -> np.ndarray:
-    problem = draw.problem
-    terms = max(problem["src"].elements // max(problem["dst"].elements, 1), 1)
-    if problem.alg == "reduction_mul":
-        ones = draw.among(1) if draw.positive or draw.dtype[0] == "u" else draw.among(-1, 1)
-        return np.where(draw.chance(min(3 / terms, 0.5)), ones * 2, ones)
-    if problem.alg in ("reduction_max", "reduction_min"):
-        return draw.spread(4, whole=100)
-    values = draw.spread()
-    if problem.alg != "reduction_mean" and dtypes.bits(problem["dst"].dtype) <= 16:
-        values *= draw.chance((8 if dtypes.bits(problem["dst"].dtype) <= 8 else 4096) / terms)
-    return values
-
-
-def _movement(draw: _Draw) -> np.ndarray:
-    """Wide enough to be rounded, and now and then saturated, by an integer destination."""
-    target = draw.problem["dst" if draw.problem.is_forward else "diff_src"].dtype
-    wide = dtypes.bits(target) >= (8 if dtypes.is_integer(target) else 16)
-    whole = {"s4": 7, "u4": 15, "s8": 127, "u8": 255}.get(draw.dtype, 300)
-    # oneDNN goes to f8 through f16, so more bits than that has would be rounded twice.
-    return draw.spread(256, whole) if wide else draw.spread(8, min(whole, 12), bits=9)
-
-
-_BY_KIND: dict[str, Callable[[_Draw], np.ndarray]] = {
-    **dict.fromkeys(_WEIGHTED, _weighted),
-    **dict.fromkeys([f"{n}_normalization" for n in ("batch", "group", "layer")], _normalization),
-    **dict.fromkeys(["reorder", "concat", "shuffle"], _movement),
-    "binary": _binary,
-    "reduction": _reduction,
-    # Large enough for the neighbours to matter, whatever alpha is.
-    "lrn": lambda draw: draw.spread(
-        _power_of_two(min(max(lrn_parameters(draw.problem)[1], 1e-4), 1) ** -0.5)
-    ),
-    "pooling": lambda draw: draw.spread(4, whole=100),
-    "resampling": lambda draw: draw.spread(4, whole=100),
-}
+    def to_convert(self) -> np.ndarray:
+        """Return values that an integer destination must round, and now and then saturate."""
+        target = self.problem["dst" if self.problem.is_forward else "diff_src"].dtype
+        wide = dtypes.bits(target) >= (8 if dtypes.is_integer(target) else 16)
+        whole = {"s4": 7, "u4": 15, "s8": 127, "u8": 255}.get(self.dtype, 300)
+        # oneDNN goes to f8 through f16, so more bits than that has would be rounded twice.
+        return self.spread(256, whole) if wide else self.spread(8, min(whole, 12), bits=9)
 
 
 def _values(draw: _Draw) -> np.ndarray:
-    problem, name = draw.problem, draw.name
+    problem, name, kind = draw.problem, draw.name, kinds.of(draw.problem.kind)
     if name == "scales_dst":  # results of at most about 1 would leave an integer type unused
-        small = problem.kind == "softmax" or problem.kind.endswith("normalization")
-        fine = small and dtypes.is_integer(problem["dst"].dtype)
+        fine = kind.has_small_results and dtypes.is_integer(problem["dst"].dtype)
         return draw.among(1 / 32, 1 / 16) if fine else draw.among(0.5, 2)
     if name.startswith("scales_"):
         return draw.among(0.25, 0.5)
@@ -171,12 +82,10 @@ def _values(draw: _Draw) -> np.ndarray:
         return draw.among(1) if draw.positive else draw.whole(1, 2)
     if name.startswith("post_op"):
         op = problem.attrs.post_ops[int(name.removeprefix("post_op"))]
-        return _operand(draw, op.alg if isinstance(op, post_ops.Binary) else "")
+        return draw.operand(op.alg if isinstance(op, post_ops.Binary) else "")
     if name == "dst":  # under a sum post-op
         return draw.spread(2, bits=6)
-    if problem.kind in _BY_KIND:
-        return _BY_KIND[problem.kind](draw)
-    return draw.spread(4, whole=8 if problem.kind in ("softmax", "prelu") else 60)
+    return kind.values(draw)
 
 
 def make_inputs(problem: Problem, seed: int = 0) -> dict[str, np.ndarray]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dnntool.model import RUNTIME_DIM, MemoryDesc, Problem, Shape
+from dnntool.model import RUNTIME_DIM, MemoryDesc, Problem, Shape, kinds
 from dnntool.model.impl import is_reference
 from dnntool.runtime.engine import Engine
 from dnntool.runtime.errors import Unimplemented
 from dnntool.runtime.implementation import Implementation
 
-WEIGHTED = ("convolution", "deconvolution", "inner_product", "matmul")
+WEIGHTED = kinds.where(lambda kind: kind.multiplies_weights)  # TEMP-ALIAS
 
 
 def dispatch_logged(
@@ -69,7 +69,7 @@ def _requests(problem: Problem) -> Iterator[tuple[Problem, str, bool]]:
 
 def _opened(problem: Problem, desc: MemoryDesc) -> MemoryDesc:
     """Only the kinds with weights may leave the layout of a source to the engine."""
-    if problem.kind in WEIGHTED:
+    if kinds.of(problem.kind).multiplies_weights:
         return desc.with_tag("any")
     return MemoryDesc.plain(desc.dims, desc.dtype)
 

@@ -1,56 +1,36 @@
-"""What the core knows about each kind of primitive."""
+"""What the core knows about each kind of primitive. Every module in this folder is loaded."""
 
+import pkgutil
 from collections.abc import Callable
+from importlib import import_module
 
-from dnntool.model.arguments import KNOWN_KINDS
+from dnntool.model.kinds.base.kind import KINDS, Kind
 from dnntool.model.problem import Problem
 
+__all__ = ["KINDS", "Kind", "examples", "of", "where"]
 
-class Kind:
-    def __init__(self, name: str) -> None:
-        def among(names: str) -> bool:
-            return name in names.split()
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f".{_module.name}", __name__)
 
-        self.name = name
-        self.is_convolution = among("convolution deconvolution")
-        self.has_weights_pass = self.is_convolution or among("inner_product")
-        self.multiplies_weights = self.has_weights_pass or among("matmul")
-        self.is_compute_heavy = self.multiplies_weights or among("rnn")
-        self.is_spatial = self.is_convolution or among(
-            "pooling resampling lrn batch_normalization group_normalization"
-        )
-        self.prints_shape = name in KNOWN_KINDS and not among("sdpa zero_pad gated_mlp")
-        self.shape_has_fraction = among("lrn")
-        self.needs_own_inputs = name.endswith("_normalization") or among("reduction")
-        self.sized_by = {"matmul": ("src", "weights"), "binary": ("src0", "src1", "src2")}.get(
-            name, ("src",)
-        )
-        inner = {"matmul": "gemm", "convolution": "gemm", "deconvolution": "convolution"}
-        inner |= dict.fromkeys(["inner_product", "rnn"], "matmul gemm reorder")
-        inner |= dict.fromkeys(["concat", "sum"], "reorder")
-        self.inner_kinds = tuple(inner.get(name, "").split())
-        self.only_moves_data = among("reorder concat shuffle")
-        self.sums_cancel = not among("binary softmax lrn prelu eltwise")
-        self.relative_error = 4e-5 if among("eltwise") else 5e-5
-        if among("binary prelu sum pooling"):
-            self.relative_error = 2e-6
-        if self.multiplies_weights or among("softmax logsoftmax lrn reduction resampling"):
-            self.relative_error = 1e-5
-        self.float_roundings = 2.0 if among("softmax") else 1.0
-        self.rounds_partial_gradients = among("pooling lrn")
-
-    def terms(self, problem: Problem) -> int:
-        if problem.kind == "matmul":
-            return problem["src"].dims[-1]
-        return problem["weights"].elements // problem["dst"].dims[1]
-
-
-KINDS = {name: Kind(name) for name in sorted(KNOWN_KINDS)}
+_UNKNOWN = Kind()
+_UNKNOWN.prints_shape = False
 
 
 def of(name: str) -> Kind:
-    return KINDS.get(name) or Kind("")
+    """Return the kind that is logged as `name`, or one with the defaults if it is unknown."""
+    return KINDS.get(name, _UNKNOWN)
 
 
 def where(test: Callable[[Kind], object]) -> tuple[str, ...]:
+    """Return the names of the kinds that pass `test`."""
     return tuple(name for name, kind in KINDS.items() if test(kind))
+
+
+def examples() -> dict[str, Problem]:
+    """Return the examples of all kinds, by names such as `convolution/backward_data/1d-any`."""
+    found = {}
+    for kind in KINDS.values():
+        for name, problem in () if kind.runs_as else kind.examples():
+            parts = problem.kind, problem.prop.replace("undef", ""), name or "bare"
+            found["/".join(filter(None, parts))] = problem
+    return found

@@ -1,35 +1,37 @@
 """Primitive attributes as benchdnn's `--attr-` options."""
 
 from dnntool.model import Attributes, Quantization, post_ops
+from dnntool.model.kinds.base.benchdnn import Command
 from dnntool.model.shape import format_dims
-from dnntool.report.benchdnn.case import Case
 
 # Logs have no values, and benchdnn wants one where a single value covers a tensor.
 _SCALE, _ZERO_POINT, _DROPOUT_PROBABILITY, _DROPOUT_SEED = "0.5", "1", "0.5", "1"
 _POLICIES = {"host_scalar": "host_scalar", "dynamic_mx": "mx", "dynamic_fp": "dynamic_fp"}
 
 
-def add_attributes(case: Case, attrs: Attributes) -> None:
-    case.add("attr-scratchpad", "" if attrs.scratchpad == "library" else attrs.scratchpad)
+def add_attributes(command: Command, attrs: Attributes) -> None:
+    command.add("attr-scratchpad", "" if attrs.scratchpad == "library" else attrs.scratchpad)
     if attrs.fpmath_on_integers:
-        case.add("attr-fpmath", attrs.fpmath, "true")
+        command.add("attr-fpmath", attrs.fpmath, "true")
     elif attrs.fpmath != "strict":
-        case.add("attr-fpmath", attrs.fpmath)
-    case.add("attr-scales", "+".join(_quantization(q, _SCALE, "f32") for q in attrs.scales))
+        command.add("attr-fpmath", attrs.fpmath)
+    command.add("attr-scales", "+".join(_quantization(q, _SCALE, "f32") for q in attrs.scales))
     zero_points = (_quantization(q, _ZERO_POINT, "s32") for q in attrs.zero_points)
-    case.add("attr-zero-points", "+".join(zero_points))
-    case.add("attr-post-ops", "+".join(map(_post_op, attrs.post_ops)))
+    command.add("attr-zero-points", "+".join(zero_points))
+    command.add("attr-post-ops", "+".join(map(_post_op, attrs.post_ops)))
     for name, value in attrs.options:
         if name == "dropout":
             tag, _, has_offset, on_host = [*value.split(":"), "", "", ""][:4]
             if tag == "s64":  # a mask with one long dimension prints no tag
                 tag, has_offset, on_host = "", *[*value.split(":"), "", ""][1:3]
             extras = int(has_offset == "1"), "true" if on_host == "1" else "false"
-            case.add("attr-dropout", _DROPOUT_PROBABILITY, _DROPOUT_SEED, tag or "abx", *extras)
+            command.add("attr-dropout", _DROPOUT_PROBABILITY, _DROPOUT_SEED, tag or "abx", *extras)
         elif name == "deterministic":
-            case.add("attr-deterministic", "true")
+            command.add("attr-deterministic", "true")
         elif name in ("acc-mode", "rounding-mode", "precomputed-reductions"):
-            case.add(f"attr-{name}", value.replace("src0:", "src:").replace("_wei:", "_weights:"))
+            command.add(
+                f"attr-{name}", value.replace("src0:", "src:").replace("_wei:", "_weights:")
+            )
 
 
 def _quantization(entry: Quantization, value: str, default_dtype: str) -> str:

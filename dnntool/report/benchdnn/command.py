@@ -7,17 +7,12 @@ from typing import Any
 
 from dnntool.analysis.modernize import NotRunnable, modernize
 from dnntool.errors import NotationError
-from dnntool.model import Problem
-from dnntool.model.arguments import KNOWN_KINDS
+from dnntool.model import Problem, kinds
+from dnntool.model.kinds.base.benchdnn import Command, NoReproducer
 from dnntool.report.benchdnn.attributes import add_attributes
-from dnntool.report.benchdnn.case import Case, NoReproducer
-from dnntool.report.benchdnn.drivers import DRIVERS
-from dnntool.report.benchdnn.rnn import rnn
 from dnntool.trace.trace import problem_of
 
-_DRIVERS = {**DRIVERS, "rnn": ("rnn", rnn)}
 _NEEDS_NO_QUOTES = re.compile(r"[\w=:+.-]+", re.ASCII)
-_TAKEN_AS_LOGGED = ("rnn", "brgemm", "zero_pad")
 
 
 @dataclass(frozen=True)
@@ -37,29 +32,30 @@ def reproducer(signature: Mapping[str, Any]) -> Reproducer:
     if signature["component"] == "graph":
         raise NoReproducer("a graph partition needs its graph file, which the log does not have")
     logged = problem_of(dict(signature))
-    if logged.kind not in KNOWN_KINDS or logged.kind in ("sdpa", "gated_mlp", "transform"):
+    kind = kinds.of(kinds.of(logged.kind).runs_as or logged.kind)
+    if not kind.driver:
         raise NoReproducer(f"benchdnn 3.12 has no driver for {logged.kind[:40]}")
     try:
-        case = _case(logged)
-        driver, describe = _DRIVERS[case.problem.kind]
-        case.words += [f"--{driver}", "--allow-enum-tags-only=0"]
+        command = _started(logged)
+        command.words += [f"--{kind.driver}", "--allow-enum-tags-only=0"]
         if signature["engine"] in ("cpu2gpu", "gpu2cpu"):
-            case.add("engine", "gpu")
-            case.add("cross-engine", signature["engine"])
+            command.add("engine", "gpu")
+            command.add("cross-engine", signature["engine"])
         elif signature["engine"] != "cpu":
-            case.add("engine", signature["engine"])
-        descriptor = describe(case)
+            command.add("engine", signature["engine"])
+        descriptor = kind.benchdnn(command)
     except (NotRunnable, NotationError) as error:
         raise NoReproducer(str(error)) from error
-    add_attributes(case, case.problem.attrs)
-    if not all(map(_NEEDS_NO_QUOTES.fullmatch, [*case.words, descriptor])):
+    add_attributes(command, command.problem.attrs)
+    if not all(map(_NEEDS_NO_QUOTES.fullmatch, [*command.words, descriptor])):
         raise NoReproducer("the line holds characters that oneDNN does not print")
-    return Reproducer(tuple(case.words), descriptor, tuple(dict.fromkeys(case.notes)))
+    return Reproducer(tuple(command.words), descriptor, tuple(dict.fromkeys(command.notes)))
 
 
-def _case(logged: Problem) -> Case:
-    if logged.kind in _TAKEN_AS_LOGGED:
-        return Case(logged, [f"{item[:80]} is left out" for item in logged.attrs.not_understood])
+def _started(logged: Problem) -> Command:
+    if not kinds.of(logged.kind).is_runnable:
+        left_out = logged.attrs.not_understood
+        return Command(logged, [f"{item[:80]} is left out" for item in left_out])
     problem, notes = modernize(logged)
     if logged.kind == "gemm_api":
         notes += ("a call of the GEMM functions, which benchdnn runs as a matmul",)
@@ -68,4 +64,4 @@ def _case(logged: Problem) -> Case:
             if leading.isdecimal() and len(leading) < 19:
                 strides = (int(leading), 1) if desc.tag == "ab" else (1, int(leading))
                 problem = problem.with_descs(**{name: desc.but(strides=strides)})
-    return Case(problem, list(notes))
+    return Command(problem, list(notes))

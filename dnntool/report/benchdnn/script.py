@@ -10,7 +10,7 @@ from dnntool.analysis.dispatch import why
 from dnntool.analysis.dispatch.refused import may_have_refusals, refused
 from dnntool.analysis.summary.breakdown import totals_by_signature
 from dnntool.errors import DnntoolError
-from dnntool.report.benchdnn.case import NoReproducer
+from dnntool.model.kinds.base.benchdnn import NoReproducer
 from dnntool.report.benchdnn.command import reproducer
 from dnntool.trace import Trace, tables
 

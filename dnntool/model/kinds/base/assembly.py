@@ -1,19 +1,18 @@
-"""What the builders share: checking Python values and putting a Problem together."""
+"""Helpers for the builders, which check Python values and put a Problem together."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dnntool.errors import NotationError
 from dnntool.model.attributes import Attributes
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
-from dnntool.model.shape import Axis, Dims, Shape
+from dnntool.model.shape import RUNTIME_DIM, Axis, Dims, Shape
 
 PerAxis = int | Sequence[int]
 Attrs = Attributes | str  # text is parsed: "attr-post-ops:eltwise_relu"
 Named = Sequence[tuple[str, MemoryDesc]]
 
+INFERENCE = "forward_inference"
 _PROPS = (
     "forward_inference",
     "forward_training",
@@ -105,3 +104,34 @@ def checked_axis(axis: int, src: MemoryDesc) -> int:
     if not -len(src.dims) <= axis < len(src.dims):
         raise NotationError(f"{src} has no axis {axis}")
     return axis % len(src.dims)
+
+
+def unless_default(value: float, default: float) -> float | None:
+    return None if value == default else float(value)
+
+
+def prefixed(prefix: str, alg: str) -> str:
+    return f"{prefix}_{alg.removeprefix(prefix + '_')}"
+
+
+def dst_or_open(src: MemoryDesc, dst: MemoryDesc | None = None) -> MemoryDesc:
+    """Return `dst`, or one with the source's type, layout `any`, and dimensions to be filled in."""
+    return dst or MemoryDesc((), src.dtype)
+
+
+def data_descs(src: MemoryDesc, prop: str) -> list[tuple[str, MemoryDesc]]:
+    return [("data", src), *([("diff", src)] if prop.startswith("backward") else [])]
+
+
+def source_descs(sources: Sequence[MemoryDesc], dst: MemoryDesc | None) -> Named:
+    if not sources:
+        raise NotationError("at least one source is needed")
+    return [*(("src", src) for src in sources), ("dst", dst_or_open(sources[0], dst))]
+
+
+def mask_where(dims: Dims, is_set: Callable[[int], bool]) -> int:
+    return sum(1 << at for at, size in enumerate(dims) if is_set(size))
+
+
+def runtime_mask(desc: MemoryDesc) -> int:
+    return mask_where(desc.dims, lambda size: size == RUNTIME_DIM)

@@ -1,0 +1,1 @@
+"""The `Kind` base class, and the helpers that several kinds share."""

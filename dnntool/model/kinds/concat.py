@@ -1,0 +1,49 @@
+"""Concatenation along one axis."""
+
+from collections.abc import Sequence
+
+from dnntool.errors import NotationError
+from dnntool.model.kinds.base.assembly import Attrs, assemble, checked_axis, source_descs
+from dnntool.model.kinds.base.benchdnn import Command, joined_dims
+from dnntool.model.kinds.base.kind import Kind
+from dnntool.model.kinds.base.samples import Examples, sample
+from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.memory import MemoryDesc
+from dnntool.model.problem import Problem
+from dnntool.model.shape import Shape
+
+
+def concat(
+    sources: Sequence[MemoryDesc], axis: int, dst: MemoryDesc | None = None, *, attrs: Attrs = ""
+) -> Problem:
+    descs, axis = source_descs(sources, dst), checked_axis(axis, sources[0])
+    shape = Shape.of_tensors(*(src.dims for src in sources))
+    if len({(len(src.dims), src.dims[:axis], src.dims[axis + 1 :]) for src in sources}) > 1:
+        raise NotationError(f"the sources {shape} may differ only along axis {axis}")
+    return assemble("concat", "undef", descs, shape, attrs, axis=axis)
+
+
+class Concat(Kind):
+    name = driver = "concat"
+    only_moves_data = ref_is_fast = True
+    has_backward_pass, inner_kinds = False, ("reorder",)
+
+    def add_tensors(self, args: Tensors) -> None:
+        problem, count = args.problem, sum(name == "src" for name, _ in args.problem.descs)
+        sources, axis = args.listed(max(count, 1))[:count], int(problem.number("axis", 1))
+        if not sources or not all(0 <= axis < len(dims) for dims in sources):
+            raise NotationError(f"concat axis {axis} is not in {problem.shape.text[:200]!r}")
+        joined = sum(dims[axis] for dims in sources)
+        args.add_sources(sources, (*sources[0][:axis], joined, *sources[0][axis + 1 :]))
+
+    def benchdnn(self, command: Command) -> str:
+        sources = command.many_sources(one_type=True)
+        if len({desc.dtype for desc in sources}) > 1:
+            command.notes.append("benchdnn gives all sources the type of the first")
+        command.add("axis", command.aux("axis"))
+        return joined_dims(*sources)
+
+    def examples(self) -> Examples:
+        src, narrow = sample((3, 18, 4, 5)), sample((3, 18, 4, 5), "u8", "last")
+        yield "channels", concat([src, sample((3, 7, 4, 5)), src], 1)
+        yield "mixed", concat([narrow] * 2, 0, sample((6, 18, 4, 5)), attrs="attr-scales:msrc1:0")

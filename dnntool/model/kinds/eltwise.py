@@ -1,0 +1,65 @@
+"""Element-wise functions, such as activations."""
+
+from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, data_descs, prefixed
+from dnntool.model.kinds.base.benchdnn import Command, joined_dims
+from dnntool.model.kinds.base.kind import Kind
+from dnntool.model.kinds.base.samples import DIRECTIONS, TRAINING, Examples, sample
+from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.memory import MemoryDesc
+from dnntool.model.problem import Problem
+from dnntool.model.shape import Shape
+
+_PARAMETERS: dict[str, tuple[float, ...]] = {  # alpha and beta for the examples
+    **dict.fromkeys(["abs", "exp", "gelu_erf", "gelu_tanh", "log", "logistic", "mish"], ()),
+    **dict.fromkeys(["round", "sqrt", "square", "tanh"], ()),
+    **dict.fromkeys(["clip", "clip_v2"], (-1, 2)),
+    **dict.fromkeys(["hardsigmoid", "hardswish"], (0.25, 0.5)),
+    **dict.fromkeys(["elu", "relu", "soft_relu", "swish"], (0.5,)),
+    **dict.fromkeys(["linear", "pow"], (0.5, 1.5)),
+}
+_FROM_DST = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh")
+
+
+def eltwise(
+    src: MemoryDesc,
+    alg: str,
+    alpha: float = 0.0,
+    beta: float = 0.0,
+    *,
+    prop: str = INFERENCE,
+    attrs: Attrs = "",
+) -> Problem:
+    aux = {"alg": prefixed("eltwise", alg), "alpha": float(alpha), "beta": float(beta)}
+    return assemble(
+        "eltwise", prop, data_descs(src, prop), Shape.of_tensors(src.dims), attrs, **aux
+    )
+
+
+class Eltwise(Kind):
+    name = driver = "eltwise"
+    relative_error, sums_cancel = 4e-5, False
+
+    def add_tensors(self, args: Tensors) -> None:
+        args.add_same_size(kept="dst" if args.problem.alg.endswith("_use_dst_for_bwd") else "src")
+
+    def title(self, problem: Problem) -> str:
+        return problem.short_alg.replace("_", " ")
+
+    def benchdnn(self, command: Command) -> str:
+        desc = command.one_tensor()
+        command.add(
+            "alg", command.problem.alg.removeprefix("eltwise_").replace("_use_dst_for_bwd", "_dst")
+        )
+        for key in "alpha", "beta":
+            command.add(key, command.problem.number(key, 0.0))
+        return joined_dims(desc)
+
+    def examples(self) -> Examples:
+        src = sample((2, 19, 3, 5))
+        for alg in (*_PARAMETERS, *(f"{name}_use_dst_for_bwd" for name in _FROM_DST)):
+            values = _PARAMETERS[alg.removesuffix("_use_dst_for_bwd")]
+            for prop in (TRAINING,) if alg == "round" else DIRECTIONS:
+                yield alg, eltwise(src, alg, *values, prop=prop)
+        for dtype, tag in ("f32", "blocked"), ("bf16", "last"), ("f16", "plain"), ("s8", "plain"):
+            yield f"{dtype}-{tag}", eltwise(sample(src.dims, dtype, tag), "linear", 1.5, 1)
+        yield "relu0", eltwise(src, "relu")

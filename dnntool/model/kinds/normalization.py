@@ -1,0 +1,173 @@
+"""Batch, group and layer normalization, which differ in what they take statistics over."""
+
+from dnntool.errors import NotationError
+from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, data_descs, unless_default
+from dnntool.model.kinds.base.benchdnn import Command, joined_dims, named_dims
+from dnntool.model.kinds.base.kind import Kind
+from dnntool.model.kinds.base.samples import BACKWARD_DATA, TRAINING, Draw, Examples, Values, sample
+from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.memory import MemoryDesc
+from dnntool.model.problem import Problem
+from dnntool.model.shape import Dims, Shape
+
+EPSILON = 1e-5  # oneDNN does not log it
+_PROPS = (INFERENCE, TRAINING, "backward", BACKWARD_DATA)
+
+
+def batch_normalization(
+    src: MemoryDesc,
+    flags: str = "",
+    *,
+    eps: float = EPSILON,
+    prop: str = INFERENCE,
+    attrs: Attrs = "",
+) -> Problem:
+    """The flags are G given statistics, C scale, H shift, R relu, A add and relu."""
+    aux = {"flags": flags, "eps": unless_default(eps, EPSILON)}
+    shape = Shape.of_data(src.dims)
+    return assemble("batch_normalization", prop, data_descs(src, prop), shape, attrs, **aux)
+
+
+def group_normalization(
+    src: MemoryDesc,
+    groups: int,
+    flags: str = "",
+    *,
+    dst: MemoryDesc | None = None,
+    eps: float = EPSILON,
+    prop: str = INFERENCE,
+    attrs: Attrs = "",
+) -> Problem:
+    if groups < 1 or len(src.dims) < 2 or src.dims[1] % groups:
+        raise NotationError(f"{groups} groups do not divide the channels of {src}")
+    like = layer_normalization(src, flags, dst=dst, eps=eps, prop=prop, attrs=attrs)
+    return like.but(kind="group_normalization", shape=Shape.of_data(src.dims, prefix=f"g{groups}"))
+
+
+def layer_normalization(
+    src: MemoryDesc,
+    flags: str = "",
+    *,
+    dst: MemoryDesc | None = None,
+    eps: float = EPSILON,
+    prop: str = INFERENCE,
+    attrs: Attrs = "",
+) -> Problem:
+    """Normalize over the last dimension. Flag M gives RMS normalization."""
+    aux = {"flags": flags, "eps": unless_default(eps, EPSILON)}
+    shape = Shape.of_tensors(src.dims)
+    descs = [("src", src), ("dst", dst or src)]
+    if prop.startswith("backward"):
+        descs.append(("diff_src", src))
+    return assemble("layer_normalization", prop, descs, shape, attrs, **aux)
+
+
+def epsilon(problem: Problem) -> float:
+    return problem.number("eps", EPSILON)
+
+
+class _Normalization(Kind):
+    is_spatial = needs_own_inputs = has_small_results = True
+
+    def statistics_and_channels(self, problem: Problem, dims: Dims) -> tuple[Dims, Dims]:
+        """Return the dimensions of mean and variance, and those of scale and shift."""
+        return dims[1:2] or dims, dims[1:2] or dims
+
+    def add_tensors(self, args: Tensors) -> None:
+        problem, dims, flags = args.problem, args.problem.shape.data, args.problem.flags
+        stats, channels = self.statistics_and_channels(problem, dims)
+        args.add_data(dims, dims)
+        args.add("src", "in", dims, "src data")
+        if "A" in flags and problem.is_forward:
+            args.add("src1", "in", dims, "data")
+        elif "A" in flags:
+            args.add("diff_src1", "out", dims, "diff")
+        given = "G" in flags or not problem.is_forward
+        if given or problem.prop == "forward_training":
+            for name in ["variance"] if "M" in flags else ["mean", "variance"]:
+                args.add(name, "in" if given else "out", stats, "stats")
+        for flag, name in ("C", "scale"), ("H", "shift"):
+            if flag in flags and (problem.is_forward or name == "scale"):
+                args.add(name, "in", channels, name)
+            if flag in flags and problem.prop == "backward":
+                args.add(f"diff_{name}", "out", channels, f"diff_{name}")
+
+    def values(self, draw: Draw) -> Values:
+        if draw.name == "variance":
+            return draw.whole(16, 128) / 64
+        if draw.name == "scale":
+            return draw.away_from_zero()
+        if draw.name != "src":
+            return draw.spread(bits=6)
+        # Neighbours lie on either side of the mean, so no variance comes close to zero.
+        values = draw.whole(2, 12) if draw.is_integer else draw.whole(512, 1536) / 1024
+        for axis in range(values.ndim):
+            values.swapaxes(axis, 0)[1::2] *= -1
+        return values + (12 if draw.dtype[0] == "u" else 1 if draw.is_integer else 0.25)
+
+
+class BatchNormalization(_Normalization):
+    name, driver = "batch_normalization", "bnorm"
+
+    def needs_workspace(self, problem: Problem) -> bool:
+        return "R" in problem.flags or "A" in problem.flags
+
+    def benchdnn(self, command: Command) -> str:
+        desc = command.one_tensor(takes_strides=True)
+        command.add("flags", command.problem.flags)
+        return named_dims(desc)
+
+    def examples(self) -> Examples:
+        for prop in _PROPS:
+            for flags in "", "CH", "GC", "CHR", "CHA":
+                src = sample((3, 19, 4, 5), tag="last" if "C" in flags else "blocked")
+                yield flags, batch_normalization(src, flags, prop=prop)
+        yield "bf16", batch_normalization(sample((3, 19, 7), "bf16"), "CH", prop=TRAINING)
+
+
+class GroupNormalization(_Normalization):
+    name, driver = "group_normalization", "gnorm"
+
+    def statistics_and_channels(self, problem: Problem, dims: Dims) -> tuple[Dims, Dims]:
+        return (dims[0], problem.shape["g"]), dims[1:2]
+
+    def benchdnn(self, command: Command) -> str:
+        return named_dims(_two_types(command), prefix=f"g{command.problem.shape['g']}")
+
+    def examples(self) -> Examples:
+        for prop in _PROPS:
+            for flags in "", "CH", "GC":
+                yield flags, group_normalization(sample((2, 12, 3, 5)), 3, flags, prop=prop)
+
+
+class LayerNormalization(_Normalization):
+    name, driver = "layer_normalization", "lnorm"
+    is_spatial = has_channels = False
+
+    def statistics_and_channels(self, problem: Problem, dims: Dims) -> tuple[Dims, Dims]:
+        return dims[:-1] or (1,), dims[-1:]
+
+    def benchdnn(self, command: Command) -> str:
+        src = _two_types(command)
+        logged = {name: desc for name, desc in command.problem.descs if not desc.is_absent}
+        command.add("stat_tag", command.tag(logged["stats"]) if "stats" in logged else "undef")
+        command.add("ss_dt", next((logged[n].dtype for n in ("scale", "shift") if n in logged), ""))
+        return joined_dims(src)
+
+    def examples(self) -> Examples:
+        for prop in _PROPS:
+            for flags in "", "CH", "GC":
+                yield flags, layer_normalization(sample((2, 3, 37)), flags, eps=0.01, prop=prop)
+        src, attrs = sample((5, 37)), "attr-scales:src0:0+dst:0"
+        yield "rms", layer_normalization(src, "CM", prop=TRAINING)
+        yield "int8", layer_normalization(src, "CH", dst=src.but(dtype="s8"), attrs=attrs)
+
+
+def _two_types(command: Command) -> MemoryDesc:
+    """Add the options of a driver that takes source and destination, and return the source."""
+    src, dst = command.tensor("src"), command.tensor("dst")
+    command.direction()
+    command.add("dt", src.dtype, dst.dtype)
+    command.add("tag", command.definite_tag(src), command.tag(dst))
+    command.add("flags", command.problem.flags)
+    return src

@@ -1,0 +1,75 @@
+"""Max and average pooling."""
+
+from dnntool.model.kinds.base.assembly import (
+    INFERENCE,
+    Attrs,
+    PerAxis,
+    assemble,
+    dst_or_open,
+    prefixed,
+    window_axes,
+)
+from dnntool.model.kinds.base.benchdnn import Command
+from dnntool.model.kinds.base.kind import Kind
+from dnntool.model.kinds.base.samples import DIRECTIONS, Draw, Examples, Values, sample
+from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base.windows import add_resized, window_phrases
+from dnntool.model.memory import MemoryDesc
+from dnntool.model.problem import Problem
+from dnntool.model.shape import Shape
+
+
+def pooling(
+    src: MemoryDesc,
+    alg: str,
+    kernel: PerAxis,
+    dst: MemoryDesc | None = None,
+    *,
+    strides: PerAxis = 1,
+    dilation: PerAxis = 0,
+    padding: PerAxis = 0,
+    prop: str = INFERENCE,
+    attrs: Attrs = "",
+) -> Problem:
+    """`alg` is max, avg_include_padding or avg_exclude_padding."""
+    axes = window_axes(src, dst, kernel, strides, dilation, padding)
+    shape = Shape.of_windows(f"mb{src.dims[0]}ic{src.dims[1]}", axes)
+    descs = [("src", src), ("dst", dst_or_open(src, dst))]
+    return assemble("pooling", prop, descs, shape, attrs, alg=prefixed("pooling", alg))
+
+
+class Pooling(Kind):
+    name, driver = "pooling", "pool"
+    is_spatial = rounds_partial_gradients = True
+    relative_error = 2e-6
+
+    def add_tensors(self, args: Tensors) -> None:
+        add_resized(args)
+
+    def needs_workspace(self, problem: Problem) -> bool:
+        return problem.alg == "pooling_max"
+
+    def phrases(self, problem: Problem) -> list[str]:
+        name = f"{problem.short_alg.partition('_')[0]} pooling"
+        return window_phrases(problem, name, f"{problem.shape['ic']} channels")
+
+    def benchdnn(self, command: Command) -> str:
+        src, dst = command.tensor("src"), command.tensor("dst")
+        command.direction()
+        command.add("alg", command.problem.alg)
+        command.add("dt", src.dtype, dst.dtype)
+        command.add("tag", command.definite_tag(src, dst))
+        return command.windows("mb{}ic{}".format(*src.dims))
+
+    def values(self, draw: Draw) -> Values:
+        return draw.spread(4, whole=100)
+
+    def examples(self) -> Examples:
+        forms = {"plain": (2, 5, 9), "blocked": (2, 19, 7, 6), "last": (1, 3, 4, 5, 6)}
+        for prop in DIRECTIONS:
+            for alg in "max", "avg_include_padding", "avg_exclude_padding":
+                for tag, dims in forms.items():
+                    src = sample(dims, tag=tag)
+                    yield f"{alg}-{tag}", pooling(src, alg, 3, strides=2, padding=1, prop=prop)
+                yield f"{alg}-dilated", pooling(sample((2, 3, 9, 8)), alg, 2, dilation=1, prop=prop)
+        yield "int8", pooling(sample((2, 19, 7, 6), "u8", "last"), "avg_exclude_padding", 3)

@@ -1,0 +1,13 @@
+"""Fused blocks of a transformer, which are read from logs but not modelled."""
+
+from dnntool.model.kinds.base.kind import Kind
+
+
+class Sdpa(Kind):
+    name = "sdpa"
+    is_runnable = prints_shape = has_channels = False
+
+
+class GatedMlp(Kind):
+    name = "gated_mlp"
+    is_runnable = prints_shape = False

@@ -1,0 +1,39 @@
+"""Channel shuffle."""
+
+from dnntool.errors import NotationError
+from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, checked_axis
+from dnntool.model.kinds.base.benchdnn import Command, joined_dims
+from dnntool.model.kinds.base.kind import Kind
+from dnntool.model.kinds.base.samples import DIRECTIONS, Examples, sample
+from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.memory import MemoryDesc
+from dnntool.model.problem import Problem
+from dnntool.model.shape import Shape
+
+
+def shuffle(
+    src: MemoryDesc, axis: int, group: int, *, prop: str = INFERENCE, attrs: Attrs = ""
+) -> Problem:
+    axis, shape = checked_axis(axis, src), Shape.of_tensors(src.dims)
+    if group < 1 or src.dims[axis] % group:
+        raise NotationError(f"group size {group} does not divide axis {axis} of {src}")
+    return assemble("shuffle", prop, [("data", src)], shape, attrs, axis=axis, group=group)
+
+
+class Shuffle(Kind):
+    name = driver = "shuffle"
+    only_moves_data = True
+
+    def add_tensors(self, args: Tensors) -> None:
+        args.add_same_size()
+
+    def benchdnn(self, command: Command) -> str:
+        desc = command.one_tensor()
+        command.add("axis", command.aux("axis"))
+        command.add("group", command.aux("group") or command.aux("group_size"))
+        return joined_dims(desc)
+
+    def examples(self) -> Examples:
+        for prop in DIRECTIONS:
+            yield "channels", shuffle(sample((3, 18, 4, 5)), 1, 3, prop=prop)
+            yield "int8", shuffle(sample((3, 18, 4, 5), "u8", "last"), 2, 2, prop=prop)

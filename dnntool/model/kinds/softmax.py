@@ -1,0 +1,60 @@
+"""Softmax, and logsoftmax, which was a kind of its own before oneDNN 3.0."""
+
+from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, checked_axis, prefixed
+from dnntool.model.kinds.base.benchdnn import Command, joined_dims
+from dnntool.model.kinds.base.kind import Kind
+from dnntool.model.kinds.base.samples import DIRECTIONS, Draw, Examples, Values, sample
+from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.memory import MemoryDesc
+from dnntool.model.problem import Problem
+from dnntool.model.shape import Shape
+
+
+def softmax(
+    src: MemoryDesc,
+    axis: int = -1,
+    *,
+    alg: str = "accurate",
+    dst: MemoryDesc | None = None,
+    prop: str = INFERENCE,
+    attrs: Attrs = "",
+) -> Problem:
+    descs = [("src", src), ("dst", dst or src)]
+    if prop.startswith("backward"):
+        descs.append(("diff_dst", dst or src))
+    aux = {"alg": prefixed("softmax", alg), "axis": checked_axis(axis, src)}
+    return assemble("softmax", prop, descs, Shape.of_tensors(src.dims), attrs, **aux)
+
+
+class Softmax(Kind):
+    name, driver, default_alg = "softmax", "softmax", "softmax_accurate"
+    has_small_results, relative_error, sums_cancel = True, 1e-5, False
+    float_roundings = 2.0  # the exponentials may wait in the destination for their sum
+
+    def add_tensors(self, args: Tensors) -> None:
+        args.add_same_size(kept="dst")
+
+    def title(self, problem: Problem) -> str:
+        return self.name
+
+    def benchdnn(self, command: Command) -> str:
+        command.direction()
+        src, _ = command.source_and_destination()
+        command.add("alg", command.problem.alg)
+        command.add("axis", command.aux("axis"))
+        return joined_dims(src)
+
+    def values(self, draw: Draw) -> Values:
+        return draw.spread(4, whole=8)
+
+    def examples(self) -> Examples:
+        for prop in DIRECTIONS:
+            for alg in "accurate", "log":
+                for axis in 1, 2:
+                    yield f"{alg}-{axis}", softmax(sample((2, 19, 7)), axis, alg=alg, prop=prop)
+        attrs = "attr-scales:src0:0+dst:0"
+        yield "int8", softmax(sample((5, 37)), dst=sample((5, 37), "s8"), attrs=attrs)
+
+
+class LogSoftmax(Softmax):
+    name, runs_as, default_alg = "logsoftmax", "softmax", "softmax_log"

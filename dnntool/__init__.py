@@ -1,7 +1,6 @@
 """Profile, explain, tune and check oneDNN workloads. Start with `load` or `profile`."""
 
 import sys
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dnntool.errors import DnntoolError
@@ -13,22 +12,23 @@ if TYPE_CHECKING:
 
 __all__ = ["DnntoolError", "Peaks", "Trace", "load", "profile", "scope"]
 
-# Found on demand, so that importing one part of the package does not load the others.
-_MODULES = {
-    "Peaks": "analysis.roofline",
-    "Trace": "api",
-    "load": "api",
-    "profile": "api",
-    "scope": "capture.scopes",
-    "load_ipython_extension": "notebook",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    # On demand, so that importing one part of the package does not load the others.
+    if name == "scope":  # a recorded program may need no more than this
+        from dnntool.capture import scopes as home
+    elif name == "Peaks":
+        from dnntool.analysis import roofline as home  # type: ignore[no-redef]
+    elif name == "load_ipython_extension":
+        from dnntool import notebook as home  # type: ignore[no-redef]
+    elif name in __all__:
+        from dnntool import api as home  # type: ignore[no-redef]
+    else:
         raise AttributeError(f"module 'dnntool' has no attribute {name!r}")
-    return getattr(import_module(f"dnntool.{_MODULES[name]}"), name)
+    return getattr(home, name)
 
 
-if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
-    import_module("dnntool.notebook").register_display(sys.modules["IPython"].get_ipython())
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    from dnntool.notebook import register_display
+
+    register_display(_shell)

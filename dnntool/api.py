@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from dnntool import trace as core
 from dnntool.analysis.dispatch import Dispatch, why
-from dnntool.analysis.filters import Filter
+from dnntool.analysis.select import select
 from dnntool.analysis.steps.modules import module_tree
 from dnntool.analysis.summary import Summary, summary
 from dnntool.analysis.summary.breakdown import DEFAULT_FIELDS, Breakdown, top
 from dnntool.trace.read.files import LogPath
+from dnntool.trace.selection import Names
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,15 +30,44 @@ if TYPE_CHECKING:
     from dnntool.runtime import Engine
 
 
+class Filters(TypedDict, total=False):
+    """The arguments of `Trace.filter`, which other methods take too."""
+
+    kind: Names
+    impl: Names
+    dtype: Names
+    source: Names
+    module: Names
+    match: str
+    since_ms: float | None
+    until_ms: float | None
+    steady: bool
+
+
 class Trace(core.Trace):
-    """What `load` and `profile` give. `**only` takes the arguments of `filter`."""
+    """A recorded run, as `load` and `profile` return it. Methods are named after the commands."""
 
-    def filter(self, **only: Any) -> Self:
-        """kind, impl, dtype, source, module, match, since_ms, until_ms, steady."""
-        return Filter(**only).apply(self)
+    def filter(
+        self,
+        *,
+        kind: Names = (),
+        impl: Names = (),
+        dtype: Names = (),
+        source: Names = (),
+        module: Names = (),
+        match: str = "",
+        since_ms: float | None = None,
+        until_ms: float | None = None,
+        steady: bool = False,
+    ) -> Self:
+        """Returns the calls that pass all the filters. Its `whole` is the run before any filter."""
+        named = core.Selection.of(kind=kind, impl=impl, dtype=dtype, source=source, module=module)
+        rest = core.Selection.of(match=match, since_ms=since_ms, until_ms=until_ms, steady=steady)
+        return select(self, named & rest)
 
-    def summary(self, **only: Any) -> Summary:
-        return summary(self, Filter(**only))
+    def summary(self, **filters: Unpack[Filters]) -> Summary:
+        """Says where the time went, and what else the log holds."""
+        return summary(self.filter(**filters))
 
     def top(
         self,
@@ -46,41 +76,59 @@ class Trace(core.Trace):
         op: str = "exec",
         sort: str = "ms",
         limit: int | None = None,
-        **only: Any,
+        **filters: Unpack[Filters],
     ) -> Breakdown:
-        return top(self.filter(**only), by, op=op, sort=sort, limit=limit)
+        """Groups the calls by some fields, and ranks the groups."""
+        return top(self.filter(**filters), by, op=op, sort=sort, limit=limit)
 
-    def why(self, id: int | None = None, **only: Any) -> Dispatch:
-        return why(self, id, Filter(**only))
+    def why(self, id: int | None = None, **filters: Unpack[Filters]) -> Dispatch:
+        """Explains why each implementation was chosen, or the one with this id."""
+        return why(self.filter(**filters), id)
 
     def modules(self) -> pl.DataFrame:
         """Each scope's wall time beside its time in oneDNN, parents first."""
         return module_tree(self)
 
-    def doctor(self, **options: Any) -> Diagnosis:
-        """Takes rules, skip, min_share, and the arguments of `filter`."""
+    def doctor(
+        self,
+        *,
+        rules: Iterable[str] = (),
+        skip: Iterable[str] = (),
+        min_share: float = 0.01,
+        **filters: Unpack[Filters],
+    ) -> Diagnosis:
+        """Says what is wrong and what to do. Findings below `min_share` are folded away."""
         from dnntool.analysis.doctor import doctor
 
-        own = {
-            name: options.pop(name) for name in ("rules", "skip", "min_share") if name in options
-        }
-        return doctor(self, **own, only=Filter(**options))
+        return doctor(self.filter(**filters), rules=rules, skip=skip, min_share=min_share)
 
-    def diff(self, after: core.Trace | LogPath, **options: Any) -> Diff:
-        """What changed from this run to `after`."""
+    def diff(self, after: core.Trace | LogPath, *, threshold: float = 0.05) -> Diff:
+        """Says what changed from this run to `after`, by more than the share `threshold`."""
         from dnntool.analysis.diff import diff
 
-        return diff(self, after if isinstance(after, core.Trace) else load(after), **options)
+        if not isinstance(after, core.Trace):
+            after = select(load(after), self.selection)
+        return diff(self, after, threshold=threshold)
 
     def roofline(self, peaks: Peaks | None = None) -> Roofline:
+        """Says how close each kernel came to the peaks of the machine."""
         from dnntool.analysis.roofline import roofline
 
         return roofline(self, peaks)
 
-    def export(self, to: str, path: LogPath | None = None, **options: Any) -> Exported:
+    def export(
+        self,
+        to: str,
+        path: LogPath | None = None,
+        *,
+        force: bool = False,
+        peaks: Peaks | None = None,
+        benchdnn: str = "benchdnn",
+    ) -> Exported:
+        """Writes benchdnn, perfetto, html, parquet or csv to `path`, or returns the bytes."""
         from dnntool.report.export import export
 
-        return export(self, to, path, **options)
+        return export(self, to, path, force=force, peaks=peaks, benchdnn=benchdnn)
 
     def replay(self, engine: str | Engine = "numpy", **options: Any) -> Replay:
         from dnntool.lab.replay import replay

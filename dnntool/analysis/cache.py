@@ -16,6 +16,7 @@ SIMULATED = 200_000  # creations; the capacities of a longer log are scaled up f
 
 _ms, _evicted, _missed = pl.col("ms"), pl.col("is_eviction"), pl.col("is_miss")
 _COUNTS = (pl.col("op") == "create") & (pl.col("cache") != "other")
+_PLACE = ("sig", "source", "line")
 _MISSES = pl.col("cache") != "cache_hit"
 
 
@@ -105,26 +106,24 @@ class CacheUse:
         return totals | {"capacities": self.capacities.to_dicts()}
 
 
-def with_evictions(trace: Trace) -> Trace:
-    """Events get `is_eviction`, which stays true when the earlier miss is filtered away."""
-    if "is_eviction" in trace.events.columns:
-        return trace
+def _evictions(trace: Trace) -> pl.LazyFrame:
+    """The places of the misses of primitives that had been built before."""
     processes = pl.Series(
         [max(source.header.processes, 1) for source in trace.sources], dtype=pl.Int64
     )
-    misses = trace.events.lazy().with_row_index().filter(_COUNTS, _MISSES)
     key = pl.col("source").cast(pl.UInt64) * trace.signatures.height + pl.col("sig")
     is_again = pl.int_range(pl.len()).over(key) >= pl.lit(processes).gather(pl.col("source"))
-    evicted = pl.repeat(False, trace.events.height, eager=True)
-    evicted.scatter(misses.filter(is_again).select("index").collect().to_series(), True)
-    return trace.but(events=trace.events.with_columns(is_eviction=evicted))
+    misses = trace.events.lazy().filter(_COUNTS, _MISSES)
+    return misses.filter(is_again).select(_PLACE).unique().with_columns(is_eviction=True)
 
 
 def cache_use(trace: Trace) -> CacheUse:
     """Only top-level creations that name a cache state count."""
-    known = with_evictions(trace).events.lazy().filter(_COUNTS)
-    place = ("sig", "source", "line", "start", "ms")
-    creates = known.select(*place, _MISSES.alias("is_miss"), _evicted).collect()
+    # A miss stays an eviction when a filter hides the miss before it.
+    known = trace.events.lazy().filter(_COUNTS)
+    known = known.join(_evictions(trace.whole), on=_PLACE, how="left", maintain_order="left")
+    flags = _MISSES.alias("is_miss"), _evicted.fill_null(False)
+    creates = known.select(*_PLACE, "start", "ms", *flags).collect()
     totals = creates.lazy().group_by("sig")
     primitives = totals.agg(
         hits=(~_missed).sum(),

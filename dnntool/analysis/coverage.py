@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from dnntool.analysis.select import with_hidden_calls
 from dnntool.trace import Trace
 
 _CHUNK = 1 << 19  # events at a time, which bounds the memory
@@ -45,7 +46,11 @@ class Coverage:
 
 
 def coverage(trace: Trace) -> Coverage | None:
-    """None if the log has neither timestamps nor a recorded wall time."""
+    """Returns None if the log has neither timestamps nor a recorded wall time.
+
+    Calls that a filter hides still ran inside oneDNN, so they count.
+    """
+    trace = with_hidden_calls(trace)
     walls = _walls(trace)
     if trace.has_timestamps:
         sources = _measured(trace)

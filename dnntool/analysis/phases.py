@@ -7,14 +7,15 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
-from dnntool.analysis.filters import AnyTrace
 from dnntool.analysis.identity import layer_key
 from dnntool.analysis.repeats import Repeat, repeats
 from dnntool.trace import Trace
+
+AnyTrace = TypeVar("AnyTrace", bound=Trace)
 
 _SLOW = 1.5  # a leading iteration this far above the median is still warming up
 _TIMED_ITERATIONS = 2000
@@ -86,11 +87,6 @@ class Phases:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
-
-
-def steady_state(trace: AnyTrace) -> AnyTrace:
-    """The trace without its warm-up. A source in which nothing repeats stays whole."""
-    return phases(trace).apply(trace)
 
 
 def phases(trace: Trace) -> Phases:

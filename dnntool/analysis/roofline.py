@@ -11,7 +11,7 @@ import polars as pl
 
 from dnntool.analysis.summary.breakdown import DEFAULT_FIELDS, MAX_RATED_SIGNATURES, top
 from dnntool.errors import DnntoolError
-from dnntool.model import dtypes
+from dnntool.model import Result, dtypes
 from dnntool.trace import Trace
 
 ALL_TYPES, INT8 = "all", "int8"
@@ -39,7 +39,7 @@ class Peaks:
 
 
 @dataclass(frozen=True, eq=False)
-class Roofline:
+class Roofline(Result):
     # Costliest first: id, kind, impl, dtype, problem, calls, ms, share, gflops, gbps, intensity,
     # math (the type that it computes in), and where a peak applies: bound, efficiency, gain_ms.
     rows: pl.DataFrame

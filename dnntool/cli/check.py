@@ -80,9 +80,9 @@ def command(
         register_kernels(engine, kernels)
         targets = [*map(from_text, problems), *map(user_code.load, functions), *graphs]
         if logs:
-            from dnntool.analysis.filters import Filter
+            from dnntool.trace import Selection
 
-            targets.append(Filter(kind=kind, match=match).apply(load_logs(logs)))
+            targets.append(load_logs(logs, Selection.of(kind=kind, match=match)))
         with progress_bar("Checking") as update:
             options["progress"] = lambda done, total, _: update(done, total)
             result = check(targets, engine, worker=worker, **options)

@@ -12,7 +12,7 @@ from dnntool.cli.options import emit, filter_options, json_option, load_logs, wa
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
-    from dnntool.analysis.filters import Filter
+    from dnntool.trace import Selection
 
 
 class _Percent(click.ParamType):
@@ -46,7 +46,7 @@ def command(
     threshold: float,
     show_all: bool,
     limit: int,
-    only: Filter,
+    selection: Selection,
     as_json: bool,
 ) -> None:
     """What changed from run A to run B, each a file, a folder or -."""
@@ -55,11 +55,11 @@ def command(
 
     if before == after == "-":
         raise DnntoolError("only one of the two logs can be standard input")
-    traces = [only.apply(load_logs([log])) for log in (before, after)]
+    traces = [load_logs([log], selection) for log in (before, after)]
     result = diff(*traces, threshold=threshold / 100)
     if result.change is None:
         empty = after if result.before.total_ms else before
-        cause = "that pass the filters" if only else "(record with ONEDNN_VERBOSE=1 or more)"
+        cause = "that pass the filters" if selection else "(record with ONEDNN_VERBOSE=1 or more)"
         raise DnntoolError(f"nothing to compare: {empty} has no timed exec lines {cause}")
     emit(result, as_json, lambda result: render(result, limit or None, show_all))
     if fail_above is not None and result.change * 100 > fail_above + 1e-9:

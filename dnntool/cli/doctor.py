@@ -10,7 +10,7 @@ import click
 from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
 
 if TYPE_CHECKING:
-    from dnntool.analysis.filters import Filter
+    from dnntool.trace import Selection
 
 
 def _ids(values: tuple[str, ...]) -> list[str]:
@@ -31,7 +31,7 @@ def command(
     skip: tuple[str, ...],
     show_all: bool,
     fail: bool,
-    only: Filter,
+    selection: Selection,
     as_json: bool,
 ) -> None:
     """What is wrong and what to do, costliest first."""
@@ -40,7 +40,7 @@ def command(
 
     least = 0 if show_all else MIN_SHARE
     diagnosis = doctor(
-        load_logs(logs), rules=_ids(rules), skip=_ids(skip), min_share=least, only=only
+        load_logs(logs, selection), rules=_ids(rules), skip=_ids(skip), min_share=least
     )
     emit(diagnosis, as_json, render)
     if fail and diagnosis.findings:

@@ -3,11 +3,11 @@ import sys
 
 import click
 
-from dnntool.analysis.filters import Filter
 from dnntool.cli.options import filter_options, load_logs, logs_argument, warn
 from dnntool.cli.peak_options import PeaksOf, peak_options
 from dnntool.report.export import DIFF_FORMATS, FORMATS, export, format_of, write
 from dnntool.report.output import check_destination
+from dnntool.trace import Selection
 
 _NOT_FOR_TERMINALS = ("perfetto", "html", "parquet")
 
@@ -38,7 +38,7 @@ def command(
     baseline: tuple[str, ...],
     benchdnn: str | None,
     peaks_of: PeaksOf | None,
-    only: Filter,
+    selection: Selection,
 ) -> None:
     """Write benchdnn reproducers, a Perfetto trace, an HTML report, Parquet or CSV."""
     output = None if output == "-" else output
@@ -53,12 +53,12 @@ def command(
     elif to in _NOT_FOR_TERMINALS and sys.stdout.isatty():
         raise click.UsageError(f"{to} is not for a terminal; add -o FILE{FORMATS[to]}")
 
-    trace = only.apply(load_logs(logs))
+    trace = load_logs(logs, selection)
     subject = trace
     if baseline:
         from dnntool.analysis.diff import diff
 
-        subject = diff(only.apply(load_logs(baseline)), trace)  # type: ignore[assignment]
+        subject = diff(load_logs(baseline, selection), trace)  # type: ignore[assignment]
     peaks, benchdnn = peaks_of(trace) if peaks_of else None, benchdnn or "benchdnn"
     if output is None:
         notes = write(subject, to, sys.stdout.buffer, peaks=peaks, benchdnn=benchdnn)

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -19,19 +19,15 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
     from dnntool.analysis.coverage import Coverage
-    from dnntool.analysis.filters import Filter
-    from dnntool.trace import Trace
+    from dnntool.model import Result
+    from dnntool.trace import Selection, Trace
 
 _QUIET_SECONDS = 0.4  # shorter work shows no progress
 _PIPE_WIDTH = 160
 _UNITS = {"us": 1e-3, "ms": 1.0, "s": 1e3, "m": 6e4}
 
 
-class Result(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
-
-
-R = TypeVar("R", bound=Result)
+R = TypeVar("R", bound="Result")
 
 logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -65,21 +61,21 @@ _LISTS = ("kind", "impl", "dtype", "module")
 
 
 def filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the filters and passes them as one argument, `only: Filter`."""
+    """Adds the filters and passes them as one argument, `selection: Selection`."""
 
     @functools.wraps(command)
-    def with_filter(**options: Any) -> Any:
-        from dnntool.analysis.filters import Filter
+    def with_selection(**options: Any) -> Any:
+        from dnntool.trace import Selection
 
         given = {name: options.pop(name) for name in _FILTERS}
         for name in _LISTS:
             given[name] = tuple(part for value in given[name] for part in value.split(","))
-        return command(only=Filter(**given), **options)
+        return command(selection=Selection.of(**given), **options)
 
     for name, (flag, settings) in reversed(_FILTERS.items()):
         multiple = name in (*_LISTS, "source")
-        with_filter = click.option(flag, name, multiple=multiple, **settings)(with_filter)
-    return with_filter
+        with_selection = click.option(flag, name, multiple=multiple, **settings)(with_selection)
+    return with_selection
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -124,23 +120,24 @@ def progress_bar(description: str) -> Iterator[Callable[[float, float | None], N
         yield update
 
 
-def load_logs(logs: Sequence[str]) -> Trace:
-    """Reads with progress, and tells on stderr what was left out."""
+def load_logs(logs: Sequence[str], selection: Selection | None = None) -> Trace:
+    """Reads with progress, tells on stderr what could not be read, and applies the filters."""
+    from dnntool.analysis.select import select
     from dnntool.trace import read_logs
 
     with progress_bar("Reading") as update:
         trace = read_logs(logs, update)
     report_losses(trace)
-    return trace
+    return select(trace, selection) if selection else trace
 
 
 def load_on_cluster(
-    scheduler: str, logs: Sequence[str], only: Filter
+    scheduler: str, logs: Sequence[str], selection: Selection
 ) -> tuple[Trace, Coverage | None]:
     from dnntool.analysis.summary.cluster import read_on_cluster
 
     with progress_bar("Reading on the cluster") as update:
-        trace, inside = read_on_cluster(scheduler, logs, only, update)
+        trace, inside = read_on_cluster(scheduler, logs, selection, update)
     report_losses(trace)
     return trace, inside
 

@@ -19,8 +19,8 @@ from dnntool.cli.options import (
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
-    from dnntool.analysis.filters import Filter
     from dnntool.runtime import Engine
+    from dnntool.trace import Selection
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -62,7 +62,7 @@ def command(
     force_impl: str | None,
     memory_limit: float | None,
     show_all: bool,
-    only: Filter,
+    selection: Selection,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -73,7 +73,7 @@ def command(
     from dnntool.lab.replay import replay
     from dnntool.report.text.replay import render
 
-    trace = only.apply(load_logs(logs))
+    trace = load_logs(logs, selection)
     with progress_bar("Replaying") as update:
         result = replay(
             trace,
@@ -86,7 +86,7 @@ def command(
     if not (result.replayed or result.skipped or result.failed):
         raise DnntoolError(
             "no problem passes the filters"
-            if only
+            if selection
             else "the log has no exec or create line of a primitive; set ONEDNN_VERBOSE=1"
         )
     emit(result, as_json, lambda result: render(result, None) if show_all else render(result))

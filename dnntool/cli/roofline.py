@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
-from dnntool.analysis.filters import Filter
 from dnntool.analysis.roofline import roofline
 from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
 from dnntool.cli.peak_options import PeaksOf, peak_options
 from dnntool.report.output import atomic_file, check_destination
 from dnntool.report.text.roofline import render
+from dnntool.trace import Selection
 
 _IMAGES = (".png", ".svg", ".pdf")
 
@@ -27,7 +27,7 @@ def command(
     force: bool,
     limit: int,
     as_json: bool,
-    only: Filter,
+    selection: Selection,
 ) -> None:
     """How close each kernel is to the machine's peaks."""
     suffix = Path(output or "").suffix.lower()
@@ -35,7 +35,7 @@ def command(
         if suffix not in _IMAGES:
             raise click.BadParameter(f"must end in {', '.join(_IMAGES)}", param_hint="--output")
         check_destination(output, force=force)
-    trace = only.apply(load_logs(logs))
+    trace = load_logs(logs, selection)
     result = roofline(trace, peaks_of(trace) if peaks_of else None)
     if output is not None:
         from dnntool.report.plots import roofline_plot

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import click
 
-from dnntool.analysis.filters import Filter
 from dnntool.analysis.summary import summary
 from dnntool.cli.options import (
     emit,
@@ -14,6 +13,7 @@ from dnntool.cli.options import (
     scheduler_option,
 )
 from dnntool.report.text.summary import render
+from dnntool.trace import Selection
 
 
 @click.command("summary")
@@ -21,11 +21,13 @@ from dnntool.report.text.summary import render
 @json_option
 @scheduler_option
 @filter_options
-def command(logs: tuple[str, ...], as_json: bool, scheduler: str | None, only: Filter) -> None:
+def command(
+    logs: tuple[str, ...], as_json: bool, scheduler: str | None, selection: Selection
+) -> None:
     """Where the time went."""
     if scheduler:
-        trace, inside = load_on_cluster(scheduler, logs, only)
+        trace, inside = load_on_cluster(scheduler, logs, selection)
         result = replace(summary(trace), coverage=inside)
     else:
-        result = summary(load_logs(logs), only)
+        result = summary(load_logs(logs, selection))
     emit(result, as_json, render)

@@ -1,6 +1,5 @@
 import click
 
-from dnntool.analysis.filters import Filter
 from dnntool.analysis.summary.breakdown import DEFAULT_FIELDS, STATISTICS, top
 from dnntool.cli.options import (
     emit,
@@ -13,7 +12,7 @@ from dnntool.cli.options import (
 )
 from dnntool.report.export.spreadsheet import inert
 from dnntool.report.text.top import render
-from dnntool.trace import tables
+from dnntool.trace import Selection, tables
 from dnntool.trace.fields import FIELDS, field_names
 
 _TABLE_ROWS = 20
@@ -45,14 +44,16 @@ def command(
     as_csv: bool,
     as_json: bool,
     scheduler: str | None,
-    only: Filter,
+    selection: Selection,
 ) -> None:
     """Ranked breakdown by any fields."""
     if as_csv and as_json:
         raise click.UsageError("choose --csv or --json")
     fields = field_names(by)
     limit = limit or (None if as_csv or as_json else _TABLE_ROWS)
-    trace = load_on_cluster(scheduler, logs, only)[0] if scheduler else only.apply(load_logs(logs))
+    trace = (
+        load_on_cluster(scheduler, logs, selection)[0] if scheduler else load_logs(logs, selection)
+    )
     result = top(trace, fields, op=op, sort=sort, limit=limit)
     if as_csv:
         click.echo(inert(result.rows).write_csv(), nl=False)

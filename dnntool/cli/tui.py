@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from dnntool.cli.engine_options import lib_option
 from dnntool.cli.options import console, filter_options, load_logs, logs_argument, warn
 from dnntool.errors import DnntoolError
+from dnntool.trace import Selection, Trace
 from dnntool.trace.read.follow import Feed, LogFeed
-
-if TYPE_CHECKING:
-    from dnntool.analysis.filters import Filter
-    from dnntool.trace import Trace
 
 
 @click.command("tui")
@@ -41,7 +37,7 @@ def command(
     logs: tuple[str, ...],
     follow: bool,
     after: tuple[str, ...],
-    only: Filter,
+    selection: Selection,
     **engine: str | None,
 ) -> None:
     """Open logs in the terminal UI. If stdout is no terminal, print their summary.
@@ -51,23 +47,21 @@ def command(
     if not sys.stdout.isatty():
         if follow and "-" not in logs:
             warn("following needs a terminal; this is the summary of what the log has now")
-        _print(only.apply(load_logs(logs)), only.apply(load_logs(after)) if after else None)
+        _print(load_logs(logs, selection), load_logs(after, selection) if after else None)
         return
     if "-" in logs and (len(logs) > 1 or sys.stdin.isatty()):
         raise DnntoolError("the UI takes - alone and from a pipe, as in `program | dnntool -`")
     feed = LogFeed(logs, follow=follow).start()  # it reads while Textual loads
     try:
-        sys.exit(_open(feed, only, LogFeed(after) if after else None, **engine))
+        sys.exit(_open(feed, selection, LogFeed(after) if after else None, **engine))
     finally:
         feed.stop()
 
 
 def show(source: Trace | Feed) -> None:
     """Returns when the user quits. If stdout is no terminal, prints the summary instead."""
-    from dnntool.analysis.filters import Filter
-
     if sys.stdout.isatty():
-        _open(source if isinstance(source, Feed) else _Finished(source), Filter())
+        _open(source if isinstance(source, Feed) else _Finished(source), Selection())
     else:
         _print(source.wait() if isinstance(source, Feed) else source)
 
@@ -83,7 +77,7 @@ class _Finished(Feed):
 
 def _open(
     feed: Feed,
-    only: Filter,
+    selection: Selection,
     other: Feed | None = None,
     engine: str | None = None,
     lib: str | None = None,
@@ -93,7 +87,7 @@ def _open(
     from dnntool_tui.jobs import EngineChoice, Jobs
     from dnntool_tui.session import Session
 
-    session = Session(feed, only, other, Jobs(EngineChoice(engine, lib, isa)))
+    session = Session(feed, selection, other, Jobs(EngineChoice(engine, lib, isa)))
     status = 0 if feed.error else terminal.run(session)
     if feed.error:
         raise feed.error

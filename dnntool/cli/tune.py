@@ -18,8 +18,8 @@ from dnntool.cli.options import (
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
-    from dnntool.analysis.filters import Filter
     from dnntool.runtime import Engine
+    from dnntool.trace import Selection
 
 
 @click.command()
@@ -57,7 +57,7 @@ def command(
     engine: Engine,
     ids: tuple[int, ...],
     show_all: bool,
-    only: Filter,
+    selection: Selection,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -66,8 +66,8 @@ def command(
     from dnntool.report.text.tune import render
 
     # The filters choose problems; the reorders around them are needed whatever their kind.
-    trace = load_logs(logs)
-    chosen = set(only.apply(trace).events["sig"].unique())
+    selected = load_logs(logs, selection)
+    trace, chosen = selected.whole, set(selected.events["sig"].unique())
     if unknown := set(ids) - chosen:
         raise DnntoolError(f"there is no problem {min(unknown)}; `dnntool why` lists them")
     with progress_bar("Tuning") as update:
@@ -81,7 +81,7 @@ def command(
     if not (result.problems or result.skipped):
         raise DnntoolError(
             "no problem passes the filters"
-            if only
+            if selection
             else "the log has no exec or create line; record one with ONEDNN_VERBOSE=1"
         )
     emit(result, as_json, lambda result: render(result, None) if show_all else render(result))

@@ -3,9 +3,9 @@ import os
 import click
 
 from dnntool.analysis.dispatch import why
-from dnntool.analysis.filters import Filter
 from dnntool.cli.options import emit, filter_options, json_option, load_logs
 from dnntool.report.text.why import render
+from dnntool.trace import Selection
 
 _SHOWN = 10
 
@@ -22,11 +22,11 @@ _SHOWN = 10
 @json_option
 @filter_options
 def command(
-    logs: tuple[str, ...], everything: bool, limit: int | None, as_json: bool, only: Filter
+    logs: tuple[str, ...], everything: bool, limit: int | None, as_json: bool, selection: Selection
 ) -> None:
     """Why each implementation was chosen. ID is a number from `top` or `summary`."""
     last = logs[-1].removeprefix("#")
     has_id = len(logs) > 1 and last.isdecimal() and not os.path.exists(logs[-1])
-    result = why(load_logs(logs[:-1] if has_id else logs), int(last) if has_id else None, only)
+    result = why(load_logs(logs[:-1] if has_id else logs, selection), int(last) if has_id else None)
     result = result.head(limit) if as_json and limit else result
     emit(result, as_json, lambda dispatch: render(dispatch, limit or _SHOWN, everything))

@@ -4,8 +4,12 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 
-class Result(ABC):
-    """The answer of a command. `dnntool.report.render` turns it into text."""
+class Displayed:
+    """A value that notebooks show through `dnntool.report.render`."""
+
+
+class Result(Displayed, ABC):
+    """The answer of a command."""
 
     @abstractmethod
     def to_json(self) -> dict[str, Any]:

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dnntool.trace.read.files import read_logs, read_text
     from dnntool.trace.read.reader import LogReader
+    from dnntool.trace.selection import Selection
     from dnntool.trace.sources import Header, Source
     from dnntool.trace.trace import Trace
 
-__all__ = ["Header", "LogReader", "Source", "Trace", "read_logs", "read_text"]
+__all__ = ["Header", "LogReader", "Selection", "Source", "Trace", "read_logs", "read_text"]
 
 _MODULES = {
     "Header": "sources",
     "LogReader": "read.reader",
+    "Selection": "selection",
     "Source": "sources",
     "Trace": "trace",
     "read_logs": "read.files",

@@ -6,7 +6,7 @@ import polars as pl
 
 from dnntool.errors import DnntoolError
 from dnntool.model import impl
-from dnntool.trace import Trace, tables
+from dnntool.trace import tables
 
 DERIVED_FIELDS = ("family", "isa", "dtype", "layout", "alg")
 EVENT_FIELDS = ("source", "module", "cache")
@@ -81,7 +81,3 @@ def with_derived(rows: pl.DataFrame, fields: Sequence[str] = DERIVED_FIELDS) -> 
             values = rows.select(inputs).unique().with_columns(expression().alias(field))
             rows = rows.join(values, on=inputs, how="left", maintain_order="left")
     return rows
-
-
-def source_names(trace: Trace) -> pl.Series:
-    return pl.Series("source", [source.name for source in trace.sources], pl.String)

@@ -1,22 +1,24 @@
-"""The one model in the middle: every producer makes a Trace and every view reads one."""
+"""The Trace: the tables of one run, which every producer fills and every view reads."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Self
 
 import polars as pl
 
 from dnntool.model import Finding, Problem
+from dnntool.model.result import Displayed
+from dnntool.trace.selection import Selection
 from dnntool.trace.sources import Source
 
 _problem_of = lru_cache(maxsize=16384)(Problem.from_fields)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trace:
+class Trace(Displayed):
     """Rows are in file order. Times are in milliseconds; `start` is null without timestamps."""
 
     signatures: pl.DataFrame  # sig (its row number), then tables.SIGNATURE_FIELDS
@@ -28,6 +30,17 @@ class Trace:
     sources: tuple[Source, ...]  # indexed by the `source` columns
     skipped: tuple[str, ...] = ()  # input that was not read, and why
     findings: tuple[Finding, ...] = ()  # from checks
+    selection: Selection = field(default_factory=Selection)  # how this part was chosen
+    selected_from: Trace | None = None
+
+    @property
+    def whole(self) -> Trace:
+        """The run before any filter."""
+        return self.selected_from or self
+
+    @property
+    def source_names(self) -> pl.Series:
+        return pl.Series("source", [source.name for source in self.sources], pl.String)
 
     @property
     def execs(self) -> pl.DataFrame:
@@ -39,7 +52,7 @@ class Trace:
 
     @property
     def is_empty(self) -> bool:
-        """Not one oneDNN line."""
+        """Whether the log has no oneDNN line."""
         return not (self.events.height or self.rejections.height or self.messages.height)
 
     @property
@@ -53,7 +66,7 @@ class Trace:
         return problem_of(self.signature(sig))
 
     def where(self, source: int, line: int) -> str:
-        """`run.log:17`"""
+        """Names a line of the log, as in `run.log:17`."""
         return f"{self.sources[source].path}:{line}"
 
     def but(self, **changes: Any) -> Self:

@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from dnntool.analysis.phases import phases, steady_state
-from dnntool.trace import read_logs, read_text
+from dnntool.analysis.phases import phases
+from dnntool.analysis.select import select
+from dnntool.trace import Selection, read_logs, read_text
 from tests.analysis import lines as log
 from tests.analysis.lines import conv, matmul, miss, reorder, run
 
@@ -28,6 +29,10 @@ def test_recorded_loops(samples, name, loops):
     assert [(loop.order, loop.period, loop.iterations) for loop in found.loops] == loops
     assert found.warmup_ms + found.steady_ms == pytest.approx(trace.execs["ms"].sum())
     assert found.apply(trace).execs.height == found.steady_calls
+
+
+def steady_state(trace):
+    return select(trace, Selection(steady=True))
 
 
 def test_the_blocks_of_one_forward_pass_are_no_loop(samples):

@@ -1,8 +1,9 @@
 import pytest
 
 import dnntool
-from dnntool.analysis.filters import Filter
+from dnntool.analysis.select import select
 from dnntool.runtime import EngineUnavailable, get_engine
+from dnntool.trace import Selection
 from tests.checks.kernels import RELU, only_finding, relu
 
 
@@ -16,7 +17,7 @@ def test_the_overrun_in_libdnnl_is_found_from_its_log_line(check, samples, libdn
 
 def test_libdnnl_raises_no_false_alarm(check, samples, libdnnl):
     trace = dnntool.load(samples / "all_kinds.log")
-    result = check(Filter(kind="softmax,pooling,prelu").apply(trace), libdnnl)
+    result = check(select(trace, Selection.of(kind="softmax,pooling,prelu")), libdnnl)
     assert not result.findings
     assert len(result.passed) >= 65
 

@@ -6,10 +6,9 @@ from unittest import mock
 
 import pytest
 
-from dnntool.analysis.filters import Filter
 from dnntool.analysis.summary import summary
 from dnntool.analysis.summary.cluster import read_on_cluster
-from dnntool.trace import read_logs
+from dnntool.trace import Selection, read_logs
 from tests.trace.support import CASES, SAMPLES, exec_line
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
@@ -64,7 +63,7 @@ def test_totals_survive_the_death_of_a_worker(cluster, tmp_path):
 
     killer = threading.Thread(target=kill_the_reader, daemon=True)
     killer.start()
-    trace, _ = read_on_cluster(cluster.scheduler_address, [*LOGS, slow], Filter())
+    trace, _ = read_on_cluster(cluster.scheduler_address, [*LOGS, slow], Selection())
     killer.join()
     remote, local = summary(trace), summary(read_logs([*LOGS, slow]))
     assert (remote.exec_calls, remote.exec_ms) == (local.exec_calls, pytest.approx(local.exec_ms))

@@ -68,6 +68,11 @@ class User:
         await self.pilot.press("/", "ctrl+u", *text, "enter")
         await settle(self.pilot)
 
+    async def paste_filter(self, text):
+        await self.pilot.press("/")
+        self.app.focused.value = text
+        await self.press("enter")
+
     def place_of(self, text):
         lines = self.sees.splitlines()
         y = next(y for y, line in enumerate(lines) if text in line)

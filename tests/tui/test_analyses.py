@@ -10,9 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnntool.analysis.filters import Filter
-from dnntool.analysis.query import Query, query_for
-from dnntool.analysis.steps.timeline import Timeline, with_offsets, within
+from dnntool.analysis.select import select
+from dnntool.analysis.steps.timeline import Timeline, with_offsets
 from dnntool.analysis.summary import summary
 from dnntool.analysis.summary.breakdown import top
 from dnntool.analysis.summary.distribution import distribution
@@ -22,7 +21,8 @@ from dnntool.analysis.summary.subtotals import subtotals, summary_of
 from dnntool.errors import DnntoolError
 from dnntool.report.lines import line_text
 from dnntool.report.words import attributes_in_words, shape_in_words, tensors_in_words
-from dnntool.trace import read_logs, read_text
+from dnntool.trace import Selection, read_logs, read_text
+from dnntool.trace.selection import query_for
 from tests.tui.driving import relu, sample, scope
 
 
@@ -36,7 +36,7 @@ def resnet():
     [
         ("CONV", "convolution"),
         ("reorder -blk", "reorder,jit:uni"),
-        ("kind=conv impl=jit:avx512_core", "convolution,jit:avx512_core,"),
+        ("kind=conv impl==jit:avx512_core", "convolution,jit:avx512_core,"),
         ("/kh[17]/", "kh[17]"),
         ("nChw16c", ":aBcd16b:"),
         ("kind= -", ""),
@@ -47,26 +47,26 @@ def resnet():
 def test_a_query_finds_what_grep_finds(resnet, text, pattern):
     lines = Path(sample("resnet50_all_dispatch")).read_text().splitlines()
     found = [n for n in resnet.events["line"] if re.search(pattern, lines[n - 1])]
-    query = Query.parse(text)
-    assert query.apply(resnet).events["line"].to_list() == found != []
+    query = Selection(text)
+    assert select(resnet, query).events["line"].to_list() == found != []
     assert matching(resnet, log_lines(resnet), query).drop_nulls("sig")["line"].to_list() == found
 
 
 @given(st.text('kind=ms>#"-/(,1 \\é', max_size=14))
 def test_any_query_is_applied_or_refused(resnet, text):
     try:
-        assert Query.parse(text).apply(resnet).events.height <= resnet.events.height
+        assert select(resnet, Selection(text)).events.height <= resnet.events.height
     except DnntoolError as error:
         assert str(error)
 
 
 @given(st.text('a "=,-', max_size=8))
 def test_a_written_query_reads_back(value):
-    assert [term.values for term in Query.parse(query_for({"attrs": value})).terms] == [(value,)]
+    assert [term.values for term in Selection(query_for({"attrs": value})).terms] == [(value,)]
 
 
 def test_narrowed_rows_and_totals_are_those_of_the_commands(resnet):
-    query, only = Query.parse("kind=reorder"), Filter(kind="reorder").apply(resnet)
+    query, only = Selection("kind=reorder"), select(resnet, Selection.of(kind="reorder"))
     found = Hotspots(resnet, ["id", "kind"]).matching(query)
     expected = top(only, "id,kind").rows
     for name in ("id", "share", "p95_ms", "gbps"):
@@ -96,10 +96,10 @@ def test_each_column_of_the_timeline_has_the_time_that_falls_into_it(span):
 
 def test_a_range_cuts_scopes_and_works_without_timestamps():
     trace = read_text(relu(1, start=0) + relu(2, start=10) + relu(3, start=20) + scope("a", 0, 30))
-    part = within(with_offsets(trace), (5, 15))
+    part = select(with_offsets(trace), Selection(span=(5, 15)))
     assert part.events["ms"].to_list() == [2] and part.scopes["ms"].to_list() == [10]
     untimed = with_offsets(read_text(relu(1) + relu(2) + relu(3)))
-    assert within(untimed, (1, 3)).events["ms"].to_list() == [2]
+    assert select(untimed, Selection(span=(1, 3))).events["ms"].to_list() == [2]
 
 
 def test_distribution():

@@ -1,6 +1,6 @@
 import pytest
 
-from dnntool.analysis.filters import Filter
+from dnntool.trace import Selection
 from dnntool.trace.read.follow import LogFeed
 from tests.tui.driving import HEADER, opened, piloted, relu, sample, scope
 
@@ -16,7 +16,7 @@ async def test_overview_shows_the_run_and_drills_down():
         await user.press("down", "enter")
         assert "Creations · 37 rows" in user.sees
         await user.press("escape", "down", "down", "down", "enter")
-        assert "/kind=reorder" in user.sees and "Executions · 26 rows" in user.sees
+        assert "/kind==reorder" in user.sees and "Executions · 26 rows" in user.sees
         await user.press("escape", "right", "enter")
         assert "/family=jit" in user.sees
         await user.press("escape", "right", "j", "enter")
@@ -47,7 +47,7 @@ async def test_hotspots_sort_group_filter_and_detail():
         await user.press("b", "j", "space", "j", "space", "enter")
         assert "by kind, impl · 4 rows" in user.sees
         await user.click("jit:blk", times=2)
-        assert "/kind=reorder impl=jit:blk" in user.sees and "Executions · 21 rows" in user.sees
+        assert "/kind==reorder impl==jit:blk" in user.sees and "Executions · 21 rows" in user.sees
         await user.press("escape")
         assert "by kind, impl · 4 rows" in user.sees and user.row[1] == "jit:blk"
 
@@ -188,8 +188,8 @@ async def test_every_empty_view_says_why(log_of):
 
 @piloted
 async def test_filters_of_the_command_line_hold_in_all_views():
-    async with opened(sample("resnet50_all_dispatch"), only=Filter(kind="conv")) as user:
-        assert user.line("Execute").endswith("55 ms 40 calls") and "command-line" in user.sees
+    async with opened(sample("resnet50_all_dispatch"), selection=Selection.of(kind="conv")) as user:
+        assert user.line("Execute").endswith("55 ms 40 calls") and "/kind=conv" in user.sees
         await user.press("tab")
         assert "Executions · 11 rows" in user.sees
 

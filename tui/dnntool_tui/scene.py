@@ -10,15 +10,13 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from dnntool.analysis.cache import with_evictions
 from dnntool.analysis.doctor import Diagnosis, doctor
-from dnntool.analysis.filters import Filter
 from dnntool.analysis.phases import Phases, phases
-from dnntool.analysis.query import Query
-from dnntool.analysis.steps.timeline import Timeline, with_offsets, within
-from dnntool.trace import Trace
+from dnntool.analysis.select import select, selected_signatures
+from dnntool.analysis.steps.timeline import MIN_SPAN_MS, Timeline, with_offsets
+from dnntool.trace import Selection, Trace
 from dnntool.trace.fields import with_derived
-from dnntool_tui.selection import Selection
+from dnntool.trace.selection import Span
 
 T = TypeVar("T")
 
@@ -42,7 +40,6 @@ class Scene:
     """Making one costs nothing. Its properties may take long: use them in a worker."""
 
     whole: Trace
-    only: Filter  # from the command line
     selection: Selection
     per_trace: Memo = field(default_factory=Memo)
     per_period: Memo = field(default_factory=Memo)  # lasts while only the query changes
@@ -56,8 +53,15 @@ class Scene:
         return replace(self, selection=selection, per_period=per_period, per_scene=Memo())
 
     @property
-    def query(self) -> Query:
-        return Query.parse(self.selection.query)
+    def query(self) -> Selection:
+        """The typed part of the selection."""
+        return Selection(self.selection.query)
+
+    @property
+    def span(self) -> Span | None:
+        """The selected time range, ending no later than the run."""
+        span = self.selection.span
+        return span and (span[0], min(span[1], max(self.timeline.end, span[0] + MIN_SPAN_MS)))
 
     @property
     def matches(self) -> pl.Series:
@@ -67,9 +71,9 @@ class Scene:
     @property
     def selected(self) -> pl.Series:
         """The same, but terms about single calls count too: one of its calls must pass them."""
-        if self.query.is_of_signatures:
+        if self.query.keeps_whole_signatures:
             return self.matches
-        return self.per_scene("selected", lambda: self.query.selects(self.period))
+        return self.per_scene("selected", lambda: selected_signatures(self.period, self.query))
 
     @property
     def described(self) -> pl.Series:
@@ -78,7 +82,7 @@ class Scene:
 
     @property
     def is_whole_period(self) -> bool:
-        return self.selection.warm_up and not (self.selection.span or self.only)
+        return not (self.selection.steady or self.selection.span)
 
     @property
     def phases(self) -> Phases:
@@ -87,42 +91,29 @@ class Scene:
     @property
     def placed(self) -> Trace:
         """All times of the run, with the offset of each event."""
-        key = ("placed", self.selection.warm_up)
-        return self.per_trace(key, lambda: self._chosen(with_offsets(self.whole)))
+        key = ("placed", self.selection.steady)
+        return self.per_trace(key, lambda: self._steady(with_offsets(self.whole)))
 
     @property
     def period(self) -> Trace:
-        """Under all of the selection but the query."""
-        span = self.selection.span
-        return self.per_period(
-            "period", lambda: within(self.placed, span) if span else self._chosen(self.whole)
-        )
-
-    @property
-    def judged(self) -> Trace:
-        """`period`, in which a miss is still known as an eviction if the first lies outside."""
-        if self.is_whole_period:
-            return self.whole
-
-        def cut() -> Trace:
-            trace, span = with_evictions(self.whole), self.selection.span
-            return within(self._chosen(with_offsets(trace)), span) if span else self._chosen(trace)
-
-        return self.per_period("judged", cut)
+        """The calls in the selected time, whatever the query says."""
+        if span := self.selection.span:
+            return self.per_period("period", lambda: select(self.placed, Selection(span=span)))
+        return self.per_period("period", lambda: self._steady(self.whole))
 
     @property
     def narrowed(self) -> Trace:
-        return self.per_scene("narrowed", lambda: self.query.apply(self.period))
+        return self.per_scene("narrowed", lambda: select(self.period, self.query))
 
     @property
     def diagnosis(self) -> Diagnosis:
         """Rules judge calls by their neighbours, so the query must not hide any from them."""
-        return self.per_period("doctor", lambda: doctor(self.judged))
+        return self.per_period("doctor", lambda: doctor(self.period))
 
     @property
     def timeline(self) -> Timeline:
         """Of the whole run, whatever range is selected."""
-        whole = self.per_trace(("timeline", self.selection.warm_up), lambda: Timeline(self.placed))
+        whole = self.per_trace(("timeline", self.selection.steady), lambda: Timeline(self.placed))
         return self.per_scene("timeline", lambda: whole.matching(self.query))
 
     @property
@@ -130,11 +121,13 @@ class Scene:
         """The timeline's name for the time that its calls leave free. None if it is not known."""
         if not self.whole.has_timestamps:
             return None
-        hides_calls = self.query or self.only or not self.selection.warm_up
+        hides_calls = self.query or self.selection.steady
         return "the rest" if hides_calls else "gaps"
 
-    def _chosen(self, trace: Trace) -> Trace:
-        return self.only.apply(trace if self.selection.warm_up else self.phases.apply(trace))
+    def _steady(self, trace: Trace) -> Trace:
+        return (
+            select(trace, Selection(steady=True), self.phases) if self.selection.steady else trace
+        )
 
     def why_empty(self, what: str, otherwise: str) -> str:
         """Why there are no `what`: the selection, if there is one, else `otherwise`."""
@@ -142,15 +135,12 @@ class Scene:
         causes = [
             f"match the filter “{selection.query.strip()}”" if selection.query.strip() else "",
             "lie in the selected time range" if selection.span else "",
-            "" if selection.warm_up else "come after the warm-up",
-            "pass the filters of the command line" if self.only else "",
+            "come after the warm-up" if selection.steady else "",
         ]
         if not any(causes):
             return otherwise
-        undo = (
-            "Esc widens the selection." if any(causes[:2]) else "" if self.only else "w shows it."
-        )
-        return f"No {what} {' and '.join(filter(None, causes))}.\n{undo}".strip()
+        undo = "Esc widens the selection." if any(causes[:2]) else "w shows it."
+        return f"No {what} {' and '.join(filter(None, causes))}.\n{undo}"
 
 
 def _described(signatures: pl.DataFrame) -> pl.Series:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dnntool.analysis.filters import Filter
+from dnntool.trace import Selection
 from dnntool.trace.read.follow import Feed
 from dnntool_tui.jobs import Jobs
 
@@ -12,6 +12,6 @@ from dnntool_tui.jobs import Jobs
 @dataclass
 class Session:
     feed: Feed
-    only: Filter = field(default_factory=Filter)
+    selection: Selection = field(default_factory=Selection)  # from the command line
     other: Feed | None = None  # the second run of the Diff view, read when that is first shown
     jobs: Jobs = field(default_factory=Jobs)

@@ -18,13 +18,13 @@ from textual.widgets import Input, Static
 from dnntool.capture.program import ProgramFeed
 from dnntool.capture.settings import NO_LINES
 from dnntool.report.style import plain, visible
-from dnntool.trace import Trace
+from dnntool.trace import Selection, Trace
 from dnntool_tui.background import Latest
 from dnntool_tui.following import Follower
 from dnntool_tui.jobs import Job
+from dnntool_tui.navigation import Jump, Select
 from dnntool_tui.panels import status
 from dnntool_tui.scene import Scene
-from dnntool_tui.selection import Jump, Select, Selection
 from dnntool_tui.session import Session
 from dnntool_tui.views import VIEWS
 from dnntool_tui.widgets.bars import KeyBar, StatusBar, TabBar
@@ -58,7 +58,7 @@ class Workspace(Screen[None]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self.selection = Selection()
+        self.selection = session.selection
         self.scene: Scene | None = None
         self.current = "diff" if session.other else "overview"
         self.follower = Follower(self, session.feed, self._take)
@@ -110,7 +110,7 @@ class Workspace(Screen[None]):
         self._status.update(*status.parts(self.session, self.scene, self.selection, self.follower))
 
     def _take(self, trace: Trace) -> None:
-        self.scene = Scene(trace, self.session.only, self.selection)
+        self.scene = Scene(trace, self.selection)
         if self.view:
             self.view.present(self.scene)
         else:
@@ -170,7 +170,7 @@ class Workspace(Screen[None]):
         elif self._history:
             jump = self._history.pop()
             await self._follow(
-                replace(jump, selection=replace(jump.selection, warm_up=self.selection.warm_up))
+                replace(jump, selection=replace(jump.selection, steady=self.selection.steady))
             )
         elif self.selection.query:
             self._select(replace(self.selection, query=""))
@@ -205,8 +205,8 @@ class Workspace(Screen[None]):
     def action_warm_up(self) -> None:
         from dnntool.report.text.phases import describe
 
-        self._select(replace(self.selection, warm_up=not self.selection.warm_up))
-        if (scene := self.scene) and not self.selection.warm_up:
+        self._select(replace(self.selection, steady=not self.selection.steady))
+        if (scene := self.scene) and self.selection.steady:
             teller = Latest(self, lambda why: None)  # the view says what went wrong
             teller.run(lambda: describe(scene.phases), lambda text: self.notify(text, markup=False))
 

@@ -13,6 +13,7 @@ from dnntool.analysis.diff.sides import Run, Side, paired_problems, steady_runs
 from dnntool.analysis.steps.layers import layers_by_signature
 from dnntool.analysis.units import duration
 from dnntool.errors import DnntoolError
+from dnntool.model import Result
 from dnntool.trace import Trace
 
 STATUSES = ("slower", "faster", "added", "removed", "same")
@@ -24,7 +25,7 @@ _WORTH_A_NOTE = 0.1  # of the total
 
 
 @dataclass(frozen=True)
-class Diff:
+class Diff(Result):
     """`ms_before` and `ms_after` are steady times of one call. Counts and totals are per `unit`."""
 
     changes: pl.DataFrame  # a row for each problem, largest effect first

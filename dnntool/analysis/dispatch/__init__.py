@@ -10,9 +10,9 @@ import polars as pl
 
 from dnntool.analysis.dispatch.links import link_rejections
 from dnntool.analysis.dispatch.reasons import ACTIONS, TRAITS, classified, is_actionable
-from dnntool.analysis.filters import Filter
 from dnntool.analysis.summary.breakdown import totals_by_signature
 from dnntool.errors import DnntoolError
+from dnntool.model.result import Displayed, Result
 from dnntool.trace import Trace, tables
 from dnntool.trace.fields import with_derived
 
@@ -40,7 +40,7 @@ class Rejected:
 
 
 @dataclass(frozen=True)
-class Decision:
+class Decision(Displayed):
     id: int  # the winner's signature; searches with no winner are numbered after the signatures
     kind: str
     prop: str
@@ -63,7 +63,7 @@ _REJECTED_TYPES = dict.fromkeys(_REJECTED, pl.String) | {
 
 
 @dataclass(frozen=True, eq=False)
-class Dispatch:
+class Dispatch(Result):
     # Decision's fields, INFO's, and the counts `rejections` and `actionable`. Slow families that
     # the user can do something about come first, then all by time.
     table: pl.DataFrame
@@ -79,14 +79,14 @@ class Dispatch:
             raise DnntoolError(f"no primitive has the id {id}; `dnntool top` lists the ids")
         return self._with(row)
 
-    def within(self, part: Trace, only: Filter | None = None) -> Dispatch:
+    def within(self, part: Trace) -> Dispatch:
         """The decisions behind the events of a filtered Trace, ranked by their time in it."""
         totals = totals_by_signature(part).filter(pl.col("op").is_in(["exec", "create"]))
         executed = pl.col("calls", "ms").filter(pl.col("op") == "exec").sum()
         totals = totals.group_by(id="sig").agg(executed)
         table = self.table.drop("calls", "ms", strict=False).join(totals, on="id", how="left")
         no_winner = pl.col("impl").is_null()
-        passes = (only or Filter()).matches(table.fill_null(""))
+        passes = part.selection.matches(table.rename({"id": "sig"}).fill_null(""))
         table = table.filter(pl.col("calls").is_not_null() | (no_winner & passes))
         is_slow = pl.col("family").is_in(SLOW_FAMILIES) | no_winner
         table = table.with_columns(pl.col("calls", "ms").fill_null(0)).sort(
@@ -136,8 +136,9 @@ class Dispatch:
         }
 
 
-def why(trace: Trace, id: int | None = None, only: Filter | None = None) -> Dispatch:
-    """Give the whole Trace: `only` is applied after linking, which needs every line."""
+def why(part: Trace, id: int | None = None) -> Dispatch:
+    """Returns the dispatch decisions behind the calls of a Trace, or the one with this id."""
+    trace = part.whole  # linking needs every line
     table = trace.signatures.filter(component="primitive").select(*tables.INFO_FIELDS, id="sig")
     rejections = pl.DataFrame(schema=_REJECTED_TYPES).select("id", *_REJECTED)
     if trace.rejections.height:
@@ -157,8 +158,7 @@ def why(trace: Trace, id: int | None = None, only: Filter | None = None) -> Disp
     table = table.join(counts, on="id", how="left").with_columns(
         pl.col("rejections", "actionable").fill_null(0)
     )
-    only = only or Filter()
-    result = Dispatch(table, rejections, trace.rejections.height).within(only.apply(trace), only)
+    result = Dispatch(table, rejections, trace.rejections.height).within(part)
     return result if id is None else result.only(id)
 
 

@@ -12,14 +12,12 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.cache import with_evictions
 from dnntool.analysis.case import Case, Claim
 from dnntool.analysis.doctor.rules import BUILT_IN
-from dnntool.analysis.filters import Filter
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.steps.layers import in_modules, layers_by_signature
 from dnntool.errors import DnntoolError
-from dnntool.model import Evidence, Finding
+from dnntool.model import Evidence, Finding, Result
 from dnntool.trace import Trace
 
 ENTRY_POINTS = "dnntool.rules"
@@ -30,7 +28,7 @@ Rule = Callable[[Case], Iterable[Finding]]
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Result):
     findings: tuple[Finding, ...]  # those of checks, then the rules', costliest first
     folded: tuple[Finding, ...]  # true, but trivial
     total_ms: float  # in oneDNN
@@ -78,22 +76,14 @@ def doctor(
     rules: Iterable[str] = (),
     skip: Iterable[str] = (),
     min_share: float = MIN_SHARE,
-    only: Filter | None = None,
 ) -> Diagnosis:
-    """Runs `rules` (all, by default) but not `skip`, and folds findings below `min_share`.
-
-    Give the whole Trace and `only`: some rules must know what a filter took away.
-    """
+    """Runs `rules` (all, by default) but not `skip`, and folds findings below `min_share`."""
     notes = []
-    if only:
-        trace = only.apply(with_evictions(trace))
-        if trace.events.is_empty():
-            raise DnntoolError("no call passes the filters")
-        if only.kind or only.impl or only.dtype or only.module or only.match:
-            skip = [*skip, *_NEED_EVERY_CALL]
-            notes = [
-                f"The filters leave out {' and '.join(_NEED_EVERY_CALL)}, which need every call."
-            ]
+    if trace.selection and trace.events.is_empty():
+        raise DnntoolError("no call passes the filters")
+    if trace.selection.hides_calls:
+        skip = [*_names(skip), *_NEED_EVERY_CALL]
+        notes = [f"The filters leave out {' and '.join(_NEED_EVERY_CALL)}, which need every call."]
     plugins = {point.name: point for point in entry_points(group=ENTRY_POINTS)}
     case, found, broken = Case(trace), list[Finding](), []
     for name in _chosen([*BUILT_IN, *sorted(plugins.keys() - set(BUILT_IN))], rules, skip):
@@ -130,8 +120,12 @@ def doctor(
     )
 
 
+def _names(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
 def _chosen(known: list[str], only: Iterable[str], skip: Iterable[str]) -> list[str]:
-    only, skip = ([names] if isinstance(names, str) else list(names) for names in (only, skip))
+    only, skip = _names(only), _names(skip)
     if unknown := [name for name in (*only, *skip) if name not in known]:
         raise DnntoolError(f"no rule is called {unknown[0]!r}; choose from {', '.join(known)}")
     return [name for name in known if name not in skip and (not only or name in only)]

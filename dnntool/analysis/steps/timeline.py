@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dnntool.analysis.query import Query
-from dnntool.trace import Trace
+from dnntool.analysis.select import select
+from dnntool.trace import Selection, Trace
+from dnntool.trace.selection import Span
 
 CREATE = "create"
 MIN_SPAN_MS = 0.01
 _LABELLED_COLUMNS = 4  # a call this wide has room for a name
-
-Span = tuple[float, float]  # milliseconds from the start of the run
 
 
 def with_offsets(trace: Trace) -> Trace:
@@ -28,18 +27,6 @@ def with_offsets(trace: Trace) -> Trace:
         end_to_end = ms.cum_sum().shift(fill_value=0).over("source")
         offset = pl.coalesce(offset.forward_fill().backward_fill().over("source"), end_to_end)
     return trace.but(events=trace.events.with_columns(offset=offset))
-
-
-def within(trace: Trace, span: Span) -> Trace:
-    """Of a trace `with_offsets`, the events that began in `span`, and the scopes cut to fit."""
-    events = trace.events.filter(pl.col("offset").is_between(*span, closed="left"))
-    start, end = pl.col("start"), pl.col("start") + pl.col("ms").fill_null(0)
-    origin = trace.events.select((start - pl.col("offset")).min()).item() or 0.0
-    first, last = origin + span[0], max(origin + span[1], events.select(end.max()).item() or 0.0)
-    scopes = trace.scopes.filter(end > first, start < last).with_columns(
-        start=start.clip(first), ms=end.clip(upper_bound=last) - start.clip(first)
-    )
-    return trace.but(events=events.drop("offset"), scopes=scopes)
 
 
 @dataclass(frozen=True)
@@ -76,16 +63,16 @@ class Timeline:
         self._index(_in_order(trace, self._names))
         self.end: float = max(0 if self.is_empty else self._latest_end[-1], MIN_SPAN_MS)
 
-    def matching(self, query: Query) -> Timeline:
-        """The run keeps its length."""
-        if not query:
+    def matching(self, selection: Selection) -> Timeline:
+        """The calls that pass the query of `selection`. The run keeps its length."""
+        if not selection.terms:
             return self
         result = copy(self)
-        if query.is_of_signatures:
-            passes = pl.lit(query.matches(self._trace.signatures)).gather(pl.col("sig"))
+        if selection.keeps_whole_signatures:
+            passes = pl.lit(selection.matches(self._trace.signatures)).gather(pl.col("sig"))
             result._index(self._calls.filter(passes))
         else:
-            result._index(_in_order(query.apply(self._trace), self._names))
+            result._index(_in_order(select(self._trace, Selection(selection.query)), self._names))
         return result
 
     def _index(self, calls: pl.DataFrame) -> None:

@@ -10,11 +10,9 @@ from typing import Any
 import polars as pl
 
 from dnntool.analysis.coverage import Coverage, coverage
-from dnntool.analysis.filters import Filter
 from dnntool.analysis.summary.breakdown import grouped, statistics, tidied, totals_by_signature
-from dnntool.model import Problem
-from dnntool.model.arguments import KNOWN_KINDS
-from dnntool.trace import Source, Trace
+from dnntool.model import Problem, Result, kinds
+from dnntool.trace import Selection, Source, Trace
 from dnntool.trace.fields import with_derived
 from dnntool.trace.tables import occurrences, total_ms
 
@@ -28,7 +26,7 @@ class Total:
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class Summary(Result):
     sources: tuple[Source, ...]
     by_op: dict[str, Total]  # only `exec` and `create` may be added up
     untimed_calls: int
@@ -42,7 +40,8 @@ class Summary:
     damaged: tuple[str, ...]  # file:line of the first lines that were cut short
     unknown: dict[str, int]  # what no known version prints, with the events that have it
     skipped: tuple[str, ...]
-    coverage: Coverage | None = None  # None without timestamps, or with a filter
+    selection: Selection
+    coverage: Coverage | None = None  # None without timestamps
 
     def total(self, op: str) -> Total:
         return self.by_op.get(op, Total())
@@ -88,10 +87,9 @@ class Summary:
         }
 
 
-def summary(trace: Trace, only: Filter | None = None) -> Summary:
-    trace = only.apply(trace) if only else trace
+def summary(trace: Trace) -> Summary:
     with ThreadPoolExecutor(1) as beside:  # coverage keeps only one core busy
-        inside = beside.submit(lambda: None if only else coverage(trace))
+        inside = beside.submit(coverage, trace)
         return replace(_counted(trace), coverage=inside.result())
 
 
@@ -127,6 +125,7 @@ def _counted(trace: Trace) -> Summary:
         damaged=tuple(trace.where(*place) for place in damaged.select("source", "line").rows()),
         unknown=_unknown(trace, totals),
         skipped=trace.skipped,
+        selection=trace.selection,
     )
 
 
@@ -162,7 +161,7 @@ def _unknown(trace: Trace, totals: pl.DataFrame) -> dict[str, int]:
 
     found: Counter[str] = Counter()
     for kind, calls in counted("kind"):
-        if kind not in KNOWN_KINDS:
+        if kind not in kinds.KINDS:
             found[f"kind {kind}"] += calls
     for field in ("mds", "attrs"):
         for text, calls in counted(field):

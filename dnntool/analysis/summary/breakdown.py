@@ -10,8 +10,9 @@ import polars as pl
 
 from dnntool.analysis.steps.modules import modules_of
 from dnntool.errors import DnntoolError
+from dnntool.model import Result
 from dnntool.trace import Trace, tables
-from dnntool.trace.fields import EVENT_FIELDS, field_names, source_names, with_derived
+from dnntool.trace.fields import EVENT_FIELDS, field_names, with_derived
 from dnntool.trace.tables import occurrences, total_ms
 
 STATISTICS = ("calls", "ms", "share", "mean_ms", "median_ms", "p95_ms", "max_ms")
@@ -21,7 +22,7 @@ MAX_RATED_SIGNATURES = 2000  # counting operations parses each problem
 
 
 @dataclass(frozen=True)
-class Breakdown:
+class Breakdown(Result):
     by: tuple[str, ...]
     rows: pl.DataFrame  # `by`, STATISTICS and RATES
     groups: int  # before the limit
@@ -81,7 +82,7 @@ def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyF
         events = joined.with_columns(group="finer").drop("finer")
         groups = finer.join(groups, on="group").with_columns(group="finer")
         if "source" in fields:
-            groups = groups.with_columns(source_names(trace)[groups["source"]])
+            groups = groups.with_columns(trace.source_names[groups["source"]])
         if "cache" in fields:
             groups = groups.with_columns(pl.col("cache").cast(pl.String).fill_null(""))
     return events, groups.select(*fields, "group")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from dnntool.analysis.coverage import Coverage, coverage
-from dnntool.analysis.filters import Filter
+from dnntool.analysis.select import passing_calls, select
 from dnntool.analysis.steps.modules import modules_of
 from dnntool.errors import DnntoolError
-from dnntool.trace import Trace
+from dnntool.trace import Selection, Trace
 from dnntool.trace.condense import condensed, merged
 from dnntool.trace.read.files import STDIN, LogPath, Progress, find_logs, read_files, require_lines
 
@@ -22,7 +21,7 @@ _NO_WORKER_SECONDS = 60
 
 
 def read_on_cluster(
-    address: str, paths: Iterable[LogPath], only: Filter, progress: Progress | None = None
+    address: str, paths: Iterable[LogPath], selection: Selection, progress: Progress | None = None
 ) -> tuple[Trace, Coverage | None]:
     """A filtered, condensed Trace, which `summary` and `top` take and nothing else does.
 
@@ -59,45 +58,51 @@ def read_on_cluster(
     with client:
         try:
             origin = None
-            if only.since_ms is not None or only.until_ms is not None:
+            if selection.span:
                 origin = min(filter(None, on_each_file(_first_timestamp)), default=None)
                 if origin is None:
-                    only.apply(read_files({}))  # says that a window needs timestamps
-            parts = on_each_file(_reduce, replace(only, source=(), origin_ms=origin))
+                    select(read_files({}), selection)  # says that a window needs timestamps
+            # A source's name depends on the other files, so it is looked up after merging.
+            local = selection.with_terms(lambda term: term.field != "source")
+            parts = on_each_file(_reduce, local, origin)
         except DnntoolError:
             raise
         except Exception as error:  # whatever a worker or the connection raised
             raise DnntoolError(f"the cluster failed: {type(error).__name__}: {error}") from error
-    return _combined(parts, list(files), only)
+    return _combined(parts, list(files), selection)
 
 
 def _first_timestamp(path: str, is_named: bool) -> Any:
     return read_files({path: is_named}).events["start"].min()
 
 
-def _reduce(path: str, is_named: bool, only: Filter) -> tuple[Trace, bool, Coverage | None]:
+def _reduce(
+    path: str, is_named: bool, selection: Selection, origin: float | None
+) -> tuple[Trace, bool, Coverage | None]:
     if not os.path.lexists(path):
         raise DnntoolError(f"a worker cannot see {path}; the logs must be on a shared file system")
     whole = read_files({path: is_named})
-    trace = only.apply(whole)
+    if origin is not None:
+        whole = whole.but(events=whole.events.with_columns(offset=pl.col("start") - origin))
+    trace = select(whole, selection)
     events = trace.events.with_columns(modules_of(trace, trace.events))
-    return condensed(trace.but(events=events)), whole.is_empty, None if only else coverage(trace)
+    return condensed(trace.but(events=events, selected_from=None)), whole.is_empty, coverage(trace)
 
 
 def _combined(
-    parts: Sequence[tuple[Trace, bool, Coverage | None]], files: list[str], only: Filter
+    parts: Sequence[tuple[Trace, bool, Coverage | None]], files: list[str], selection: Selection
 ) -> tuple[Trace, Coverage | None]:
     trace = merged([part for part, _, _ in parts], files)
     if all(is_empty for _, is_empty, _ in parts):
         require_lines(trace, files)
-    measured, first_source = [], 0
+    of_sources = selection.with_terms(lambda term: term.field == "source")
+    trace = select(trace, Selection(of_sources.query))
+    bases, measured, first_source = [], [], 0
     for part, _, inside in parts:
         if inside:
-            measured.append(
-                (inside.basis, inside.sources.with_columns(pl.col("source") + first_source))
-            )
+            rows = inside.sources.with_columns(pl.col("source") + first_source)
+            if (rows := passing_calls(trace, rows, of_sources)).height:
+                bases.append(inside.basis)
+                measured.append(rows)
         first_source += len(part.sources)
-    inside = None
-    if measured and not only:
-        inside = Coverage(max(basis for basis, _ in measured), pl.concat([s for _, s in measured]))
-    return Filter(source=only.source).apply(trace), inside
+    return trace, Coverage(max(bases), pl.concat(measured)) if measured else None

@@ -9,7 +9,6 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.query import Query
 from dnntool.analysis.summary.breakdown import (
     MAX_RATED_SIGNATURES,
     call_counts,
@@ -17,7 +16,7 @@ from dnntool.analysis.summary.breakdown import (
     rates,
     statistics,
 )
-from dnntool.trace import Trace
+from dnntool.trace import Selection, Trace
 
 
 class Hotspots:
@@ -29,12 +28,12 @@ class Hotspots:
         self.rows = statistics(self._events, groups)
         self._all_rates: list[pl.DataFrame] = []
 
-    def matching(self, query: Query) -> Hotspots:
+    def matching(self, selection: Selection) -> Hotspots:
         """For rows by id and a query of signatures, which takes each row whole or not at all."""
-        if not query:
+        if not selection.terms:
             return self
         result, ms = copy(self), pl.col("ms")
-        rows = self.rows.filter(query.matches(self.trace.signatures)[self.rows["id"]])
+        rows = self.rows.filter(selection.matches(self.trace.signatures)[self.rows["id"]])
         result.rows = rows.with_columns(share=(ms / ms.sum()).fill_nan(0))
         return result
 

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from dnntool.analysis.query import Query
-from dnntool.trace import Trace, tables
+from dnntool.analysis.select import passing_calls
+from dnntool.trace import Selection, Trace, tables
 
 _PLACE = ("source", "line", "start")
 # `what` is the operation of an event, `dispatch`, or the level of a message.
@@ -33,20 +33,20 @@ def among_events(lines: pl.DataFrame) -> pl.DataFrame:
     return lines.filter(pl.col("line").is_between(first, last))
 
 
-def matching(trace: Trace, lines: pl.DataFrame, query: Query) -> pl.DataFrame:
+def matching(trace: Trace, lines: pl.DataFrame, selection: Selection) -> pl.DataFrame:
     """Of the `log_lines` of `trace`. Lines other than events are searched as plain text."""
-    if not query:
+    if not selection.terms:
         return lines
     fields = pl.col("label", *tables.INFO_FIELDS, "text", "location")
     reasons = trace.reasons.select("create:dispatch," + pl.concat_str(fields, separator=","))
     messages = trace.messages["level"].cast(pl.String) + "," + trace.messages["text"]
     passes = {
-        "sig": query.matches(trace.signatures),
-        "reason": query.found_in(reasons.to_series()),
-        "message": query.found_in(messages),
+        "sig": selection.matches(trace.signatures),
+        "reason": selection.found_in(reasons.to_series()),
+        "message": selection.found_in(messages),
     }
     found = (pl.lit(flags).gather(pl.col(name)) for name, flags in passes.items() if flags.any())
-    return query.passing_events(trace, lines.filter(pl.coalesce(*found, False)))
+    return passing_calls(trace, lines.filter(pl.coalesce(*found, False)), selection)
 
 
 def spelled_out(trace: Trace, lines: pl.DataFrame) -> pl.DataFrame:

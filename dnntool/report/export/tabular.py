@@ -8,7 +8,7 @@ import polars as pl
 from dnntool.analysis.steps.modules import has_scopes, modules_of
 from dnntool.report.export.spreadsheet import inert
 from dnntool.trace import Trace, tables
-from dnntool.trace.fields import source_names, with_derived
+from dnntool.trace.fields import with_derived
 from dnntool.trace.trace import problem_of
 
 _DERIVED = ("dtype", "family", "isa")
@@ -27,7 +27,7 @@ def write_events(trace: Trace, to: str, stream: BinaryIO) -> tuple[str, ...]:
         maintain_order="left",
     )
     signatures = signatures.select(*tables.INFO_FIELDS, *_DERIVED, "flops", "bytes")
-    sources = source_names(trace).to_frame()
+    sources = trace.source_names.to_frame()
     modules = modules_of(trace, events).to_frame() if has_scopes(trace) else pl.DataFrame()
     # Text is made safe, or encoded, once for each distinct value and not for each event.
     prepare = inert if to == "csv" else _as_dictionaries

@@ -59,11 +59,10 @@ def _totals(summary: Summary) -> Iterator[Text]:
         yield line("Create", summary.create_ms, note)
     if inside := summary.coverage:
         basis = "wall time" if inside.basis == "wall" else "from the first call to the last"
-        yield line(
-            "Run",
-            inside.wall_ms / inside.sources.height,
-            f"{basis}, {percent(inside.share)} of it inside oneDNN",
-        )
+        note = f"{basis}, {percent(inside.share)} of it inside oneDNN"
+        if summary.selection.hides_calls:
+            note += ", with the calls that the filters hide"
+        yield line("Run", inside.wall_ms / inside.sources.height, note)
     for op, (noun, why) in _OTHER_OPS.items():
         if (total := summary.total(op)).calls:
             what = f"{counted(total.calls, noun)}, {duration(total.ms)}"

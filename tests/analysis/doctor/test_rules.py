@@ -5,9 +5,9 @@ import random
 import pytest
 
 from dnntool.analysis.doctor import doctor
-from dnntool.analysis.filters import Filter
+from dnntool.analysis.select import select
 from dnntool.report.text.phases import describe
-from dnntool.trace import read_text
+from dnntool.trace import Selection, read_text
 from tests.analysis import lines as log
 from tests.analysis.lines import conv, findings, hit, matmul, miss, relu, reorder, run
 
@@ -250,7 +250,7 @@ def test_a_refusal_is_found_among_the_lines_that_follow_it():
 
 def test_a_filter_that_hides_the_winner_makes_no_refusal():
     trace = log.trace([_rejection("ref:any"), run(matmul(7, "ref_f16:any", "f16")), run(conv())])
-    assert not doctor(Filter(kind="convolution").apply(trace)).findings
+    assert not doctor(select(trace, Selection.of(kind="convolution"))).findings
 
 
 def test_converting_around_a_single_layer_in_a_loop():

@@ -8,10 +8,11 @@ from rich.text import Text
 
 from dnntool.capture.program import ProgramFeed
 from dnntool.report.style import counted, plain
+from dnntool.trace import Selection
 from dnntool_tui.background import Latest
 from dnntool_tui.following import Follower
+from dnntool_tui.navigation import span_text
 from dnntool_tui.scene import Scene
-from dnntool_tui.selection import Selection, span_text
 from dnntool_tui.session import Session
 
 _BUSY_SECONDS = 0.3  # shorter work goes unmentioned
@@ -26,8 +27,7 @@ def parts(
     files = (os.path.basename(os.path.normpath(path)) for path in feed.name.split(", "))
     name = plain(" ".join(feed.name.split()) if is_program else ", ".join(files), "bold")
     chips = [
-        "command-line filters" * bool(session.only),
-        "no warm-up" * (not selection.warm_up),
+        "no warm-up" if selection.steady else "",
         span_text(selection.span) if selection.span else "",
         selection.query.strip() and f"/{selection.query.strip()}",
     ]

@@ -11,10 +11,11 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from dnntool.analysis.steps.timeline import CREATE, Span, Window
+from dnntool.analysis.steps.timeline import CREATE, Window
 from dnntool.report.charts import columns
 from dnntool.report.style import duration
 from dnntool.trace import Trace
+from dnntool.trace.selection import Span
 from dnntool_tui.look import kind_colour
 from dnntool_tui.scene import Scene
 from dnntool_tui.widgets.columns import Cell, padded

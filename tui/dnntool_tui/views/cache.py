@@ -77,7 +77,7 @@ class CacheView(ActingView[Usage]):
         # What is evicted depends on all that is created, so the query narrows only the list.
         use = whole = scene.per_trace("cache", lambda: cache_use(scene.whole))
         if not scene.is_whole_period:
-            use = scene.per_period("cache", lambda: cache_use(scene.judged))
+            use = scene.per_period("cache", lambda: cache_use(scene.period))
         if use.creates.is_empty():
             has_none = whole.creates.is_empty()
             raise Empty(

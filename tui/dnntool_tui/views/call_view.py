@@ -9,12 +9,12 @@ from typing import ClassVar, TypeVar
 from rich.console import Group, RenderableType
 from textual.binding import Binding, BindingType
 
-from dnntool.analysis.query import Query
+from dnntool.analysis.select import select
 from dnntool.analysis.summary.breakdown import totals_by_signature
 from dnntool.report.style import counted, plain
-from dnntool.trace import Trace
+from dnntool.trace import Selection, Trace
 from dnntool_tui.background import Latest
-from dnntool_tui.selection import Jump
+from dnntool_tui.navigation import Jump
 from dnntool_tui.session import Session
 from dnntool_tui.views.base import Empty, View
 from dnntool_tui.widgets.grid import Grid
@@ -87,7 +87,7 @@ class ActingView(View[T]):
 
     def _calls(self) -> Callable[[], Trace]:
         scene, target = self.scene, self.target
-        return lambda: Query.parse(target).apply(scene.period)
+        return lambda: select(scene.period, Selection(target))
 
     def jump(self, view: str, query: str, **place: object) -> None:
         self.post_message(Jump(view, replace(self.scene.selection, query=query), place))

@@ -16,11 +16,11 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
 from dnntool.analysis.diff import Diff, diff
-from dnntool.analysis.phases import steady_state
+from dnntool.analysis.select import select, selected_signatures
 from dnntool.report import words
 from dnntool.report.style import counted, duration, plain
 from dnntool.report.text.diff import STATUS_STYLES, headlines
-from dnntool.trace import Trace
+from dnntool.trace import Selection, Trace
 from dnntool.trace.read.follow import LogFeed
 from dnntool_tui.panels.dialogs import Prompt
 from dnntool_tui.scene import Scene
@@ -92,8 +92,7 @@ class DiffView(ActingView[Comparison]):
             raise Empty(_NO_SECOND_RUN)
 
         def compare() -> tuple[Diff, tuple[Trace, Trace]]:
-            other = feed.wait() if scene.selection.warm_up else steady_state(feed.wait())
-            own, other = scene.period, scene.only.apply(other)
+            own, other = scene.period, select(feed.wait(), Selection(steady=scene.selection.steady))
             traces = (other, own) if is_swapped else (own, other)
             return diff(*traces), traces
 
@@ -103,7 +102,7 @@ class DiffView(ActingView[Comparison]):
             # Each run numbers its own signatures, and the other views show this run's.
             has_id = any(term.field == "id" for term in query.terms)
             passes = (
-                query.selects(trace)[changes[f"sig_{side}"]].fill_null(False)
+                selected_signatures(trace, query)[changes[f"sig_{side}"]].fill_null(False)
                 for side, trace in zip(_SIDES, traces, strict=True)
                 if side == _SIDES[is_swapped] or not has_id
             )

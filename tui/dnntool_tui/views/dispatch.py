@@ -78,10 +78,10 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
         if scene.whole.rejections.is_empty():
             raise Empty(HOW_TO_RECORD)
         whole = scene.per_trace("why", lambda: why(scene.whole))
-        found = scene.per_period("why", lambda: whole.within(scene.period, scene.only))
+        found = scene.per_period("why", lambda: whole.within(scene.period))
         if query := scene.query:
-            if not query.is_of_signatures:
-                found = whole.within(scene.narrowed, scene.only)
+            if not query.keeps_whole_signatures:
+                found = whole.within(scene.narrowed)
             passes = query.matches(found.table.rename({"id": "sig"}).fill_null(""))
             found = replace(found, table=found.table.filter(passes))
         if found.table.is_empty():

@@ -9,12 +9,12 @@ from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from dnntool.analysis.query import query_for
 from dnntool.analysis.summary.breakdown import RATES
 from dnntool.analysis.summary.hotspots import Hotspots
 from dnntool.report.style import counted, rate
 from dnntool.trace import tables
 from dnntool.trace.fields import EVENT_FIELDS
+from dnntool.trace.selection import query_for
 from dnntool_tui.background import Latest
 from dnntool_tui.operations import OPERATIONS
 from dnntool_tui.panels import detail
@@ -95,7 +95,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
 
     def work_out(self, scene: Scene) -> tuple[Hotspots, Sheet]:
         fields, op = self._fields, self._op
-        if scene.query and not ("id" in fields and scene.query.is_of_signatures):
+        if scene.query and not ("id" in fields and scene.query.keeps_whole_signatures):
             found = Hotspots(scene.narrowed, fields, op)
         else:
             whole = scene.per_period((fields, op), lambda: Hotspots(scene.period, fields, op))

@@ -11,11 +11,12 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from dnntool.analysis.query import Query, query_for
+from dnntool.analysis.select import select
 from dnntool.analysis.steps.modules import AMBIGUOUS, has_scopes, module_tree
 from dnntool.analysis.summary.breakdown import top
 from dnntool.report.style import percent
 from dnntool.report.text.top import brief, frame_table
+from dnntool.trace import Selection
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.base import Empty
@@ -93,7 +94,7 @@ class ModulesView(ActingView[pl.DataFrame]):
     @property
     def target(self) -> str:
         row = self._grid.row
-        return query_for({"module": row["module"]}) if row and row["calls"] else ""
+        return Selection.of(module=[row["module"]]).query if row and row["calls"] else ""
 
     def describe(self) -> Describe | None:
         row, scene, target = self._grid.row, self.scene, self.target
@@ -104,7 +105,7 @@ class ModulesView(ActingView[pl.DataFrame]):
         def work_out() -> RenderableType:
             if not target:
                 return Text("It makes no oneDNN call: its time is spent elsewhere.")
-            calls = Query.parse(target).apply(scene.narrowed)
+            calls = select(scene.narrowed, Selection(target))
             rows = top(calls, limit=_CALLS_LISTED).rows
             shapes = pl.Series(map(brief, scene.described[rows["id"]]), dtype=pl.String)
             table = frame_table(

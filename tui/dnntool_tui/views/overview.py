@@ -13,16 +13,16 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.widgets import Static
 
-from dnntool.analysis.query import query_for
 from dnntool.analysis.summary import Summary, summary
 from dnntool.analysis.summary.subtotals import subtotals, summary_of
 from dnntool.report.style import counted, duration, plain
 from dnntool.report.text.summary import describe_header
+from dnntool.trace.selection import query_for
 from dnntool_tui.background import Latest
 from dnntool_tui.look import family_colour
+from dnntool_tui.navigation import Jump
 from dnntool_tui.operations import OPERATIONS
 from dnntool_tui.scene import Scene
-from dnntool_tui.selection import Jump
 from dnntool_tui.views.base import View
 from dnntool_tui.views.findings import findings_sheet, listed_findings
 from dnntool_tui.widgets import columns as col
@@ -106,11 +106,9 @@ class OverviewView(View[Summary]):
 
 def _summary(scene: Scene) -> Summary:
     whole = scene.per_period("summary", lambda: summary(scene.period))
-    if scene.only:  # some of the calls cannot tell how much of the run is inside oneDNN
-        whole = replace(whole, coverage=None)
     if not (query := scene.query):
         return whole
-    if not query.is_of_signatures:
+    if not query.keeps_whole_signatures:
         return summary_of(subtotals(scene.narrowed), whole)
     rows = scene.per_period("subtotals", lambda: subtotals(scene.period))
     return summary_of(rows.filter(scene.matches[rows["id"]]), whole)
@@ -173,8 +171,7 @@ def _totals(result: Summary, scene: Scene) -> Sheet:
         note = f"of {duration(inside.wall_ms)} {'without the filter' if scene.query else whole}"
         rows.append(("inside", "Inside oneDNN", inside.share, inside.inside_ms, note))
     else:
-        why = "the command line filters calls" if scene.only else "the log has no timestamps"
-        why = none if scene.whole.has_timestamps and not scene.only else f"not known: {why}"
+        why = none if scene.whole.has_timestamps else "not known: the log has no timestamps"
         rows.append(("inside", "Inside oneDNN", None, None, why))
     for op, total in result.by_op.items():
         if op not in ("exec", "create"):

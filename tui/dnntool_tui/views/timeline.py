@@ -12,9 +12,9 @@ from textual.app import ComposeResult
 
 from dnntool_tui.background import Latest
 from dnntool_tui.look import kind_colour
+from dnntool_tui.navigation import Select, span_text
 from dnntool_tui.panels.timeline_picture import Picture, draw
 from dnntool_tui.scene import Scene
-from dnntool_tui.selection import Select, span_text
 from dnntool_tui.session import Session
 from dnntool_tui.views.base import Empty
 from dnntool_tui.views.call_view import ActingView, Describe
@@ -55,7 +55,7 @@ class TimelineView(ActingView[Scene]):
         return scene
 
     def fill(self, content: Scene, place: Mapping[str, Any]) -> None:
-        self._lanes.selected = self.scene.selection.span
+        self._lanes.selected = content.span
         self._lanes.lane = min(self._lanes.lane, len(content.timeline.sources) - 1)
         self._paint(content)
 

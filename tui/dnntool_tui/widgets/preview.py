@@ -8,9 +8,9 @@ from textual.binding import Binding, BindingType
 from textual.strip import Strip
 
 from dnntool_tui.background import Latest
+from dnntool_tui.navigation import Jump
 from dnntool_tui.panels.timeline_picture import draw
 from dnntool_tui.scene import Scene
-from dnntool_tui.selection import Jump
 from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.pane import Pane
 
@@ -40,7 +40,7 @@ class Preview(Pane):
             timeline = scene.timeline
             if timeline.is_empty:
                 return []
-            return draw(scene, scene.selection.span or (0, timeline.end), 0, size).lines
+            return draw(scene, scene.span or (0, timeline.end), 0, size).lines
 
         self._painter.run(work_out, self._paint)
 

@@ -1,33 +1,31 @@
-"""Views of the values that no command prints on their own."""
+"""Text for the values that no command prints on their own."""
 
 from rich.console import Group, RenderableType
 
+from dnntool.analysis.summary import summary
 from dnntool.model import Finding, MemoryDesc, Problem, dtypes, layout
 from dnntool.report import words
 from dnntool.report.style import counted, plain, table
+from dnntool.report.text import check, doctor
+from dnntool.report.text.summary import render as render_summary
+from dnntool.trace import Trace
 
 
-def trace(value: object) -> RenderableType:
-    from dnntool.analysis.summary import summary
-    from dnntool.report.text.summary import render
-    from dnntool.trace import Trace
-
-    assert isinstance(value, Trace)
-    return Group(render(summary(value)), *map(finding, value.findings))
+def render_trace(trace: Trace) -> RenderableType:
+    return Group(render_summary(summary(trace)), *map(render_finding, trace.findings))
 
 
-def finding(value: Finding) -> RenderableType:
-    from dnntool.report.text import check, doctor
-
-    if "reproduce" in value.details or "engine" in value.details:
-        return check.render_finding(value)
-    return doctor.render_finding(value)
+def render_finding(finding: Finding) -> RenderableType:
+    if "reproduce" in finding.details or "engine" in finding.details:
+        return check.render_finding(finding)
+    return doctor.render_finding(finding)
 
 
-def memory_desc(desc: MemoryDesc) -> RenderableType:
+def render_memory_desc(desc: MemoryDesc) -> RenderableType:
     name = layout.familiar_name(desc.tag, weights="A" in desc.tag)
     facts = [words.times(desc.dims), desc.dtype, desc.tag or desc.format_kind]
-    facts += [f"({name})"] * (name != desc.tag)
+    if name != desc.tag:
+        facts.append(f"({name})")
     title = plain(" ".join(filter(None, facts)), "bold")
     if not desc.has_layout or desc.dtype not in dtypes.BITS:
         return title
@@ -44,7 +42,7 @@ def memory_desc(desc: MemoryDesc) -> RenderableType:
     return Group(title, table(headers, rows), plain(size, "dim"))
 
 
-def problem(value: Problem) -> RenderableType:
+def render_problem(value: Problem) -> RenderableType:
     return Group(
         plain(words.shape_in_words(value), "bold"),
         table(["tensor", "size", "type", "layout", ""], words.tensors_in_words(value)),

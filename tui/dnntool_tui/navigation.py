@@ -1,4 +1,4 @@
-"""Which calls the user is looking at, and the messages that change that."""
+"""The messages that change the view or the selection."""
 
 import math
 from collections.abc import Mapping
@@ -7,16 +7,13 @@ from typing import Any
 
 from textual.message import Message
 
-
-@dataclass(frozen=True)
-class Selection:
-    query: str = ""
-    span: tuple[float, float] | None = None  # see analysis.timeline
-    warm_up: bool = True
+from dnntool.trace import Selection
 
 
 def span_text(span: tuple[float, float]) -> str:
-    """With as many digits as it takes to tell the ends apart."""
+    """Writes a time range with as many digits as it takes to tell its ends apart."""
+    if math.isinf(span[1]) or span[1] <= span[0]:
+        return f"from {span[0]:,g} ms"
     unit, scale = ("s", 1e3) if span[1] >= 10_000 else ("ms", 1.0)
     digits = max(1 - math.floor(math.log10((span[1] - span[0]) / scale)), 0)
     return f"{span[0] / scale:,.{digits}f} – {span[1] / scale:,.{digits}f} {unit}"

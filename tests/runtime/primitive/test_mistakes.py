@@ -1,4 +1,4 @@
-"""Slips that a kernel's author makes. None may pass in silence."""
+"""Each mistake that a kernel's author can make raises an error that names it."""
 
 import ml_dtypes
 import numpy as np
@@ -67,7 +67,8 @@ def test_kernels_can_wrap_the_next_in_the_list():
         primitive, dst = run(adding(1), adding(10))
     assert primitive.name == "add+add+simple:ufunc"
     assert (dst == np.maximum(VALUES, 0) + 11).all()
-    assert "it would nest itself" in recorder.text()
+    refusals = [line for line in recorder.text().splitlines() if "it would nest itself" in line]
+    assert refusals and all("primitive/test_mistakes.py:" in line for line in refusals)
 
 
 @pytest.mark.parametrize(
@@ -99,3 +100,10 @@ def test_an_instruction_set_must_be_spelt_in_full():
     with pytest.raises(InvalidArguments, match=r"'avx512'; known: .*avx512_core"):
         get_engine("numpy", isa="avx512")
     assert get_engine("numpy", isa="AVX10_1_512_AMX").has_isa("avx512_core")
+
+
+@pytest.mark.parametrize("option", ["lib", "threads", "colour"])
+def test_an_option_that_the_engine_lacks_is_refused_unless_it_is_none(option):
+    with pytest.raises(InvalidArguments, match=f"has no option '{option}'"):
+        get_engine("numpy", **{option: 1})
+    assert get_engine("numpy", **{option: None}).options == {}

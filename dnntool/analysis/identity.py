@@ -19,12 +19,12 @@ def is_compute_heavy() -> pl.Expr:
 
 
 def size(key: str) -> pl.Expr:
-    """A named size of the problem, such as `mb`, or null."""
+    """Return a named size of the problem, such as `mb`, or null if it has none."""
     return _problem.str.extract(rf"(?:^|[_\d]){key}(\d+)").cast(pl.Int64, strict=False)
 
 
 def weights_dims() -> pl.Expr:
-    """As a reorder of the weights prints them. Null for a matmul of two batches of matrices."""
+    """Return the weights' dimensions as a reorder prints them, or null for a batch of matrices."""
     groups = pl.when(size("g") > 1).then(size("g"))
     channels = [size(key) // groups.fill_null(1) for key in ("oc", "ic")]
 
@@ -47,7 +47,7 @@ def weights_dims() -> pl.Expr:
 
 
 def layer_key() -> pl.Expr:
-    """Equal for the problems that one layer gives for inputs of any size."""
+    """Return a key that is equal for the problems that one layer gives for inputs of any size."""
     rnn = pl.when(_kind == "rnn").then(_problem.str.extract("(sic.*)"))
     fixed = pl.coalesce(weights_dims(), rnn, _problem.str.replace_all(r"\d+", ""))
     dtype = pl.col("mds").str.extract(patterns.DATA_TYPE).fill_null("")
@@ -55,7 +55,7 @@ def layer_key() -> pl.Expr:
 
 
 def problem_keys(signatures: pl.DataFrame) -> pl.Series:
-    """Equal for one problem in any version, on any ISA and in any layout."""
+    """Return keys that are equal for one problem in any version, on any ISA and in any layout."""
     key = pl.concat_str(_without_shape(signatures), _shape(), separator=",")
     return signatures.select(key=key).to_series()
 
@@ -83,7 +83,7 @@ def _without_shape(signatures: pl.DataFrame) -> pl.Series:
 
 
 def _shape() -> pl.Expr:
-    """Without what only some versions print: the destination, and dilations of 0."""
+    """Return the shape without what only some versions print: the destination, dilations of 0."""
     batch = (size("b").cast(pl.String) + "x").fill_null("")
     m, n, k = (size(key).cast(pl.String) for key in "mnk")
     matmul = pl.coalesce(

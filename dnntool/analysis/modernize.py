@@ -1,4 +1,4 @@
-"""From what a log of any generation says to a problem as oneDNN 3.x means it."""
+"""Translates a problem from a log of any generation into the terms of oneDNN 3.x."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class NotRunnable(DnntoolError):
 
 
 def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
-    """The problem to run, and what had to be assumed. Raises NotRunnable or NotationError."""
+    """Return the problem to run, and what was assumed. Raises NotRunnable or NotationError."""
     kind = kinds.of(problem.kind)
     if not kind.is_runnable:
         raise NotRunnable(f"{problem.kind} is not supported")
@@ -100,7 +100,7 @@ def _aux(problem: Problem) -> tuple[tuple[str, str], ...]:
 
 
 def _without_values(entries: tuple[Quantization, ...]) -> list[Quantization]:
-    """2.x prints the value where 3.x has an argument, and names both sources `src`."""
+    """Drop the values that 2.x prints, and number the sources, which it all calls `src`."""
     modern: list[Quantization] = []
     for entry in entries:
         arg = entry.arg if entry.arg != "src" else f"src{sum('src' in e.arg for e in modern)}"

@@ -71,7 +71,7 @@ class LoggedProblems:
 
 
 def logged_problems(trace: Trace, limit: int | None = None) -> LoggedProblems:
-    """Costliest first, then those that were created and never executed."""
+    """Return the problems, costliest first, then those that were created and never executed."""
     if limit is not None and limit < 1:
         raise DnntoolError(f"the number of problems must be at least 1, not {limit}")
     rows = _totals(trace)

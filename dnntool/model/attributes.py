@@ -61,7 +61,7 @@ class Attributes:
 
     @staticmethod
     def parse(text: str) -> Attributes:
-        """Never fails: what is not understood lands in `unknown`."""
+        """Parse an attributes field. It never fails: what is not understood goes to `unknown`."""
         return _parse(text)
 
     def but(self, **changes: Any) -> Attributes:

@@ -17,14 +17,14 @@ _REFERENCE = re.compile(r"(^|:)ref(_\w+)?(:|$)")
 
 
 def kernel_of(impl: str) -> str:
-    """The implementation that does the work: B in `A+B`."""
+    """Return the implementation that does the work, which is B in `A+B`."""
     if impl.startswith("ref_fused_convolution:"):
         return impl.removeprefix("ref_fused_convolution:").removeprefix("any:")
     return impl.rpartition("+")[2]
 
 
 def is_reference(kind: str, impl: str) -> bool:
-    """Plain loops, written to be right and not to be fast."""
+    """Return whether `impl` is reference code: plain loops, written to be right and not fast."""
     return not kinds.of(kind).ref_is_fast and bool(_REFERENCE.search(kernel_of(impl)))
 
 
@@ -38,6 +38,6 @@ def family_of(kind: str, impl: str) -> str:
 
 
 def isa_of(impl: str) -> str | None:
-    """The instruction set in the kernel's name, which may be less than the CPU offers."""
+    """Return the instruction set in the kernel's name, which may be less than the CPU offers."""
     found = _ISA.search(kernel_of(impl))
     return found[0] if found else None

@@ -41,7 +41,7 @@ def blocking(tag: str) -> Blocking:
 
 
 def rank_of(tag: str) -> int | None:
-    """None for `any`, `*`, and whatever else is no tag."""
+    """Return a tag's number of dimensions, or None for `any`, `*` and other text."""
     try:
         return len(blocking(tag).order)
     except NotationError:
@@ -54,7 +54,7 @@ def _rename(tag: str, old: str, new: str) -> str:
 
 @lru_cache(maxsize=4096)
 def from_name(name: str) -> str:
-    """`nhwc` gives `acdb`. A tag, or a name that is not known, comes back as it is."""
+    """Turn a name such as `nhwc` into its tag, `acdb`. Other text is returned unchanged."""
     found = _TAG.fullmatch(name)
     if found and rank_of(name) is None:
         used = set(found[1].lower())
@@ -67,7 +67,7 @@ def from_name(name: str) -> str:
 
 
 def familiar_name(tag: str, *, weights: bool = False, grouped: bool = False) -> str:
-    """`acdb` gives `nhwc`, or `ohwi` for weights. Other ranks keep their tag."""
+    """Turn `acdb` into `nhwc`, or `ohwi` for weights. A rank with no such name keeps its tag."""
     rank = rank_of(tag)
     lead = ("goi" if grouped else "oi") if weights else "nc"
     if rank is None or not 0 <= rank - len(lead) <= 3:

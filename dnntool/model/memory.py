@@ -24,7 +24,7 @@ _ARGUMENTS_0X = {"in": "src", "out": "dst"}
 
 @dataclass(frozen=True)
 class MemoryDesc:
-    """`MemoryDesc((1, 3, 8, 8), "f32", "nhwc")`. The tag `any` leaves the layout to dispatch."""
+    """A tensor's dimensions, type and layout. The tag `any` leaves the layout to dispatch."""
 
     dims: Dims = ()
     dtype: str = "f32"
@@ -58,7 +58,7 @@ class MemoryDesc:
         return replace(self, **changes)
 
     def with_tag(self, tag: str) -> MemoryDesc:
-        """The same tensor in another dense layout. It remembers having been `any`."""
+        """Return the same tensor in another dense layout. If it was `any`, `was_any` says so."""
         props = "a" if self.is_any or self.was_any else ""
         return MemoryDesc(self.dims, self.dtype, tag, props=props, mask=self.mask)
 
@@ -72,7 +72,7 @@ class MemoryDesc:
 
     @property
     def was_any(self) -> bool:
-        """The user left the layout open (logged from 3.2)."""
+        """Whether the program left the layout open. This is logged from 3.2 on."""
         return "a" in self.props
 
     @property
@@ -81,7 +81,7 @@ class MemoryDesc:
 
     @property
     def has_layout(self) -> bool:
-        """The address of every element is known."""
+        """Whether the address of every element is known."""
         known = layout.rank_of(self.tag) == len(self.dims) and not self.has_runtime_dims
         return known and not self.format_kind and len(self.strides) in (0, len(self.dims))
 
@@ -102,7 +102,7 @@ class MemoryDesc:
 
     @cached_property
     def outer_strides(self) -> Dims:
-        """Elements from one block of each dimension to the next."""
+        """The distance in elements from one block of each dimension to the next."""
         if self.strides:
             return self.strides
         strides, step = [0] * len(self.dims), math.prod(self.block_sizes)
@@ -127,7 +127,7 @@ class MemoryDesc:
         return (span * dtypes.bits(self.dtype) + 7) // 8
 
     def same_layout(self, other: MemoryDesc) -> bool:
-        """Equal bytes mean equal values. Tags can differ where a dimension has size 1."""
+        """Return whether both store each value at the same place, even if their tags differ."""
         if self == other or not (self.has_layout and other.has_layout):
             return self == other
         return self._addressing == other._addressing
@@ -139,7 +139,7 @@ class MemoryDesc:
         return self.dims, self.dtype, self.blocking.blocks, strides, self.flags, self.extras
 
     def notation(self, name: str) -> str:
-        """As oneDNN 3.6 and later print it."""
+        """Return the descriptor as oneDNN 3.6 and later print it."""
         if self.is_absent:
             return f"{name}:undef::undef:::"
         props = set(self.props) | ({"a"} if self.is_any else set())
@@ -164,7 +164,7 @@ class MemoryDesc:
 
 @lru_cache(maxsize=8192)
 def parse_desc(text: str) -> tuple[str, MemoryDesc]:
-    """The argument name and descriptor (no dimensions) in any generation's notation."""
+    """Return the argument name and descriptor (without dimensions), from any generation's text."""
     masked = _MASK.search(text)
     fields = (text[: masked.start()] if masked else text).split(":")
     if len(fields) == 2 and all(fields):
@@ -200,7 +200,7 @@ def parse_desc(text: str) -> tuple[str, MemoryDesc]:
 
 
 def split_descs(mds: str) -> list[str]:
-    """The descriptors of a line. In 0.x, shuffle and rnn print types as words of their own."""
+    """Split a line's descriptors. In 0.x, shuffle and rnn print types as words of their own."""
     return _RNN_TYPES_0X.sub("", _SHUFFLE_0X.sub(r"in:\1_\2 out:\1_\2", mds)).split()
 
 

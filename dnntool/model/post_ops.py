@@ -10,7 +10,7 @@ from dnntool.model.shape import Dims, format_dims, parse_dims
 
 
 def _fields(name: str, *optional: tuple[object, object]) -> str:
-    """`name:a:b`, without the trailing (value, default) pairs that are at their default."""
+    """Return `name:a:b` from (value, default) pairs, without trailing defaults."""
     values = list(optional)
     while values and values[-1][0] == values[-1][1]:
         values.pop()

@@ -12,7 +12,7 @@ from dnntool.errors import NotationError
 from dnntool.model.arguments import Argument
 from dnntool.model.attributes import Attributes
 from dnntool.model.memory import MemoryDesc, parse_desc, split_descs
-from dnntool.model.shape import Shape
+from dnntool.model.shape import Axis, Shape
 
 _NUMERIC_FLAGS = {1: "G", 2: "CH", 4: "R"}  # up to 1.1
 
@@ -51,7 +51,7 @@ class Problem:
     def from_fields(
         cls, kind: str, prop: str, mds: str, attrs: str, aux: str, shape: str
     ) -> Problem:
-        """From the fields of a line of any generation. Never fails; see `not_understood`."""
+        """Parse the fields of a line of any generation. It never fails; see `not_understood`."""
         descs, unknown = [], []
         for text in split_descs(mds):
             try:
@@ -71,7 +71,7 @@ class Problem:
 
     @classmethod
     def parse(cls, text: str) -> Problem:
-        """The inverse of `str`: `kind,prop,descriptors,attributes,auxiliary,shape`."""
+        """Parse what `str` gives: `kind,prop,descriptors,attributes,auxiliary,shape`."""
         fields = text.strip().split(",")
         if len(fields) != 6:
             raise NotationError(
@@ -91,7 +91,7 @@ class Problem:
         return ",".join(self.fields)
 
     def info(self, engine: str, impl: str) -> str:
-        """The middle of a verbose line."""
+        """Return the fields of a verbose line from the engine to the shape."""
         return ",".join([engine, self.kind, impl, *self.fields[1:]])
 
     def but(self, **changes: Any) -> Problem:
@@ -105,7 +105,7 @@ class Problem:
 
     @cached_property
     def arguments(self) -> dict[str, Argument]:
-        """By name. Raises NotationError if the kind or the shape is not understood."""
+        """The arguments by name. Raises NotationError if the kind or shape is not understood."""
         return self._rules.arguments(self)
 
     def __getitem__(self, argument: str) -> MemoryDesc:
@@ -113,6 +113,15 @@ class Problem:
             names = ", ".join(self.arguments)
             raise NotationError(f"this {self.kind} has no argument {argument!r}, only {names}")
         return self.arguments[argument].desc
+
+    def tensor(self, name: str) -> MemoryDesc:
+        """Return an argument's descriptor, or its gradient's if the pass has only that."""
+        return self[name if name in self.arguments else f"diff_{name}"]
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The spatial axes, without the height of 1 that old versions print for 1-D data."""
+        return self.shape.axes[2 - len(self.tensor("dst").dims) :]
 
     def with_descs(self, **by_argument: MemoryDesc | str) -> Problem:
         """Give arguments another descriptor or tag. Those printed as one change together."""
@@ -126,7 +135,7 @@ class Problem:
         return self.but(descs=tuple(descs))
 
     def as_requested(self) -> Problem:
-        """With `any` back in the descriptors for which the library chose the layout."""
+        """Return the problem with `any` restored wherever the library chose the layout."""
         descs = tuple((name, d.with_tag("any") if d.was_any else d) for name, d in self.descs)
         return self.but(descs=descs)
 
@@ -152,7 +161,7 @@ class Problem:
         return flags.replace("S", "CH")
 
     def number(self, key: str, default: float) -> float:
-        """A numeric auxiliary value, such as `alpha` or `axis`."""
+        """Return a numeric auxiliary value, such as `alpha` or `axis`."""
         text = dict(self.aux).get(key)
         with suppress(ValueError):
             value = default if text is None else float(text)
@@ -166,14 +175,14 @@ class Problem:
 
     @cached_property
     def flops(self) -> int | None:
-        """As benchdnn counts them. None for kinds that it does not count."""
+        """The operation count as benchdnn gives it, or None for kinds that it does not count."""
         with suppress(NotationError):
             return self._rules.flops(self)
         return None
 
     @cached_property
     def nbytes(self) -> int | None:
-        """Each argument read or written once. None if a size or a type is not logged."""
+        """The bytes moved if each argument is touched once, or None if the log lacks a size."""
         with suppress(NotationError):
             return self._rules.nbytes(self)
         return None

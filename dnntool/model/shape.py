@@ -53,17 +53,17 @@ class Axis(NamedTuple):
 
     @property
     def trailing_padding(self) -> int:
-        """What the output size implies. Negative if the last inputs are never read."""
+        """The end padding that the output size implies. Negative if the last inputs are unread."""
         return (self.output - 1) * self.stride + self.extent - self.input - self.padding
 
     def transposed(self) -> Axis:
-        """A deconvolution's axis as the convolution that it is the gradient of."""
+        """Swap input and output, which turns a deconvolution's axis into its convolution's."""
         return self._replace(input=self.output, output=self.input)
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Text that fits neither notation is kept, with no `tensors` and no `sizes`."""
+    """A problem's sizes. Text that fits neither notation is kept, with no `tensors` or `sizes`."""
 
     text: str
 
@@ -73,7 +73,7 @@ class Shape:
 
     @classmethod
     def of_data(cls, dims: Sequence[int], prefix: str = "", suffix: str = "") -> Shape:
-        """`mb2ic16ih5iw5`, as normalizations, lrn and inner product print their source."""
+        """Write dimensions as `mb2ic16ih5iw5`, as normalizations and inner products do."""
         if len(dims) == 1:
             return cls(f"{prefix}x{dims[0]}{suffix}")
         if len(dims) > 5:
@@ -83,7 +83,7 @@ class Shape:
 
     @classmethod
     def of_windows(cls, head: str, axes: Sequence[Axis], keys: str = "ioksdp") -> Shape:
-        """`head` and one group per axis. Resampling prints only the keys `io`."""
+        """Write `head`, then the sizes in `keys` for each axis. Resampling prints only `io`."""
         groups = (
             "".join(f"{key}{name}{size}" for key, size in zip(keys, axis, strict=False))
             for name, axis in zip("dhw"[3 - len(axes) :], axes, strict=True)
@@ -113,7 +113,7 @@ class Shape:
 
     @property
     def beta(self) -> float:
-        """The exponent of an lrn."""
+        """The exponent of a local response normalization."""
         return float(self._pairs.get("beta", "0.75").replace("*", "nan"))
 
     def __getitem__(self, key: str) -> int:
@@ -123,7 +123,7 @@ class Shape:
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        """Depth, height and width, as far as present."""
+        """The depth, height and width axes, as far as the text has them."""
         get = self.sizes.get
         return tuple(
             Axis(

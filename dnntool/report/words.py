@@ -16,7 +16,7 @@ _DIRECTIONS = {
 
 
 def shape_in_words(problem: Problem) -> str:
-    """Such as `max pooling, 64 channels, stride 2, batch 8`, with the sizes."""
+    """Describe a problem, as in `inner product, 512 → 10 features, batch 8`."""
     name = problem.kind.replace("_", " ")
     parts = [f"{name} of {problem.shape.text}" if problem.shape.text else name]
     with suppress(NotationError, IndexError, ValueError):
@@ -25,7 +25,7 @@ def shape_in_words(problem: Problem) -> str:
 
 
 def tensors_in_words(problem: Problem) -> list[tuple[str, str, str, str, str]]:
-    """The name, dimensions, type, layout and remarks of each tensor."""
+    """Return the name, dimensions, type, layout and remarks of each tensor."""
     try:
         arguments: list[Argument] = list(problem.arguments.values())
     except NotationError:

@@ -7,10 +7,10 @@ from string import ascii_letters, ascii_lowercase, ascii_uppercase
 
 from dnntool.model import MemoryDesc, Problem, Quantization, Shape, layout, post_ops
 from dnntool.model.impl import family_of
-from dnntool.runtime.call import Call
-from dnntool.runtime.declaration import BACKWARD, FORWARD
-from dnntool.runtime.implementation import Implementation
+from dnntool.model.kinds.convolution import has_groups
 from dnntool.runtime.memory import Memory
+from dnntool.runtime.primitive import Call, Implementation
+from dnntool.runtime.primitive.descriptor import BACKWARD, FORWARD
 
 _SMALL_KERNEL = 27  # up to this volume a direct convolution is as fast
 _NEXT_LETTER = ascii_lowercase[1:] + "a" + ascii_uppercase[1:] + "A"
@@ -35,7 +35,7 @@ class ConvolutionAsInnerProduct(Implementation):
         self.src = "diff_src" if problem.prop == "backward_data" else "src"
         self.weights = "diff_weights" if problem.prop == "backward_weights" else "weights"
         self.dst = "dst" if problem.is_forward else "diff_dst"
-        self.grouped = len(problem[self.weights].dims) > len(problem[self.src].dims)
+        self.grouped = has_groups(problem)
         self._require_equivalence()
         self._require_gain()
         self._require_channels_last()
@@ -113,7 +113,7 @@ class ConvolutionAsInnerProduct(Implementation):
         return desc.but(dims=(1, *desc.dims), tag=tag, strides=strides)
 
     def prepare(self, call: Call) -> dict[str, Memory]:
-        """The same bytes under the inner product's descriptors."""
+        """Return views of the same memory with the inner product's descriptors."""
         arguments = self.nested["ip"].problem.arguments
         return {name: call[name].view(argument.desc) for name, argument in arguments.items()}
 
@@ -132,7 +132,7 @@ def _without_space(op: post_ops.PostOp) -> post_ops.PostOp:
 
 
 def _no_gain(inner: Implementation) -> str | None:
-    """Convolutions have a gemm and a reference of their own, and cannot hold compensation."""
+    """Say why `inner` is not worth nesting: it is a gemm or reference, or needs compensation."""
     family = "reference" if inner.is_reference else family_of("inner_product", inner.name)
     if family in ("gemm", "reference"):
         return f"skipping: a {family} inner product gains a convolution nothing"

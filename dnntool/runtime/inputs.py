@@ -16,12 +16,12 @@ from dnntool.runtime.arrays import convert
 from dnntool.runtime.reference import reference
 
 _POSITIVE_DOMAIN = ("eltwise_log", "eltwise_sqrt", "eltwise_sqrt_use_dst_for_bwd", "eltwise_pow")
-_FINE_BITS = 12  # more than bf16, f16 and tf32 hold, so that computing in one of them shows
+_FINE_BITS = 12  # more than bf16, f16 and tf32 hold, so computing in them is detected
 _NEAR_KINK = 1e-3
 
 
 class _Draw:
-    """Values for one argument. They depend on its name, type and dimensions, not its layout."""
+    """Draws values for one argument. They depend on its name, type and dimensions, not layout."""
 
     def __init__(self, problem: Problem, name: str, desc: MemoryDesc, seed: int) -> None:
         self.problem, self.name, self.dims, self.dtype = problem, name, desc.dims, desc.dtype
@@ -42,7 +42,7 @@ class _Draw:
         return self.rng.random(self.dims, np.float32) < share
 
     def spread(self, limit: float = 1, whole: int = 8, bits: int = _FINE_BITS) -> np.ndarray:
-        """Reals within `limit` and never zero, or integers within `whole`."""
+        """Return non-zero reals within ±`limit`, or for an integer type, values within ±`whole`."""
         if self.is_integer:
             lowest = 1 if self.positive else 0 if self.dtype[0] == "u" else -whole
             return self.whole(lowest, whole)
@@ -89,7 +89,7 @@ def _values(draw: _Draw) -> np.ndarray:
 
 
 def make_inputs(problem: Problem, seed: int = 0) -> dict[str, np.ndarray]:
-    """An array in logical order, and of the argument's type, for all that `problem` reads.
+    """Return an array for each argument that `problem` reads, in its type and in logical order.
 
     A backward pass that needs a workspace also gets the inputs of its forward pass.
     """
@@ -107,7 +107,7 @@ def make_inputs(problem: Problem, seed: int = 0) -> dict[str, np.ndarray]:
 
 
 def _follow_forward(problem: Problem, inputs: dict[str, np.ndarray], seed: int) -> None:
-    """Replace what a forward pass would have given, and mute the points that sit on a kink."""
+    """Take saved tensors from a real forward pass, and zero the gradient near kinks."""
     if "dst" in inputs or "variance" in inputs:
         forward = forward_of(problem)
         if needs_workspace(problem):  # without the ReLU, to see how close a point is to it
@@ -126,5 +126,5 @@ def _follow_forward(problem: Problem, inputs: dict[str, np.ndarray], seed: int) 
 
 
 def _mute(inputs: dict[str, np.ndarray], distance: np.ndarray) -> None:
-    """Rounding decides on which side of a kink a close point falls; let it not matter."""
+    """Zero the gradient of points so near a kink that rounding decides which side they are on."""
     inputs["diff_dst"][np.abs(distance) < _NEAR_KINK] = 0

@@ -18,10 +18,10 @@ def _formulas() -> Reference:
 
 
 def reference(problem: Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs in logical order, with all attributes applied and before any rounding.
+    """Return the outputs in logical order, with all attributes applied and before any rounding.
 
-    They are f32, or f64 if the source is an integer. Layouts play no part, and no observer hears
-    of it. A backward pass that needs a workspace takes the inputs of its forward pass instead.
+    They are f32, or f64 if the source is an integer. Layouts play no part, and no observer is
+    called. A backward pass that needs a workspace takes the inputs of its forward pass instead.
     Raises Unimplemented if there is no formula.
     """
     return _formulas()(problem, inputs)

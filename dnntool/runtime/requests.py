@@ -1,4 +1,4 @@
-"""What to ask an engine for, so that it runs a logged problem as the logged program would."""
+"""Dispatches a logged problem on an engine the way the logged program asked for it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dnntool.model import RUNTIME_DIM, MemoryDesc, Problem, Shape, kinds
 from dnntool.model.impl import is_reference
 from dnntool.runtime.engine import Engine
 from dnntool.runtime.errors import Unimplemented
-from dnntool.runtime.implementation import Implementation
+from dnntool.runtime.primitive import Implementation
 
 WEIGHTED = kinds.where(lambda kind: kind.multiplies_weights)  # TEMP-ALIAS
 
@@ -20,7 +20,7 @@ def dispatch_logged(
     *,
     impl: str | type[Implementation] | None = None,
 ) -> tuple[Implementation, str]:
-    """The implementation, and a note if the request had to differ from the logged one.
+    """Return the implementation, and a note if the request had to differ from the logged one.
 
     Layouts that were `any` are `any` again, and so are runtime dimensions. Blocked layouts belong
     to one version and CPU, so they are given up if they leave only a reference kernel.
@@ -68,14 +68,14 @@ def _requests(problem: Problem) -> Iterator[tuple[Problem, str, bool]]:
 
 
 def _opened(problem: Problem, desc: MemoryDesc) -> MemoryDesc:
-    """Only the kinds with weights may leave the layout of a source to the engine."""
+    """Return `desc` with layout `any` if the kind may choose its own, else with a plain layout."""
     if kinds.of(problem.kind).multiplies_weights:
         return desc.with_tag("any")
     return MemoryDesc.plain(desc.dims, desc.dtype)
 
 
 def _with_runtime_dims(problem: Problem) -> Problem:
-    """An exec line has the real sizes, and masks that say which were unknown at creation."""
+    """Put `*` back for the sizes that an exec line's masks say were unknown at creation."""
     aux = dict(problem.aux)
     masks = (aux.get("runtime_dims_masks") or aux.get("runtime-dim-mask") or "").split(":")
     if not all(mask.isdecimal() for mask in masks) or len(masks) > len(problem.shape.tensors):
@@ -88,7 +88,7 @@ def _with_runtime_dims(problem: Problem) -> Problem:
 
 
 def refusal_reason(error: Exception) -> str:
-    """Why a problem did not run. Candidates that all give one reason are not listed."""
+    """Say why a problem did not run. If all candidates give one reason, return just that."""
     rejections = error.rejections if isinstance(error, Unimplemented) else ()
     reasons = {rejection.reason for rejection in rejections} - {"bad propagation kind"}
     if len(reasons) == 1 and not min(reasons).startswith("skipping"):

@@ -12,10 +12,9 @@ from dnntool.model import Problem, Shape
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.engine import Engine
 from dnntool.runtime.errors import InvalidArguments, OutOfMemory
-from dnntool.runtime.implementation import Implementation
 from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.memory import Memory
-from dnntool.runtime.primitive import Primitive
+from dnntool.runtime.primitive import Implementation, Primitive
 
 _WORKING_BYTES = 24  # per element: the inputs' logical copies, and the temporaries of a formula
 _GIB = 1 << 30
@@ -33,7 +32,7 @@ class Trial:
         impl: str | type[Implementation] | None = None,
         seed: int = 0,
     ) -> None:
-        """Runtime dimensions take their sizes from `inputs`, which otherwise are optional."""
+        """Make inputs if none are given. Runtime dimensions take their sizes from `inputs`."""
         self.primitive = what if isinstance(what, Primitive) else engine.create(what, impl=impl)
         self.problem = _with_sizes(self.primitive.problem, inputs or {})
         self.inputs = make_inputs(self.problem, seed) if inputs is None else inputs
@@ -62,12 +61,12 @@ class Trial:
         return self
 
     def outputs(self) -> dict[str, Array]:
-        """Logical arrays in their own types. They may be views of the memory."""
+        """Return the outputs as logical arrays in their own types. They may be views."""
         written = (name for name, arg in self.problem.arguments.items() if arg.is_written)
         return {name: self.memory[name].read() for name in written}
 
     def time_ms(self) -> float:
-        """One execution, timed as oneDNN's verbose mode does: between two waits on the stream."""
+        """Time one execution as oneDNN's verbose mode does, between two waits on the stream."""
         call, wait = self.call, self.call.stream.wait
         wait()
         start = perf_counter()
@@ -86,7 +85,7 @@ def _with_sizes(problem: Problem, inputs: Mapping[str, Array]) -> Problem:
 
 
 def memory_limit() -> int:
-    """Half of the machine's memory, or of its container's."""
+    """Return half of the machine's memory, or of its container's, in bytes."""
     sizes = []
     with suppress(AttributeError):  # Windows
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))

@@ -10,13 +10,13 @@ from dnntool.model import MemoryDesc
 from dnntool.runtime import Call
 from dnntool_numpy.kernel import Kernel
 
-# By the prefix of its mask in a descriptor: what s8 data or a zero point adds to each product.
+# What s8 data or a zero point adds to each product, keyed by the prefix of the descriptor's mask.
 _FACTORS = {"s8m": -128, "zpm": -1}
 _KNOWN_FLAGS = 0b1011  # those two, and the scale adjustment
 
 
 def _sums(desc: MemoryDesc) -> list[tuple[int, tuple[int, ...]]]:
-    """The factor and the summed axes of each compensation buffer, in the order of storage."""
+    """Return the factor and summed axes of each compensation buffer, in the order of storage."""
     masks = {extra[:3]: int(extra[3:12]) for extra in desc.extras if extra[3:].isdecimal()}
     return [
         (factor, tuple(axis for axis in range(len(desc.dims)) if not masks[prefix] >> axis & 1))

@@ -17,18 +17,18 @@ from dnntool.runtime import Call
 from dnntool_numpy.kernel import Kernel, is_channels_last, is_plain
 from dnntool_numpy.reference import Arrays
 from dnntool_numpy.reference.linear import bias_gradient, with_bias
-from dnntool_numpy.reference.windows import Index, axes_of
+from dnntool_numpy.reference.windows import Index
 
-_TILE_ELEMENTS = 1 << 17  # of the columns, so that they stay in the second-level cache
-_TILE_POINTS = 512  # BLAS repacks the weights for each tile, which fewer outputs do not repay
+_TILE_ELEMENTS = 1 << 17  # a tile's columns should stay in the second-level cache
+_TILE_POINTS = 512  # BLAS repacks the weights for each tile, so smaller tiles do not pay
 _FEW_CHANNELS = 8
 _MAX_LANES = 8
 
-Tile = tuple[slice, slice]  # of the batch, and of the response's first spatial axis
+Tile = tuple[slice, slice]  # ranges of the batch and of the response's first spatial axis
 
 
 class _Windowed(Kernel):
-    """The roles and the geometry, whichever way the data flows."""
+    """Works out which tensor is the image and which the response, in any direction."""
 
     kind = ("convolution", "deconvolution")
 
@@ -36,7 +36,7 @@ class _Windowed(Kernel):
         super().setup()
         problem = self.problem
         self.swapped = problem.kind == "deconvolution"
-        self.axes = [axis.transposed() if self.swapped else axis for axis in axes_of(problem)]
+        self.axes = [axis.transposed() if self.swapped else axis for axis in problem.axes]
         self.groups = problem.shape.sizes.get("g", 1)
         src = "diff_src" if problem.prop == "backward_data" else "src"
         dst = "dst" if problem.is_forward else "diff_dst"
@@ -74,7 +74,7 @@ class _Windowed(Kernel):
         return canvas
 
     def windows(self, canvas: np.ndarray) -> np.ndarray:
-        """A view: group, batch, output position..., kernel position..., channel."""
+        """Return a view with axes group, batch, output position..., kernel position..., channel."""
         cropped: Index = (..., *(slice(max(-axis.padding, 0), None) for axis in self.axes))
         canvas = canvas[cropped]
         batch_step, channel_step, *steps = canvas.strides
@@ -91,7 +91,7 @@ class _Windowed(Kernel):
         return as_strided(canvas, sizes, strides)
 
     def choose_weights(self, *order: str) -> None:
-        """`order` has `group`, `response`, `image` and `kernel`, outermost first."""
+        """Lay out the weights in `order`: group, response, image and kernel, outermost first."""
         letters = layout.plain(len(self.problem[self.weights].dims))
         group = letters[: -2 - len(self.axes)]
         response, image = letters[len(group) + self.swapped], letters[len(group) + 1 - self.swapped]
@@ -135,7 +135,7 @@ class Im2col(_Windowed):
             self.book("columns", MemoryDesc.plain(dims, self.work_type))
 
     def _weights_have_channels_inner(self) -> bool:
-        """The columns follow the weights, since those are often the larger."""
+        """Tell the weights' order. The columns copy it, as the weights are often larger."""
         weights = self.problem[self.weights]
         if self.volume == 1 or self.depth == self.volume or weights.blocking.blocks:
             return self.data_tag != layout.plain(len(self.axes) + 2)
@@ -163,7 +163,7 @@ class Im2col(_Windowed):
                 yield slice(first, first + images), slice(top, top + rows)
 
     def _columns(self, call: Call, lane: int, windows: np.ndarray) -> np.ndarray:
-        """Scratch memory in the shape of `windows`, in the order of the weights."""
+        """Return scratch memory in the shape of `windows`, stored in the order of the weights."""
         flat = call.scratch("columns").array[lane, : windows.size]
         if self.channels_inner:
             return flat.reshape(windows.shape)
@@ -172,7 +172,7 @@ class Im2col(_Windowed):
         return flat.reshape([windows.shape[dim] for dim in order]).transpose(np.argsort(order))
 
     def _matrix(self, columns: np.ndarray) -> np.ndarray:
-        """Group, point, depth."""
+        """Return the columns as a matrix with axes group, point, depth."""
         if not self.channels_inner:
             columns = np.moveaxis(columns, -1, 2 + len(self.axes))
         return columns.reshape(self.groups, -1, self.depth)
@@ -185,13 +185,13 @@ class Im2col(_Windowed):
         return self._matrix(columns)
 
     def _rows(self, response: np.ndarray, tile: Tile) -> np.ndarray:
-        """Group, point, channel: a view, if the response is dense."""
+        """Return the response with axes group, point, channel. It is a view if that is dense."""
         part = response[tile[0], :, tile[1]]
         part = part.transpose(0, *range(2, part.ndim), 1)
         return part.reshape(-1, self.groups, part.shape[-1] // self.groups).swapaxes(0, 1)
 
     def _by_depth(self, weights: np.ndarray) -> np.ndarray:
-        """A view: group, the dimensions that make up the depth, response channel."""
+        """Return a view with axes group, the dimensions of the depth, response channel."""
         if weights.ndim == len(self.axes) + 2:
             weights = weights[None]
         response, image = (2, 1) if self.swapped else (1, 2)

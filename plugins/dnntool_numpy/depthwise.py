@@ -9,7 +9,7 @@ from dnntool.runtime import Call
 from dnntool_numpy.kernel import Kernel, is_channels_last
 from dnntool_numpy.reference import Arrays
 from dnntool_numpy.reference.linear import bias_gradient, with_bias
-from dnntool_numpy.reference.windows import axes_of, taps
+from dnntool_numpy.reference.windows import taps
 
 
 def _channels_last(array: np.ndarray) -> np.ndarray:
@@ -17,7 +17,7 @@ def _channels_last(array: np.ndarray) -> np.ndarray:
 
 
 class Depthwise(Kernel):
-    """In channels-last data a row of pixels is one run of memory, and so one numpy loop."""
+    """Works on channels-last data, where a row of pixels is contiguous and takes one numpy loop."""
 
     name, kind = "simple_dw:any", "convolution"
 
@@ -28,7 +28,7 @@ class Depthwise(Kernel):
             shape["ic"] == shape["oc"] == shape.sizes.get("g", 1) > 1,
             "skipping: the convolution is not depthwise",
         )
-        self.axes = axes_of(self.problem)
+        self.axes = self.problem.axes
         tag = layout.channels_last(len(self.axes) + 2)
         self.choose(src=tag, dst=tag, diff_src=tag, diff_dst=tag)
         self.result = "dst" if self.problem.is_forward else "diff_src"

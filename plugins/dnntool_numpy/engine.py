@@ -52,9 +52,8 @@ class NumpyEngine(Engine):
 
     @staticmethod
     def reference(problem: Problem, inputs: Mapping[str, np.ndarray]) -> Arrays:
-        """Behind `dnntool.runtime.reference`."""
-        reason = refusal(problem) if problem.kind in FORMULAS else "the kind is not supported"
-        if reason:
+        """Compute the outputs that `dnntool.runtime.reference` returns."""
+        if reason := refusal(problem):
             raise Unimplemented(f"there is no reference for this {problem.kind}: {reason}")
         arrays = {}
         for name, argument in problem.arguments.items():
@@ -62,7 +61,8 @@ class NumpyEngine(Engine):
                 if name not in inputs or np.size(inputs[name]) != argument.desc.elements:
                     raise InvalidArguments(f"the reference needs input {name!r} ({argument.desc})")
                 arrays[name] = np.reshape(inputs[name], argument.desc.dims)
-        if not problem.is_forward and build.needs_workspace(problem) and problem.kind != "lrn":
+        has_workspace = FORMULAS[problem.kind].has_workspace and build.needs_workspace(problem)
+        if has_workspace and not problem.is_forward:
             forward = build.forward_of(problem)
             given = {name: inputs[name] for name in inputs if name in forward.arguments}
             if missing := [n for n, a in forward.arguments.items() if a.is_read and n not in given]:

@@ -1,4 +1,4 @@
-"""What the engine's implementations share, and the one that runs the plain formulas."""
+"""The base class of the engine's implementations, and `ref:any`, which runs the formulas."""
 
 from __future__ import annotations
 
@@ -40,17 +40,17 @@ class Kernel(Implementation):
         self.work_type = work_type(problem)
 
     def compute(self, call: Call, problem: Problem, arrays: Arrays) -> Arrays:
-        """The bare operation, on sources that are dequantized and of the work type."""
-        return FORMULAS[problem.kind](problem, arrays)
+        """Run the operation without attributes, on dequantized sources of the work type."""
+        return FORMULAS[problem.kind].compute(problem, arrays)
 
     def can_hold_result(self, name: str) -> bool:
-        """The result can be computed in the argument's own memory, which saves a copy."""
+        """Return whether the result can be computed in place, which saves a copy."""
         argument = self.problem.arguments[name]
         dense = is_plain(argument.desc) or is_channels_last(argument.desc)
         return dense and argument.role == "out" and argument.desc.dtype == self.work_type
 
     def result_array(self, call: Call, name: str) -> np.ndarray:
-        """Either the argument itself, or the region that `book_result` booked for it."""
+        """Return the argument's own array, or the region that `book_result` booked for it."""
         return (call.scratch(name) if name in self.scratchpad.regions else call[name]).array
 
     def book_result(self, name: str, tag: str) -> None:
@@ -58,7 +58,7 @@ class Kernel(Implementation):
             self.book(name, MemoryDesc(self.problem[name].dims, self.work_type, tag))
 
     def reads(self, name: str) -> bool:
-        """False for an input that `compute` takes from memory by itself."""
+        """Return False for an input that `compute` takes from memory by itself."""
         return True
 
     @cached_property
@@ -76,7 +76,7 @@ class Kernel(Implementation):
                 memory.write(values)
 
     def _execute_empty(self, call: Call) -> None:
-        """A sum of no terms is zero. Only concat has values to copy beside an empty tensor."""
+        """Handle an empty tensor. Outputs are zero, except that concat and matmul still run."""
         if self.problem.kind in ("concat", "matmul"):
             inputs = {name: call.read(name) for name in self._inputs}
             call.write("dst", evaluate(call.problem, inputs)["dst"])
@@ -98,7 +98,7 @@ class Reference(Kernel):
             or not any(argument.desc.has_runtime_dims for argument in problem.arguments.values()),
             "runtime dimension is not supported",
         )
-        if not build.needs_workspace(problem) or problem.kind == "lrn":
+        if not (FORMULAS[problem.kind].has_workspace and build.needs_workspace(problem)):
             return
         if problem.is_forward:
             taps = math.prod(axis.kernel for axis in problem.shape.axes)

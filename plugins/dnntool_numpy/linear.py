@@ -23,7 +23,7 @@ class GemmMatmul(Kernel):
         direct = call.prepared and not np.may_share_memory(call["dst"].array, src)
         result = call["dst"].array if direct else np.empty(problem["dst"].dims, src.dtype)
         if math.prod(weights.shape[:-2]) == 1 and src.flags.c_contiguous:
-            # One matrix for the whole batch: one large product beats many small ones.
+            # The batch shares one matrix, and one large product is faster than many small ones.
             rows = result.reshape(-1, result.shape[-1])
             np.matmul(src.reshape(len(rows), -1), weights.reshape(weights.shape[-2:]), out=rows)
         else:
@@ -38,7 +38,7 @@ class GemmMatmul(Kernel):
 
 
 class _InnerProduct(Kernel):
-    """Source and weights as matrices whose features are in the order that the weights have."""
+    """Views source and weights as matrices, with the features in the order of the weights."""
 
     kind = "inner_product"
 
@@ -88,7 +88,7 @@ class GemmInnerProduct(_InnerProduct):
 
 
 class BlockedInnerProduct(_InnerProduct):
-    """Weights in panels of output channels, each read once, in the order that it is stored."""
+    """Keeps the weights in panels of output channels, and reads each once in storage order."""
 
     name = "blocked:any"
 

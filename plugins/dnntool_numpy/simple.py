@@ -29,7 +29,7 @@ class DirectCopy(Kernel):
 
 
 class SimpleReorder(Kernel):
-    """Goes from one type to the other with no detour through f32."""
+    """Converts directly from one type to the other, without going through f32."""
 
     name, kind, attributes, runtime_dims = "simple:any", "reorder", (), True
 

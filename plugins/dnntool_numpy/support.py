@@ -1,50 +1,40 @@
-"""Why the formulas cannot compute a problem."""
+"""Checks whether the formulas can compute a problem."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from dnntool.model import RUNTIME_DIM, Dims, Problem, build, post_ops
+from dnntool.model import RUNTIME_DIM, Dims, Problem, build, kinds, post_ops
 from dnntool.model.arguments import quantized_argument
 from dnntool.runtime.arrays import NUMPY_TYPES
+from dnntool_numpy.reference import FORMULAS
 from dnntool_numpy.reference.eltwise import ACTIVATIONS
-from dnntool_numpy.reference.normalization import LRNS
 from dnntool_numpy.reference.pointwise import BINARY
-from dnntool_numpy.reference.pooling import POOLINGS, RESAMPLINGS
-from dnntool_numpy.reference.reduction import REDUCTIONS, SOFTMAXES
 
-_ALGORITHMS: dict[str, Collection[str]] = {
-    "binary": (*BINARY, "binary_select"),
-    "eltwise": ACTIVATIONS,
-    "lrn": LRNS,
-    "pooling": POOLINGS,
-    "reduction": REDUCTIONS,
-    "resampling": RESAMPLINGS,
-    "softmax": SOFTMAXES,
-}
-_FORWARD_ONLY = ("binary", "concat", "matmul", "reduction", "reorder", "sum")
-_WITH_WEIGHTS_PASS = ("convolution", "deconvolution", "inner_product")
-# Each only permits less accuracy, or asks for what the formulas do anyway.
+# These options are ignored: each permits less accuracy, or asks for what is done anyway.
 _HARMLESS_OPTIONS = ("acc-mode", "deterministic")
 _COMPUTED_SCALES = ("dynamic_mx", "dynamic_fp")
 
 
 def refusal(problem: Problem) -> str | None:
+    """Return the first reason why the formulas cannot compute `problem`, or None."""
+    if problem.kind not in FORMULAS:
+        return "the kind is not supported"
     checks = (_operation, _attributes, _shapes)
     return next((reason for check in checks for reason in check(problem)), None)
 
 
 def _operation(problem: Problem) -> Iterator[str]:
-    kind, alg = problem.kind, problem.alg
-    if kind in _ALGORITHMS and alg not in _ALGORITHMS[kind]:
+    kind, alg = kinds.of(problem.kind), problem.alg
+    if (known := FORMULAS[kind.name].algorithms) and alg not in known:
         yield f"bad algorithm {alg or '(none)'}"
     if not problem.is_forward and (
-        kind in _FORWARD_ONLY
-        or (problem.prop == "backward_weights" and kind not in _WITH_WEIGHTS_PASS)
-        or (problem.prop == "backward" and kind in _WITH_WEIGHTS_PASS)
-        or (kind == "eltwise" and not ACTIVATIONS[alg].slope)
+        not kind.has_backward_pass
+        or (problem.prop == "backward_weights" and not kind.has_weights_pass)
+        or (problem.prop == "backward" and kind.has_weights_pass)
+        or (kind.name == "eltwise" and not ACTIVATIONS[alg].slope)
     ):
-        yield f"bad propagation kind: {alg or kind} has no {problem.prop} pass"
+        yield f"bad propagation kind: {alg or kind.name} has no {problem.prop} pass"
     if unknown := set(problem.flags) - set("GCHRAM"):
         yield f"bad flags {''.join(sorted(unknown))}"
     for name, argument in problem.arguments.items():
@@ -109,11 +99,11 @@ def _shapes(problem: Problem) -> Iterator[str]:
         build.sum_scales(problem)
     elif kind == "group_normalization":
         consistent &= problem.shape["g"] > 0 and len(data) > 1 and data[1] % problem.shape["g"] == 0
-    elif kind in ("batch_normalization", "lrn"):
-        consistent &= len(data) > 1 and problem.shape.sizes.get("ls", 1) > 0
     elif kind in ("convolution", "deconvolution", "pooling"):
         axes = problem.shape.axes
         consistent &= len(data) > 2 and len(axes) >= len(data) - 2
         consistent &= all(min(a.kernel, a.stride, a.dilation + 1) > 0 for a in axes)
+    elif kinds.of(kind).is_spatial:
+        consistent &= len(data) > 1 and problem.shape.sizes.get("ls", 1) > 0
     if not consistent:
         yield f"inconsistent dimensions {problem.shape}"

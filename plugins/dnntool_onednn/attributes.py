@@ -12,7 +12,7 @@ from dnntool_onednn.library import Library, LibraryError
 
 _USER_SCRATCHPAD = 1
 _SET_ACCUMULATION = "dnnl_primitive_attr_set_accumulation_mode"
-# Versions from before these attributes always do what satisfies them.
+# A version that lacks these attributes already behaves as they ask, so they can be dropped.
 _PERMISSIONS = (("acc-mode", "relaxed"), ("acc-mode", "any"), ("deterministic", "1"))
 _DEFAULT_TYPE = {"scales": "f32", "zero_points": "s32"}
 
@@ -30,7 +30,7 @@ def to_native_attributes(library: Library, problem: Problem) -> Any:
             raise LibraryError(f"{library} has no {what}")
         library.call(function, native, *values)
 
-    # Always ours, whatever the problem says: the runtime books it, and checks can guard it.
+    # The scratchpad mode is always `user`, so that the runtime books it and checks can guard it.
     apply("scratchpad_mode", "user scratchpad", _USER_SCRATCHPAD)
     fpmath = library.value("fpmath_mode", attrs.fpmath)
     if attrs.fpmath_on_integers:

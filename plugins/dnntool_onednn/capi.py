@@ -7,7 +7,7 @@ from dnntool_onednn.namespace import ffi
 
 _WINDOW = "int64_t *strides, int64_t *dilations, int64_t *leading, int64_t *trailing"
 _POOL = "int64_t *strides, int64_t *kernel, int64_t *dilations, int64_t *leading, int64_t *trailing"
-_LRN = "int64_t size, float alpha, float beta, float k"
+_LRN = "int64_t size, float lrn_alpha, float lrn_beta, float k"
 _NORM = "float epsilon, unsigned flags"
 _CONVOLUTION = {
     "forward": f"int prop, int alg, md src, md weights, md bias, md dst, {_WINDOW}",
@@ -15,7 +15,8 @@ _CONVOLUTION = {
     "backward_weights": f"int alg, md src, md diff_weights, md diff_bias, md diff_dst, {_WINDOW}",
 }
 # The parameters between the engine and the forward hint (backward only) or the attributes.
-_DESCRIPTORS = {
+# `operations` finds the value of each by its name, so a kind needs no other entry.
+DESCRIPTORS = {
     **{f"convolution_{prop}": parameters for prop, parameters in _CONVOLUTION.items()},
     **{f"deconvolution_{prop}": parameters for prop, parameters in _CONVOLUTION.items()},
     "inner_product_forward": "int prop, md src, md weights, md bias, md dst",
@@ -47,13 +48,13 @@ _DESCRIPTORS = {
     "group_normalization_backward": (
         f"int prop, md diff_src, md diff_dst, md src, int64_t groups, {_NORM}"
     ),
-    "layer_normalization_forward": f"int prop, md src, md dst, md stats, {_NORM}",
-    "layer_normalization_forward:_v2": f"int prop, md src, md dst, md stats, int type, {_NORM}",
+    "layer_normalization_forward": f"int prop, md src, md dst, md variance, {_NORM}",
+    "layer_normalization_forward:_v2": f"int prop, md src, md dst, md variance, int type, {_NORM}",
     "layer_normalization_backward": (
-        f"int prop, md diff_src, md diff_dst, md src, md stats, {_NORM}"
+        f"int prop, md diff_src, md diff_dst, md src, md variance, {_NORM}"
     ),
     "layer_normalization_backward:_v2": (
-        f"int prop, md diff_src, md diff_dst, md src, md stats, int diff_type, int type, {_NORM}"
+        f"int prop, md diff_src, md diff_dst, md src, md variance, int diff_type, int type, {_NORM}"
     ),
 }
 
@@ -138,7 +139,7 @@ ffi.cdef(
     """
     + "".join(
         f"int {descriptor_function(name)}(void **, void *engine, {parameters}, "
-        f"{'void *hint, ' * ('backward' in name)}void *attr);"
-        for name, parameters in _DESCRIPTORS.items()
+        f"{'void *hint, ' if 'backward' in name else ''}void *attr);"
+        for name, parameters in DESCRIPTORS.items()
     )
 )

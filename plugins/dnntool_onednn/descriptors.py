@@ -47,7 +47,7 @@ def to_native(library: Library, desc: MemoryDesc) -> Any:
 
 
 def from_native(library: Library, md: Any) -> MemoryDesc:
-    """What the library chose for `any`, with the tag that verbose mode would print."""
+    """Return the layout that the library chose for `any`, tagged as verbose mode would print it."""
     rank = md.head[_structure(library).rank_at]
     dims, dtype = tuple(md.dims[0:rank]), library.text("dnnl_dt2str", md.data_type)
     if md.format_kind != _BLOCKED or _AT_RUNTIME in dims:
@@ -73,7 +73,7 @@ def from_native(library: Library, md: Any) -> MemoryDesc:
 
 
 def size_of(library: Library, desc: MemoryDesc) -> int:
-    """With the compensation that follows int8 weights."""
+    """Return the size in bytes, including the compensation that follows int8 weights."""
     return int(library.c.dnnl_memory_desc_get_size(to_native(library, desc)))
 
 
@@ -119,7 +119,7 @@ def _extra(library: Library, md: Any) -> Any:
 
 
 class _Structure(NamedTuple):
-    """What differs between versions."""
+    """The offsets in libdnnl's descriptor structure that differ between versions."""
 
     rank_at: int  # in `head`; up to 3.13 it follows a flag that says "initialised"
     extra_at: int  # in `tail`; the flags follow a union whose size varies

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dnntool.errors import DnntoolError
-from dnntool.model import Problem, build
+from dnntool.model import Problem, build, kinds
 from dnntool.runtime import Implementation, Rejection
 from dnntool.trace.formats.records import parse_key
 from dnntool_onednn import operations
 from dnntool_onednn.capi import ffi
-from dnntool_onednn.library import Library, LibraryError, StatusError
+from dnntool_onednn.library import Library, LibraryEngine, LibraryError, StatusError
 from dnntool_onednn.primitive import Offer
 
-if TYPE_CHECKING:
-    from dnntool_onednn.engine import OnednnEngine
-
-_REFUSALS = (DnntoolError, OverflowError)  # cffi's answer to a number too large for its C type
+_REFUSALS = (DnntoolError, OverflowError)  # cffi raises that if a number exceeds its C type
 
 
 def walk(
-    engine: OnednnEngine, problem: Problem, hint: Implementation | None
+    engine: LibraryEngine, problem: Problem, hint: Implementation | None
 ) -> Iterator[Implementation | Rejection]:
     library = engine.library
     if problem.kind not in operations.KINDS:
@@ -45,7 +42,7 @@ def walk(
 
 
 def _first(library: Library, problem: Problem, forward: Any) -> tuple[Any, list[Rejection]]:
-    """The library's first choice, if it has one, and the rejections before it."""
+    """Return the library's first choice, if it has one, and the rejections before it."""
     try:
         with library.listening() as lines:
             position = operations.describe(library, problem, forward)
@@ -60,7 +57,7 @@ def _first(library: Library, problem: Problem, forward: Any) -> tuple[Any, list[
 def _forward_descriptor(library: Library, problem: Problem, hint: Implementation | None) -> Any:
     if isinstance(hint, Offer) and hint.library is library:
         return hint.descriptor
-    if not problem.is_forward and problem.kind not in operations.WEIGHTED:
+    if not problem.is_forward and not kinds.of(problem.kind).has_weights_pass:
         # If there is no such forward pass and the backward one needs it, the library says so.
         with suppress(*_REFUSALS), library.listening():
             return operations.describe(library, build.forward_of(problem))
@@ -68,7 +65,7 @@ def _forward_descriptor(library: Library, problem: Problem, hint: Implementation
 
 
 def _rejections(lines: list[str], problem: Problem) -> list[Rejection]:
-    """Each once: the variants of a kernel for several instruction sets print the same line."""
+    """Parse the rejections without repeats: a kernel prints the same line for each ISA."""
     found = []
     for line in dict.fromkeys(lines):
         record = parse_key(line.removeprefix("onednn_verbose,").removeprefix("v1,"))

@@ -24,17 +24,17 @@ from dnntool.runtime import (
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.observers import hooks
 from dnntool_onednn import descriptors, dispatch
-from dnntool_onednn.library import Library, LibraryError, load
+from dnntool_onednn.library import Library, LibraryEngine, LibraryError, load
 
 if TYPE_CHECKING:
     from dnntool.checks.graph.model import Graph
     from dnntool_onednn.graph import Partition
 
 _MAX_THREADS = 4096
-_SPARE = (1 << 20, 1 << 28)  # at least, at most; address space only, until it is written
+_SPARE = (1 << 20, 1 << 28)  # least and most spare bytes; they use no memory until written
 
 
-class OnednnEngine(Engine):
+class OnednnEngine(LibraryEngine):
     name = "onednn"
     option_names = ("lib", "threads")
     alignment = 64
@@ -42,7 +42,7 @@ class OnednnEngine(Engine):
     def __init__(self, index: int = 0, **options: Any) -> None:
         isa = options.pop("isa", None)
         self.library = _load(options.get("lib"), isa)
-        # The file and not the search, so that a worker process gets the same build.
+        # Record the file that was found, so that a worker process loads the same build.
         super().__init__(index, **{**options, "lib": str(self.library.path)}, isa=self.library.isa)
         self.version = ".".join(map(str, self.library.version))
         self.runtime_kind = self.library.runtime
@@ -59,7 +59,7 @@ class OnednnEngine(Engine):
 
     @isa.setter
     def isa(self, isa: str) -> None:
-        # The library fixes its instruction set on first use, so another takes another copy.
+        # The library fixes its instruction set on first use, so a change needs a fresh copy.
         if isa != self.library.isa:
             self.library = _load(self.library.path, isa)
 
@@ -73,7 +73,7 @@ class OnednnEngine(Engine):
 
     @contextmanager
     def using_threads(self, count: int) -> Iterator[None]:
-        """A primitive keeps the count that it was created with, as its scratchpad depends on it."""
+        """Set the thread count for new primitives. They keep it, as it sizes their scratchpad."""
         before, self._threads = self._threads, self._checked(count)
         try:
             yield
@@ -102,7 +102,7 @@ class OnednnEngine(Engine):
         yield from dispatch.walk(self, problem, hint)
 
     def partitions(self, graph: Graph) -> list[Partition]:
-        """The library's own fusion of a graph, which `check` runs in place of single ops."""
+        """Return the library's own fusion of a graph, which `check` runs in place of single ops."""
         from dnntool_onednn.graph import partitions  # only graph checks pay for the import
 
         return partitions(self, graph)
@@ -115,7 +115,7 @@ class OnednnEngine(Engine):
         return size
 
     def allocate(self, nbytes: int, alignment: int) -> Any:
-        """With unused pages after it: libdnnl has overruns, which should not reach our heap."""
+        """Allocate with unused pages at the end, so that libdnnl's overruns miss our heap."""
         if nbytes < mmap.PAGESIZE or alignment > mmap.PAGESIZE:
             return super().allocate(nbytes, alignment)
         spare = min(max(8 * nbytes, _SPARE[0]), _SPARE[1])
@@ -134,6 +134,8 @@ class OnednnEngine(Engine):
 
 class CompensatedMemory(Memory):
     """Int8 weights with sums after them, which the library's reorder computes."""
+
+    engine: Engine
 
     def write(self, values: ArrayLike) -> Memory:
         plain = MemoryDesc.plain(self.desc.dims, self.desc.dtype)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dnntool.checks.graph.model import CannotRun, Graph, Op, Tensor
 from dnntool.checks.graph.parse import ATTRIBUTE_TYPES
@@ -24,10 +24,7 @@ from dnntool_onednn.graph_capi import (
     USAGES,
 )
 from dnntool_onednn.graph_rehearsal import exception_from
-from dnntool_onednn.library import Library, LibraryError
-
-if TYPE_CHECKING:
-    from dnntool_onednn.engine import OnednnEngine
+from dnntool_onednn.library import Library, LibraryEngine, LibraryError
 
 _C_TYPES = {"f32": "float", "s64": "int64_t", "bool": "uint8_t"}
 _SCALAR_FUNCTION = "dnnl_graph_tensor_create_scalar"
@@ -45,11 +42,11 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Partition:
-    engine: OnednnEngine
+    engine: LibraryEngine
     graph: Graph
     handle: Any = None
     refusal: str = ""
-    thrown: dict[str, str] = field(default_factory=dict)  # by `_outline`, for the whole graph
+    thrown: dict[str, str] = field(default_factory=dict)  # exceptions seen, keyed by `_outline`
 
     @property
     def op_ids(self) -> frozenset[int]:
@@ -57,7 +54,7 @@ class Partition:
 
     @property
     def _outline(self) -> str:
-        """Equal for the repeated layers of a model."""
+        """Return a key that is equal for the repeated layers of a model."""
         tensors = [(t.desc, t.usage) for t in _tensors(self.graph).values()]
         return repr([tensors, *((op.kind, sorted(op.attrs.items())) for op in self.graph.ops)])
 
@@ -108,8 +105,8 @@ class Partition:
         return _new(library, "tensor", logical, library.engine, address)
 
 
-def partitions(engine: OnednnEngine, graph: Graph) -> list[Partition]:
-    """In an order in which they can run. An op that the library refuses is one by itself."""
+def partitions(engine: LibraryEngine, graph: Graph) -> list[Partition]:
+    """Return the partitions in execution order. An op that the library refuses gets its own."""
     library = engine.library
     library.enter(engine.threads)
     try:
@@ -139,7 +136,7 @@ def _tensors(graph: Graph) -> dict[int, Tensor]:
 
 
 def _build(library: Library, graph: Graph) -> tuple[Any, dict[int, str]]:
-    """The library's graph, and why each op that is a Wildcard in it was refused."""
+    """Return the library's graph, and why each op that became a Wildcard was refused."""
     # Both caches would outlive the buffers of one check.
     library.call("dnnl_graph_set_compiled_partition_cache_capacity", 0)
     library.call("dnnl_graph_set_constant_tensor_cache", 0)
@@ -194,7 +191,7 @@ def _set_attribute(library: Library, op: Any, name: str, value: Any) -> None:
 
 
 def _logical(library: Library, tensor: Tensor, *, typed: bool = True) -> Any:
-    """Unless `typed`, a data type that this version lacks is left undefined."""
+    """Return a logical tensor. Unless `typed`, a type that this version lacks is left undefined."""
     logical = ffi.new("logical_tensor *")
     logical.id, logical.ndims, logical.layout_type = tensor.id, tensor.rank, STRIDED
     logical.dims, logical.strides = tensor.shape, tensor.desc.outer_strides[: tensor.rank]
@@ -225,7 +222,7 @@ def _listed(library: Library, handle: Any, counter: str, getter: str, item: str)
 
 @contextmanager
 def _explained(library: Library, failure: str) -> Iterator[None]:
-    """Turns the library's refusal into CannotRun, with the last reason that it printed."""
+    """Turn the library's refusal into CannotRun, with the last reason that it printed."""
     try:
         with library.listening() as lines:
             yield

@@ -73,7 +73,7 @@ KINDS = _numbered(
     StaticReshape StaticTranspose Subtract Tanh TanhBackward TypeCast Wildcard HardSigmoid
     HardSigmoidBackward Select Pow GroupNorm GenIndex GreaterEqual RMSNorm Dropout""",
 )
-# The number of a kind that it does not have crashes an older library.
+# An older library crashes if it is given the number of a kind that it does not have.
 KIND_SINCE = {
     "GroupNorm": (3, 6),
     "GenIndex": (3, 7),

@@ -29,9 +29,9 @@ _FATAL = (
 
 
 def exception_from(library: Library, call: Callable[[], object]) -> str:
-    """The message of what `call` would throw. Any other end is left for the real call to meet."""
+    """Return the message of the C++ exception that `call` throws, if any. Crashes are ignored."""
     reading, writing = os.pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # fork warns
         child = os.fork()
     if not child:
         try:

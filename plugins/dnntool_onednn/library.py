@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from dnntool.errors import DnntoolError
+from dnntool.runtime import Engine
 from dnntool.runtime.isa import ALIASES, X86_NAMES
 from dnntool_onednn.capi import ffi
 from dnntool_onednn.namespace import Namespace
@@ -49,8 +50,14 @@ class StatusError(LibraryError):
     """A call into the library failed. What it printed meanwhile says more."""
 
 
+class LibraryEngine(Engine):
+    """An engine that runs on a loaded libdnnl."""
+
+    library: Library
+
+
 def locate(path: str | os.PathLike[str] | None = None) -> Path:
-    """`path` (the file, its folder or a prefix), else the conda environment's, else pip's."""
+    """Find libdnnl at `path` (the file, its folder or a prefix), else from conda, else from pip."""
     if path is not None:
         given = Path(path).expanduser()
         candidates = [given, given / FILE_NAME, given / "lib" / FILE_NAME]
@@ -68,7 +75,7 @@ def locate(path: str | os.PathLike[str] | None = None) -> Path:
 
 
 def load(path: str | os.PathLike[str] | None = None, isa: str | None = None) -> Library:
-    """The one `Library` of that file in this process, limited to `isa` if given."""
+    """Load that file once for this process and return it, limited to `isa` if given."""
     if platform.libc_ver()[0] != "glibc":
         raise LibraryError("the onednn engine needs Linux with glibc")
     if isa is not None and isa not in (*X86_NAMES, "default"):
@@ -84,7 +91,7 @@ def load(path: str | os.PathLike[str] | None = None, isa: str | None = None) -> 
 
 
 def _load(path: Path, isa: str | None) -> Library:
-    # A namespace is never given back and a process has only a few: spend none on a wrong file.
+    # Check the file first, because a process has few namespaces and can never free one.
     try:
         with path.open("rb") as file:
             head = file.read(4 << 20)  # the dynamic symbols come first
@@ -139,7 +146,7 @@ class Library:
 
     @cached_property
     def isa(self) -> str:
-        """As in implementation names: `avx2`, `avx512_core_bf16`."""
+        """The instruction set, spelled as in implementation names: `avx2`, `avx512_core_bf16`."""
         name = self.text("dnnl_cpu_isa2str", self.c.dnnl_get_effective_cpu_isa())
         name = name.removeprefix("cpu_isa_")
         return ALIASES.get(name, name)
@@ -157,7 +164,7 @@ class Library:
         return self.text("dnnl_status2str", status)
 
     def new(self, function: str, *arguments: Any, destroy: str | None = None) -> Any:
-        """The handle that `function` gives through its first parameter, freed by `destroy`."""
+        """Return the handle that `function` writes to its first parameter. `destroy` frees it."""
         handle = ffi.new("void **")
         self.call(function, handle, *arguments)
         return ffi.gc(handle[0], getattr(self.c, destroy)) if destroy else handle[0]
@@ -166,7 +173,7 @@ class Library:
         return str(ffi.string(getattr(self.c, function)(value)).decode())
 
     def value(self, enumeration: str, name: str) -> int:
-        """`value("dt", "f32")`, from the library's own table of names."""
+        """Look up an enumeration value by name in the library, as in `value("dt", "f32")`."""
         values = _values(self, enumeration)
         if name not in values:
             what = {"dt": "data type", "alg_kind": "algorithm"}.get(enumeration, enumeration)
@@ -174,7 +181,7 @@ class Library:
         return values[name]
 
     def enter(self, threads: int | None = None) -> Any:
-        """Readies the calling thread to create and execute on `threads`, and gives its stream."""
+        """Prepare the calling thread to create and execute on `threads`, and return its stream."""
         try:
             state = self._threads.state
         except AttributeError:
@@ -190,7 +197,7 @@ class Library:
 
     @contextmanager
     def listening(self) -> Iterator[list[str]]:
-        """When the block ends, the list holds the verbose lines that the library printed in it."""
+        """Yield a list that, when the block ends, holds the verbose lines printed in it."""
         lines: list[str] = []
         with self._listening:
             self.take_output()
@@ -206,7 +213,7 @@ class Library:
             print(f"dnntool: {error}", file=sys.stderr)
 
     def take_output(self) -> str:
-        """What the library has printed since the last call."""
+        """Return what the library has printed since the last call."""
         text = self._namespace.take_output()
         if self._log and text:
             try:

@@ -38,7 +38,7 @@ _THREAD_KEYS = 6  # libgomp takes one, LLVM's OpenMP and TBB a few
 
 
 class Namespace:
-    """Never unloaded: OpenMP threads keep running its code."""
+    """A link namespace. It is never unloaded, because OpenMP threads keep running its code."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._host = ffi.dlopen(None)
@@ -59,14 +59,14 @@ class Namespace:
         return ffi.dlopen(self._open(self._id[0], path))
 
     def adopt_thread(self) -> None:
-        """Does for the calling thread what the private libc does for those that it starts."""
+        """Initialise the calling thread as the private libc does the threads that it starts."""
         self._libc.uselocale(ffi.cast("void *", _GLOBAL_LOCALE))  # sets up tolower's tables
         for key in self._keys:  # the libc that will free a key's storage has to allocate it
             self._host.pthread_setspecific(key, self._id)
             self._host.pthread_setspecific(key, ffi.NULL)
 
     def take_output(self) -> str:
-        """What was printed inside the namespace since the last call."""
+        """Return what was printed inside the namespace since the last call."""
         self._libc.fflush(self._libc.stdout)
         size = os.fstat(self._printed).st_size
         text = os.pread(self._printed, size, 0)
@@ -81,7 +81,7 @@ class Namespace:
         return handle
 
     def _share_thread_keys(self) -> list[int]:
-        """Leaves the private libc only keys that the host has set aside.
+        """Restrict the private libc to pthread keys that the host has reserved for it.
 
         Both would number their pthread keys from 0 and store the values in the same slots of a
         thread, so libgomp would overwrite Python's thread state (glibc bug 24776).

@@ -1,193 +1,105 @@
-"""For each kind and direction, the call that makes libdnnl's primitive descriptor."""
+"""Makes libdnnl's primitive descriptor for a problem, with the parameters that `capi` declares."""
 
-from __future__ import annotations
-
+import re
 from collections.abc import Callable
 from typing import Any
 
-from dnntool.model import Axis, Problem, build
+from dnntool.model import Axis, Problem, build, kinds
 from dnntool_onednn.attributes import to_native_attributes
-from dnntool_onednn.capi import descriptor_function, ffi
+from dnntool_onednn.capi import DESCRIPTORS, descriptor_function, ffi
 from dnntool_onednn.descriptors import to_native
 from dnntool_onednn.library import Library, LibraryError
 
-WEIGHTED = ("convolution", "deconvolution", "inner_product")
+KINDS = {"reorder", *(re.split("_forward|_backward|:", name)[0] for name in DESCRIPTORS)}
 _NORMALIZATION_FLAGS = {"G": 1, "C": 2, "H": 4, "R": 8, "A": 16, "M": 32}
 _RMS_SINCE = (3, 9)
+_PARAMETERS = {name: re.findall(r"(\w+) \*?(\w+)", text) for name, text in DESCRIPTORS.items()}
 
-Call = tuple[str, list[Any]]  # as in capi.py: the operation, and the parameters after the engine
 
-
-class _Operands:
-    def __init__(self, library: Library, problem: Problem) -> None:
-        self.library, self.problem = library, problem
-
-    def descs(self, names: str) -> list[Any]:
-        """Null for an argument that the problem does not have."""
-        found = self.problem.arguments
-        return [
-            to_native(self.library, found[name].desc) if name in found else ffi.NULL
-            for name in names.split()
-        ]
-
-    @property
-    def prop(self) -> int:
-        return self.library.value("prop_kind", self.problem.prop)
-
-    @property
-    def alg(self) -> int:
-        return self.library.value("alg_kind", self.problem.alg)
-
-    @property
-    def axes(self) -> tuple[Axis, ...]:
-        """Without the height of 1 that old versions print for 1-D data."""
-        dims = self.problem["dst" if self.problem.is_forward else "diff_dst"].dims
-        return self.problem.shape.axes[2 - len(dims) :]
-
-    def integer(self, key: str, default: int) -> int:
-        return int(self.problem.number(key, default))
-
-    def directed(self, forward: str, backward: str, *rest: Any, has_alg: bool = True) -> Call:
-        """The usual form: direction, algorithm, descriptors, parameters."""
-        kind, alg = self.problem.kind, [self.alg] if has_alg else []
-        if self.problem.is_forward:
-            return f"{kind}_forward", [self.prop, *alg, *self.descs(forward), *rest]
-        return f"{kind}_backward", [*alg, *self.descs(backward), *rest]
+def _axes(problem: Problem) -> list[Axis]:
+    return [a.transposed() if problem.kind == "deconvolution" else a for a in problem.axes]
 
 
 def _trailing_padding(axis: Axis) -> int:
-    """Logs omit it. Where the last inputs are skipped by the stride, frameworks pass 0."""
+    """Derive the end padding, which logs omit. Frameworks pass 0 if the stride skips the end."""
     return 0 if -axis.stride < axis.trailing_padding < 0 else axis.trailing_padding
 
 
-def _window(axes: tuple[Axis, ...], fields: str) -> list[list[int]]:
-    columns = [[getattr(axis, field) for axis in axes] for field in fields.split()]
-    return [*columns, [_trailing_padding(axis) for axis in axes]]
+def _sources(problem: Problem) -> list[str]:
+    return [name for name in problem.arguments if name.startswith("src")]
 
 
-def _weighted(ops: _Operands) -> Call:
-    problem = ops.problem
-    alg, window = [], []
-    if problem.kind != "inner_product":
-        axes = ops.axes
-        if problem.kind == "deconvolution":
-            axes = tuple(axis.transposed() for axis in axes)
-        alg, window = [ops.alg], _window(axes, "stride dilation padding")
-    if problem.is_forward:
-        descs = ops.descs("src weights bias dst")
-        return f"{problem.kind}_forward", [ops.prop, *alg, *descs, *window]
-    if problem.prop == "backward_data":
-        descs = ops.descs("diff_src weights diff_dst")
-    else:
-        descs = ops.descs("src diff_weights diff_bias diff_dst")
-    return f"{problem.kind}_{problem.prop}", [*alg, *descs, *window]
+def _type_of(problem: Problem, *names: str) -> str:
+    return next((problem[name].dtype for name in names if name in problem.arguments), "f32")
 
 
-def _pooling(ops: _Operands) -> Call:
-    window = _window(ops.axes, "stride kernel dilation padding")
-    return ops.directed("src dst", "diff_src diff_dst", *window)
-
-
-def _normalization(ops: _Operands) -> Call:
-    problem, library = ops.problem, ops.library
+def _flags(problem: Problem, library: Library) -> int:
     unknown = set(problem.flags) - set(_NORMALIZATION_FLAGS)
     if unknown or ("M" in problem.flags and library.version < _RMS_SINCE):
         raise LibraryError(f"{library} has no normalization flag {min(unknown, default='M')}")
-    name = f"{problem.kind}_{'forward' if problem.is_forward else 'backward'}"
-    parameters = ops.descs("src dst" if problem.is_forward else "diff_src diff_dst src")
-    if problem.kind == "group_normalization":
-        parameters.append(problem.shape["g"])
-    elif problem.kind == "layer_normalization":
-        parameters += ops.descs("variance")
-        groups = ["scale shift"] if problem.is_forward else ["diff_scale diff_shift", "scale"]
-        dtypes = [
-            next((problem[n].dtype for n in names.split() if n in problem.arguments), "f32")
-            for names in groups
-        ]
-        if set(dtypes) != {"f32"}:
-            name += ":_v2"
-            parameters += [library.value("dt", dtype) for dtype in dtypes]
-    flags = sum(_NORMALIZATION_FLAGS[flag] for flag in set(problem.flags))
-    return name, [ops.prop, *parameters, build.epsilon(problem), flags]
+    return sum(_NORMALIZATION_FLAGS[flag] for flag in set(problem.flags))
 
 
-def _eltwise(ops: _Operands) -> Call:
-    data = "src" if "src" in ops.problem.arguments else "dst"
-    alpha, beta = ops.problem.number("alpha", 0), ops.problem.number("beta", 0)
-    return ops.directed("src dst", f"diff_src diff_dst {data}", alpha, beta)
-
-
-def _lrn(ops: _Operands) -> Call:
-    return ops.directed("src dst", "diff_src diff_dst src", *build.lrn_parameters(ops.problem))
-
-
-def _resampling(ops: _Operands) -> Call:
-    name, parameters = ops.directed("src dst", "diff_src diff_dst")
-    parameters.insert(-2, ffi.NULL)  # the factors follow from the two shapes
-    return name, parameters
-
-
-def _binary(ops: _Operands) -> Call:
-    if "src2" in ops.problem.arguments:
-        return "binary:_v2", [ops.alg, *ops.descs("src0 src1 src2 dst")]
-    return "binary", [ops.alg, *ops.descs("src0 src1 dst")]
-
-
-def _many_sources(ops: _Operands) -> Call:
-    problem = ops.problem
-    sources = ops.descs(" ".join(name for name in problem.arguments if name.startswith("src")))
-    if problem.kind == "concat":
-        return "concat", [*ops.descs("dst"), len(sources), ops.integer("axis", 1), sources]
-    return "sum", [*ops.descs("dst"), len(sources), build.sum_scales(problem), sources]
-
-
-def _reduction(ops: _Operands) -> Call:
-    p, eps = ops.problem.number("p", 0), ops.problem.number("eps", 0)
-    return "reduction", [ops.alg, *ops.descs("src dst"), p, eps]
-
-
-def _reorder(ops: _Operands) -> Call:
-    if 0 in ops.problem["src"].dims and ops.library.version < (3, 13):
-        raise LibraryError(f"{ops.library} may divide by zero in a reorder of an empty tensor")
-    return "reorder", ops.descs("src dst")
-
-
-def _shuffle(ops: _Operands) -> Call:
-    axis, group = ops.integer("axis", 1), ops.integer("group", 1)
-    return ops.directed("src dst", "diff_src diff_dst", axis, group, has_alg=False)
-
-
-_BY_KIND: dict[str, Callable[[_Operands], Call]] = {
-    **dict.fromkeys(WEIGHTED, _weighted),
-    **dict.fromkeys([f"{n}_normalization" for n in ("batch", "group", "layer")], _normalization),
-    **dict.fromkeys(["concat", "sum"], _many_sources),
-    "binary": _binary,
-    "eltwise": _eltwise,
-    "lrn": _lrn,
-    "matmul": lambda ops: ("matmul", ops.descs("src weights bias dst")),
-    "pooling": _pooling,
-    "prelu": lambda ops: ops.directed(
-        "src weights dst", "src weights diff_src diff_weights diff_dst", has_alg=False
-    ),
-    "reduction": _reduction,
-    "reorder": _reorder,
-    "resampling": _resampling,
-    "shuffle": _shuffle,
-    "softmax": lambda ops: ops.directed("src dst", "diff_src diff_dst dst", ops.integer("axis", 1)),
+# The parameters that are neither a descriptor nor a number in the auxiliary field.
+_VALUES: dict[str, Callable[[Problem, Library], Any]] = {
+    "prop": lambda p, library: library.value("prop_kind", p.prop),
+    "alg": lambda p, library: library.value("alg_kind", p.alg),
+    "type": lambda p, library: library.value("dt", _type_of(p, "scale", "shift")),
+    "diff_type": lambda p, library: library.value("dt", _type_of(p, "diff_scale", "diff_shift")),
+    "data": lambda p, library: to_native(library, p["src" if "src" in p.arguments else "dst"]),
+    "sources": lambda p, library: [to_native(library, p[name]) for name in _sources(p)],
+    "count": lambda p, _: len(_sources(p)),
+    "scales": lambda p, _: build.sum_scales(p),
+    "strides": lambda p, _: [axis.stride for axis in _axes(p)],
+    "kernel": lambda p, _: [axis.kernel for axis in _axes(p)],
+    "dilations": lambda p, _: [axis.dilation for axis in _axes(p)],
+    "leading": lambda p, _: [axis.padding for axis in _axes(p)],
+    "trailing": lambda p, _: [_trailing_padding(axis) for axis in _axes(p)],
+    "factors": lambda p, _: ffi.NULL,  # they follow from the two shapes
+    "groups": lambda p, _: p.shape["g"],
+    "epsilon": lambda p, _: build.epsilon(p),
+    "flags": _flags,
+    "size": lambda p, _: build.lrn_parameters(p)[0],
+    "lrn_alpha": lambda p, _: build.lrn_parameters(p)[1],
+    "lrn_beta": lambda p, _: build.lrn_parameters(p)[2],
+    "k": lambda p, _: build.lrn_parameters(p)[3],
 }
-KINDS = tuple(sorted(_BY_KIND))
+
+
+def _value(library: Library, problem: Problem, c_type: str, name: str) -> Any:
+    if name in _VALUES:
+        return _VALUES[name](problem, library)
+    if c_type == "md":
+        return to_native(library, problem[name]) if name in problem.arguments else ffi.NULL
+    return problem.number(name, 0) if c_type == "float" else int(problem.number(name, 1))
+
+
+def _operation(problem: Problem) -> str:
+    """Return the key of the problem's function in `DESCRIPTORS`."""
+    kind = kinds.of(problem.kind)
+    direction = problem.prop if kind.has_weights_pass else "backward"
+    name = f"{kind.name}_{'forward' if problem.is_forward else direction}"
+    name = name if kind.has_backward_pass else kind.name
+    types = {_type_of(problem, "scale", "shift"), _type_of(problem, "diff_scale", "diff_shift")}
+    needs_v2 = "src2" in problem.arguments or types != {"f32"}
+    return f"{name}:_v2" if needs_v2 and f"{name}:_v2" in DESCRIPTORS else name
 
 
 def describe(library: Library, problem: Problem, forward: Any = ffi.NULL) -> Any:
-    """The library's first choice. A backward pass takes the descriptor of its `forward` pass."""
-    name, parameters = _BY_KIND[problem.kind](_Operands(library, problem))
+    """Return the library's first choice. A backward pass needs its `forward` descriptor."""
+    name, engine = _operation(problem), library.engine
     function = descriptor_function(name)
     if not library.has(function):
-        form = "this form of " * (":" in name)
+        form = "this form of " if ":" in name else ""
         raise LibraryError(f"{library} has no {form}{problem.kind.replace('_', ' ')}")
     if name == "reorder":
-        parameters = [parameters[0], library.engine, parameters[1], library.engine]
+        if 0 in problem["src"].dims and library.version < (3, 13):
+            raise LibraryError(f"{library} may divide by zero in a reorder of an empty tensor")
+        src, dst = (to_native(library, problem[each]) for each in ("src", "dst"))
+        parameters = [src, engine, dst, engine]
     else:
-        parameters = [library.engine, *parameters, *[forward] * ("backward" in name)]
+        parameters = [engine, *(_value(library, problem, *each) for each in _PARAMETERS[name])]
+    if "backward" in name:
+        parameters.append(forward)
     attributes = to_native_attributes(library, problem)
     return library.new(function, *parameters, attributes, destroy="dnnl_primitive_desc_destroy")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,9 @@ from dnntool.runtime import Call, Implementation, Memory
 from dnntool_onednn.arguments import SCRATCHPAD, number_of
 from dnntool_onednn.capi import ffi
 from dnntool_onednn.descriptors import from_native, to_native
-from dnntool_onednn.library import Library, LibraryError
+from dnntool_onednn.library import Library, LibraryEngine, LibraryError
 
-if TYPE_CHECKING:
-    from dnntool_onednn.engine import OnednnEngine
-
-REGION = "libdnnl"  # the library divides it up, and does not say how
+REGION = "libdnnl"  # the whole scratchpad: the library does not say how it divides it
 _QUERY_NAME, _QUERY_ARGUMENT = 8, 255
 # The library insists on these whenever their flag is set, whether the pass needs them or not.
 _UNUSED_IN_BACKWARD = {
@@ -32,7 +29,7 @@ _UNUSED_IN_BACKWARD = {
 class Offer(Implementation):
     def __init__(
         self,
-        engine: OnednnEngine,
+        engine: LibraryEngine,
         problem: Problem,
         hint: Implementation | None,
         position: Any,
@@ -40,7 +37,7 @@ class Offer(Implementation):
     ) -> None:
         super().__init__(engine, problem, hint)
         self.library, self.threads = engine.library, engine.threads
-        self.descriptor = self.library.new(  # the walk moves `position` on
+        self.descriptor = self.library.new(  # a copy, as dispatch advances `position`
             "dnnl_primitive_desc_clone", position, destroy="dnnl_primitive_desc_destroy"
         )
         self._forward = forward  # the descriptor points into it
@@ -107,7 +104,7 @@ class Offer(Implementation):
         return int(self.library.c.dnnl_memory_desc_get_size(md)) if md else 0
 
     def _resolved(self, problem: Problem) -> Problem:
-        """With the layouts that the library chose."""
+        """Return the problem with the layouts that the library chose."""
 
         def chosen(name: str) -> MemoryDesc:
             md = self._native(number_of(problem, name))
@@ -143,7 +140,7 @@ class _Binding:
         self.memories.append(memory)
 
     def move_scratchpad(self, region: Memory) -> None:
-        """A shared scratchpad differs by thread, and moves when it grows. It was added last."""
+        """Point the last argument at the shared scratchpad, which moves and differs by thread."""
         address = ffi.cast("void *", region.address)
         self._library.call("dnnl_memory_set_data_handle", self.memories[-1], address)
         self.scratchpad = region

@@ -1,7 +1,7 @@
 """Cache blobs: a primitive's compiled kernels, with what they were compiled for.
 
-Magic, SHA-256 of the rest, one line of JSON, then the binaries. Drivers do not check their
-input (a truncated binary crashes PoCL), so nothing reaches them before all of this matches.
+A blob is a magic number, the SHA-256 of the rest, one line of JSON, and the binaries. It is
+verified first, because drivers do not check their input: a truncated binary crashes PoCL.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ def pack(device: Device, impl: Implementation) -> bytes:
 
 
 def unpack(device: Device, impl: Implementation, blob: bytes) -> dict[str, bytes]:
-    """The binaries, by the digest of their source."""
+    """Check a blob and return its binaries, keyed by the digest of their source."""
     if not isinstance(blob, bytes | bytearray | memoryview):
         raise InvalidArguments(f"a cache blob is bytes, not {type(blob).__name__}")
     if not (blob := bytes(blob)):

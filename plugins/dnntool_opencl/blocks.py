@@ -6,21 +6,17 @@ import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyopencl as cl
 
-from dnntool.runtime import Call, Engine, Implementation
-from dnntool_opencl.device import driver
-
-if TYPE_CHECKING:
-    from dnntool_opencl.engine import OpenclEngine
+from dnntool.runtime import BaseEngine, Call, Implementation
+from dnntool_opencl.device import DeviceEngine, driver
 
 
 @dataclass
 class Kernel:
-    """`source` defines `kernel void run(buffers..., long count)`.
+    """An OpenCL kernel. Its `source` defines `kernel void run(buffers..., long count)`.
 
     The count is passed at run time so that problems of different sizes can share a program.
     """
@@ -34,9 +30,9 @@ class Kernel:
 
 
 class KernelImplementation(Implementation):
-    """`setup` appends to `kernels`, which run in order. It can also `nest` primitives."""
+    """Runs the `kernels` that `setup` appends, in order. It can also `nest` primitives."""
 
-    engine: OpenclEngine
+    engine: DeviceEngine
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -49,7 +45,7 @@ class KernelImplementation(Implementation):
             hits.append(was_cached)
         self.kernel_cache_hit = bool(hits) and all(hits)
 
-    def create_resource(self, engine: Engine) -> list[tuple[cl.Kernel, threading.Lock]]:
+    def create_resource(self, engine: BaseEngine) -> list[tuple[cl.Kernel, threading.Lock]]:
         # An OpenCL kernel object holds its arguments, so primitives cannot share one.
         return [(cl.Kernel(kernel.program, "run"), threading.Lock()) for kernel in self.kernels]
 
@@ -70,7 +66,7 @@ class KernelImplementation(Implementation):
 
 
 def kernels_of(impl: Implementation) -> Iterator[Kernel]:
-    """Over all compute blocks, recursively."""
+    """Yield the kernels of `impl` and of all primitives nested in it."""
     if isinstance(impl, KernelImplementation):
         yield from impl.kernels
     for inner in impl.nested.values():

@@ -7,14 +7,14 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from dnntool.model import MemoryDesc, Problem, dtypes
+from dnntool.model import Problem, dtypes
 from dnntool_opencl.source import Index, Source, unravel
 
 Axes = list[tuple[str, int]]  # names and sizes, outermost first
 
 
 class Operand(NamedTuple):
-    name: str  # empty: a tensor of ones
+    name: str  # an empty name stands for a tensor of ones
     at: Index  # each expression starts with the axis that moves it fastest
     guard: str = "1"  # false in a convolution's padding
 
@@ -36,7 +36,7 @@ class Contraction:
     bias: Operand | None = None
 
     def arranged(self, source: Source) -> Contraction:
-        """So that neighbouring work-items write neighbours, and the depth runs along memory."""
+        """Reorder the axes so that adjacent work-items write, and the depth reads, adjacently."""
         chosen = self
         if _fastest_axis(source, self.result) in dict(self.rows):
             chosen = replace(
@@ -47,11 +47,11 @@ class Contraction:
         return replace(chosen, depth=sorted(self.depth, key=lambda axis: axis[0] == last))
 
     def is_deep(self, source: Source, operand: Operand) -> bool:
-        """Its neighbours in memory are neighbours in depth."""
+        """Return whether the operand's adjacent elements in memory are adjacent in depth."""
         return _fastest_axis(source, operand) in dict(self.depth)
 
     def definitions(self, source: Source) -> str:
-        """What the kernels call: `load_left`, `load_right` and `finish`."""
+        """Return the source of `load_left`, `load_right` and `finish`, which the kernels call."""
         sides = [side for side in (self.left, self.right) if side.name]
         # Integers are summed exactly, which needs scales that can wait until after the sum.
         late = [side for side in sides if not self._scaled_in_depth(source, side)]
@@ -105,7 +105,7 @@ def _fastest_axis(source: Source, operand: Operand) -> str | None:
 
 
 def contractions(problem: Problem) -> list[Contraction]:
-    """One, and a second for the gradient of a bias."""
+    """Return the problem's contraction, and a second one if it has a bias gradient."""
     if problem.kind == "matmul":
         return [_matmul(problem)]
     return _convolution(problem) if problem.kind == "convolution" else _inner_product(problem)
@@ -135,13 +135,8 @@ def _matmul(problem: Problem) -> Contraction:
     )
 
 
-def tensor(problem: Problem, name: str) -> MemoryDesc:
-    """The tensor or its gradient, whichever this direction has."""
-    return problem[name if name in problem.arguments else f"diff_{name}"]
-
-
 def _inner_product(problem: Problem) -> list[Contraction]:
-    src, weights = tensor(problem, "src"), tensor(problem, "weights")
+    src, weights = problem.tensor("src"), problem.tensor("weights")
     features = _named("f", src.dims[1:])
     data, wei, out = ["mb", *_names(features)], ["oc", *_names(features)], ["mb", "oc"]
     features = [features[dim - 1] for dim in src.blocking.order if dim]
@@ -158,16 +153,16 @@ def _inner_product(problem: Problem) -> list[Contraction]:
 
 
 def _convolution(problem: Problem) -> list[Contraction]:
-    src, weights, dst = (tensor(problem, name) for name in ("src", "weights", "dst"))
+    src, weights, dst = (problem.tensor(name) for name in ("src", "weights", "dst"))
     spatial = len(src.dims) - 2
-    axes = problem.shape.axes[-spatial:]
+    axes = problem.axes
     *grouped, oc_count, ic_count = weights.dims[:-spatial]
     groups = [("g", grouped[0] if grouped else 1)]
     mb, oc, ic = [("mb", src.dims[0])], [("oc", oc_count)], [("ic", ic_count)]
     ins, outs = _named("i", src.dims[2:]), _named("o", dst.dims[2:])
     taps = _named("k", weights.dims[-spatial:])
     in_channel, out_channel = f"ic + g * {ic_count}", f"oc + g * {oc_count}"
-    wei = [*"g" * len(grouped), "oc", "ic", *_names(taps)]
+    wei = [*(["g"] if grouped else []), "oc", "ic", *_names(taps)]
     data, out = ["mb", in_channel, *_names(ins)], ["mb", out_channel, *_names(outs)]
     reach = [f"(k{at} * {a.dilation + 1} - ({a.padding}))" for at, a in enumerate(axes)]
 

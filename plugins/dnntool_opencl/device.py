@@ -42,7 +42,7 @@ def digest(source: str) -> str:
 
 
 class Device:
-    """Shared by all engines on it, so that they can share programs and buffers."""
+    """One OpenCL device. Its engines share this object, and so its programs and buffers."""
 
     def __init__(self, handle: cl.Device) -> None:
         self.handle = handle
@@ -58,7 +58,7 @@ class Device:
             return cl.Context([self.handle])
 
     def program(self, source: str) -> tuple[cl.Program, bool]:
-        """The compiled program, and whether the kernel cache had it."""
+        """Return the compiled program, and whether the kernel cache had it."""
         key = digest(source)
         binary = getattr(self.loading, "binaries", {}).get(key)
         return kernel_cache.get((self, key), lambda: self._compile(source, binary))
@@ -92,7 +92,7 @@ class Device:
 
 @cache
 def devices() -> list[Device]:
-    """GPUs first."""
+    """Return all OpenCL devices, GPUs first."""
     handles = []
     with suppress(cl.Error):  # no platform
         for platform in cl.get_platforms():
@@ -105,6 +105,12 @@ def devices() -> list[Device]:
         )
     handles.sort(key=lambda handle: not handle.type & cl.device_type.GPU)
     return [Device(handle) for handle in handles]
+
+
+class DeviceEngine(Engine):
+    """An engine that runs on an OpenCL device."""
+
+    cl: Device
 
 
 class OpenclStream(Stream):

@@ -10,17 +10,17 @@ from typing import Any, cast
 import numpy as np
 import pyopencl as cl
 
-from dnntool.runtime import Engine, Implementation, InvalidArguments, Memory, OutOfMemory
+from dnntool.runtime import Implementation, InvalidArguments, Memory, OutOfMemory
 from dnntool.runtime.arrays import Array
 from dnntool_opencl import blobs
-from dnntool_opencl.device import OpenclStream, devices, driver
+from dnntool_opencl.device import DeviceEngine, OpenclStream, devices, driver
 from dnntool_opencl.pointwise import Dense, Pointwise
 from dnntool_opencl.products import AsInnerProduct, Reference, Tiled
 
 _WORD = 4  # 4-bit values are stored with atomics on whole words
 
 
-class OpenclEngine(Engine):
+class OpenclEngine(DeviceEngine):
     name = "opencl"
     kind = "gpu"
     runtime_kind = "OpenCL"

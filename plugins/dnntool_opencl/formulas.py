@@ -8,7 +8,7 @@ USE_DST = "_use_dst_for_bwd"
 class Formula(NamedTuple):
     value: str
     slope: str = ""
-    slope_from_dst: str = ""  # there, x is the destination
+    slope_from_dst: str = ""  # in this formula, x is the destination
 
 
 _CLIP = "fmin(fmax(x, a), b)"

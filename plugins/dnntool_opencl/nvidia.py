@@ -20,7 +20,7 @@ def is_ptx(device: cl.Device, binary: bytes) -> bool:
 
 
 def assemble(device: cl.Device, ptx: bytes) -> bytes:
-    """Raises OSError if CUDA cannot."""
+    """Compile PTX to machine code. Raises OSError if CUDA cannot."""
     cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
     def call(name: str, *args: object) -> None:

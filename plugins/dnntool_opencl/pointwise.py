@@ -17,7 +17,7 @@ from dnntool_opencl.source import Index, Source, apply, literal, refusals, unrav
 
 
 class Generated(KernelImplementation):
-    """What the engine's own implementations share."""
+    """The base class of the engine's own implementations, whose source is generated."""
 
     attributes: Collection[str] = ("scales", "zero_points", "post_ops")
 
@@ -30,7 +30,7 @@ class Generated(KernelImplementation):
         return min(256, int(self.engine.cl.handle.max_work_group_size))
 
     def add_for_each(self, source: Source, result: str, body: str) -> None:
-        """A kernel that runs `body` with `i0`, `i1`, ... in memory order, and zeroes padding."""
+        """Add a kernel that runs `body` for each `i0`, `i1`, ..., and zeroes the padding."""
         desc = source.descs[result]
         if not (count := math.prod(desc.padded_dims)):
             return
@@ -60,7 +60,7 @@ def index_of(desc: MemoryDesc) -> Index:
 
 
 class Pointwise(Generated):
-    """Any layouts."""
+    """Computes eltwise, binary and reorder on tensors of any layout."""
 
     name = "ocl:generic"
     kind = ("eltwise", "binary", "reorder")
@@ -114,7 +114,7 @@ class Pointwise(Generated):
         return apply(f"y * ({ELTWISE[alg].slope})", x=x, y=source.load("diff_dst", index), a=a, b=b)
 
     def prepare(self, call: Call) -> dict[str, cl.Buffer]:
-        """A buffer on the device for each argument that is on the host."""
+        """Allocate a buffer on the device for each argument that is on the host."""
         return {
             name: self.engine.allocate(memory.desc.nbytes, 1)
             for name, memory in call.args.items()
@@ -135,7 +135,7 @@ class Pointwise(Generated):
 
 
 class Dense(Pointwise):
-    """All tensors are laid out alike, so the kernel sees vectors and serves every shape."""
+    """For tensors that are all laid out alike. One kernel treats them as vectors of any length."""
 
     name = "ocl:dense"
 

@@ -6,7 +6,7 @@ from dnntool.model import layout
 from dnntool.runtime import FORWARD
 from dnntool.runtime.conv_as_ip import ConvolutionAsInnerProduct
 from dnntool_opencl.blocks import Kernel
-from dnntool_opencl.contraction import Contraction, contractions, size, tensor
+from dnntool_opencl.contraction import Contraction, contractions, size
 from dnntool_opencl.pointwise import Generated
 from dnntool_opencl.source import Source, template
 
@@ -44,9 +44,9 @@ class Product(Generated):
         self.require(consistent and src[-1] == weights[-2], "inconsistent dimensions")
 
     def _choose_layouts(self) -> None:
-        """Channels last, unless the user has fixed the data's layout."""
+        """Choose channels-last, unless the user has fixed the layout of the data."""
         problem = self.problem
-        src, weights, dst = (tensor(problem, name) for name in ("src", "weights", "dst"))
+        src, weights, dst = (problem.tensor(name) for name in ("src", "weights", "dst"))
         rank = len(src.dims)
         if problem.kind == "convolution":
             sane = all(min(a.kernel, a.stride, a.dilation + 1) > 0 for a in problem.shape.axes)
@@ -105,7 +105,7 @@ class Tiled(Product):
         return _kernel(source, work, text + template("tiled"), *tile, shape=(_SIDE, _SIDE))
 
     def _registers(self, work: Contraction) -> tuple[int, int]:
-        """The largest tile that is mostly used and still gives every compute unit work."""
+        """Return the largest tile that is mostly used and still gives every compute unit work."""
         for limit in (8, 4):
             down, across = (
                 max(n for n in (1, 4, 8) if n == 1 or (n <= limit and size(axes) > _SIDE * n // 2))

@@ -28,11 +28,13 @@ def template(name: str) -> str:
 def literal(value: float) -> str:
     if math.isfinite(value):
         return f"((float){float(value).hex()}f)"
-    return "NAN" if math.isnan(value) else f"({'-' * (value < 0)}INFINITY)"
+    if math.isnan(value):
+        return "NAN"
+    return "(-INFINITY)" if value < 0 else "(INFINITY)"
 
 
 def unravel(linear: str, axes: Sequence[tuple[str, int]]) -> str:
-    """Declares each axis. The outermost size is not used, so it may vary under one program."""
+    """Declare an index for each axis. The outermost size is left out, so one program serves any."""
     lines = []
     for at, (name, size) in enumerate(axes):
         step = max(math.prod(inner for _, inner in axes[at + 1 :]), 1)
@@ -42,7 +44,7 @@ def unravel(linear: str, axes: Sequence[tuple[str, int]]) -> str:
 
 
 def offset(desc: MemoryDesc, index: Index, *, padded: bool = False) -> str:
-    """A dimension of size 1 ignores its index, and so broadcasts."""
+    """Return the C expression of an element's offset. Dimensions of size 1 broadcast."""
     blocks, terms = desc.blocking.blocks, ["0"]
     for dim, size in enumerate(desc.padded_dims if padded else desc.dims):
         if size == 1:
@@ -58,7 +60,7 @@ def offset(desc: MemoryDesc, index: Index, *, padded: bool = False) -> str:
 
 
 def refusals(problem: Problem) -> Iterator[str]:
-    """What these kernels cannot express."""
+    """Yield the reasons why these kernels cannot compute the problem."""
     for name, argument in problem.arguments.items():
         dtype = argument.desc.dtype
         if dtype not in C_TYPES or (dtype == "e8m0" and argument.is_written):
@@ -89,7 +91,7 @@ def refusals(problem: Problem) -> Iterator[str]:
 
 
 class Source:
-    """Expressions and statements for one problem. Statements work on a variable `value`."""
+    """Writes expressions and statements for one problem. Statements work on a variable `value`."""
 
     def __init__(self, problem: Problem, descs: dict[str, MemoryDesc] | None = None) -> None:
         self.problem = problem
@@ -110,7 +112,7 @@ class Source:
         )
 
     def load(self, name: str, index: Index) -> str:
-        """An int for integer types, otherwise a float."""
+        """Return an expression that reads an element, as an int for integer types, else a float."""
         desc = self.descs[name]
         return f"load_{desc.dtype}({name}, {offset(desc, index)})"
 
@@ -138,14 +140,14 @@ class Source:
         return bool(scales and any(scales.dims[dim] > 1 for dim in dims))
 
     def centred(self, name: str, index: Index) -> str:
-        """Less its zero point."""
+        """Return an expression that reads an element and subtracts its zero point."""
         return f"({self.load(name, index)} - {self._quantizer('zero_points', name, index) or 0})"
 
     def real(self, name: str, index: Index) -> str:
         return f"({self.centred(name, index)} * {self.scale(name, index)})"
 
     def finish(self, name: str, index: Index) -> str:
-        """Post-ops, then the destination's scale and zero point, then the store."""
+        """Return code that applies post-ops and the destination's quantization, then stores."""
         lines = [self._post_op(at, op, index) for at, op in enumerate(self.problem.attrs.post_ops)]
         if scale := self._quantizer("scales", name, index):
             lines.append(f"value /= {scale};")
@@ -158,7 +160,7 @@ class Source:
             read = self.centred if self.problem.kind == "reorder" else self.load
             held = read("dst", index)
             if op.dtype in ("s8", "u8") and op.dtype != self.descs["dst"].dtype:
-                held = f"({C_TYPES[op.dtype]}){held}"  # the same bytes, read the other way
+                held = f"({C_TYPES[op.dtype]}){held}"  # reinterpret the bytes as that type
             return f"value += {literal(op.scale)} * ({held} - ({op.zero_point}));"
         if isinstance(op, post_ops.Eltwise):
             formula = f"{literal(op.scale)} * ({ELTWISE[op.alg].value})"

@@ -8,7 +8,6 @@ import dnntool
 from dnntool.analysis.modernize import modernize
 from dnntool.errors import NotationError
 from dnntool.model import Problem, build, kinds
-from dnntool.model.kinds.base.benchdnn import joined_dims
 from dnntool.report.benchdnn import NoReproducer, reproducer, reproducers
 from dnntool.report.words import shape_in_words, tensors_in_words
 from dnntool.runtime.inputs import make_inputs
@@ -35,7 +34,7 @@ def prefix_sum():
         def benchdnn(self, command):
             src, _ = command.source_and_destination()
             command.add("axis", command.aux("axis"))
-            return joined_dims(src)
+            return command.dims(src)
 
         def values(self, draw):
             return draw.among(3, 5)

@@ -1,16 +1,10 @@
 """Element-wise operations on two tensors that broadcast against each other."""
 
-from dnntool.model.kinds.base.assembly import (
-    Attrs,
-    assemble,
-    prefixed,
-    require_broadcast,
-    source_descs,
-)
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims, strides_of
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import POST_OPS, Draw, Examples, Values, sample
-from dnntool.model.kinds.base.tensors import Tensors, broadcast
+from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base.assembly import assemble, require_broadcast, source_descs
+from dnntool.model.kinds.base.benchdnn import strides_of
+from dnntool.model.kinds.base.samples import POST_OPS, sample
+from dnntool.model.kinds.base.tensors import broadcast
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -27,13 +21,11 @@ def binary(
     *,
     attrs: Attrs = "",
 ) -> Problem:
-    """`src2` is the condition of `select`."""
+    """Build a binary problem. `src2` is the condition of `select`."""
     sources = [src0, src1, src2] if src2 else [src0, src1]
     require_broadcast(*(src.dims for src in sources))
     shape = Shape.of_tensors(*(src.dims for src in sources))
-    return assemble(
-        "binary", "undef", source_descs(sources, dst), shape, attrs, alg=prefixed("binary", alg)
-    )
+    return assemble("binary", "undef", source_descs(sources, dst), shape, attrs, alg=alg)
 
 
 class Binary(Kind):
@@ -47,7 +39,7 @@ class Binary(Kind):
 
     def benchdnn(self, command: Command) -> str:
         # benchdnn derives the condition of a select.
-        descs = *command.sources()[:2], command.tensor("dst")
+        descs = *command.sources()[:2], command.problem.tensor("dst")
         command.algorithm()
         command.add("sdt", descs[0].dtype, descs[1].dtype)
         command.add("ddt", descs[2].dtype)
@@ -58,7 +50,7 @@ class Binary(Kind):
         )
         command.add("dtag", "" if strides_of(descs[2]) else command.tag(descs[2]))
         command.add("strides", *map(strides_of, descs))
-        return joined_dims(*descs[:2])
+        return command.dims(*descs[:2])
 
     def values(self, draw: Draw) -> Values:
         if draw.name == "src2":

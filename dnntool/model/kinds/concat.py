@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base.assembly import Attrs, assemble, checked_axis, source_descs
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import Examples, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base.assembly import assemble, checked_axis, source_descs
+from dnntool.model.kinds.base.samples import sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -41,7 +39,7 @@ class Concat(Kind):
         if len({desc.dtype for desc in sources}) > 1:
             command.notes.append("benchdnn gives all sources the type of the first")
         command.add("axis", command.aux("axis"))
-        return joined_dims(*sources)
+        return command.dims(*sources)
 
     def examples(self) -> Examples:
         src, narrow = sample((3, 18, 4, 5)), sample((3, 18, 4, 5), "u8", "last")

@@ -7,23 +7,10 @@ from typing import Any
 
 from dnntool.errors import NotationError
 from dnntool.model import layout
-from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, PerAxis, assemble, window_axes
-from dnntool.model.kinds.base.benchdnn import Command
-from dnntool.model.kinds.base.samples import (
-    BACKWARD_DATA,
-    DIRECTIONS,
-    INT8,
-    POST_OPS,
-    Examples,
-    sample,
-)
-from dnntool.model.kinds.base.tensors import Tensors
-from dnntool.model.kinds.base.weighted import (
-    Weighted,
-    add_weighted,
-    weighted_descs,
-    weighted_options,
-)
+from dnntool.model.kinds.base import Attrs, Command, Examples, PerAxis, Tensors
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble, window_axes
+from dnntool.model.kinds.base.samples import BACKWARD_DATA, DIRECTIONS, INT8, POST_OPS, sample
+from dnntool.model.kinds.base.weighted import Weighted, weighted_descs
 from dnntool.model.kinds.base.windows import window_phrases
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -67,7 +54,7 @@ def convolution(
     channels = f"mb{src.dims[0]}_ic{src.dims[1]}oc{groups * weights.dims[grouped]}"
     shape = Shape.of_windows(f"g{groups}{channels}" if grouped else channels, axes)
     descs = weighted_descs(src, weights, bias, dst)
-    return assemble(kind, prop, descs, shape, attrs, alg=f"{kind}_direct")
+    return assemble(kind, prop, descs, shape, attrs, alg="direct")
 
 
 deconvolution = partial(convolution, kind="deconvolution")
@@ -91,7 +78,7 @@ class Convolution(Weighted):
         grouped = "g" in shape.sizes and (groups > 1 or None in ranks or ranks[0] != ranks[1])
         dims = (shape["oc"] // groups, shape["ic"] // groups, *kernel)
         dst = (shape["mb"], shape["oc"], *(axis.output for axis in shape.axes))
-        add_weighted(args, shape.data, (groups, *dims) if grouped else dims, dst)
+        self.add_weighted(args, shape.data, (groups, *dims) if grouped else dims, dst)
 
     def flops(self, problem: Problem) -> int:
         shape, flipped = problem.shape, self.name == "deconvolution"
@@ -99,7 +86,7 @@ class Convolution(Weighted):
         return 2 * shape["mb"] * shape["oc"] * shape["ic"] * taps // max(shape.sizes.get("g", 1), 1)
 
     def modern_shape(self, problem: Problem, notes: list[str]) -> Shape:
-        # Up to 2.2 g1 is always printed, and only the weights' tag, which may become `any`, tells.
+        # Up to 2.2, g1 is printed even if the weights have no group dimension.
         text = problem.shape.text
         return Shape(text if has_groups(problem) else re.sub(r"g1(?=mb|ic)", "", text))
 
@@ -115,13 +102,12 @@ class Convolution(Weighted):
     def benchdnn(self, command: Command) -> str:
         command.direction()
         command.add("alg", command.problem.alg.rpartition("_")[2].replace("winograd", "wino"))
-        weighted_options(command, takes_strides=command.problem.kind == "convolution")
+        self.add_operands(command, takes_strides=command.problem.kind == "convolution")
         shape = command.problem.shape
         groups = f"g{shape['g']}" if "g" in shape.sizes else ""
         text = command.windows(f"{groups}mb{shape['mb']}_ic{shape['ic']}oc{shape['oc']}")
         # g1 would give the weights a group dimension, which old versions print regardless.
-        is_grouped = len(command.tensor("weights").dims) > len(command.tensor("src").dims)
-        return text if is_grouped else text.replace(groups, "", 1)
+        return text if has_groups(command.problem) else text.replace(groups, "", 1)
 
     def examples(self) -> Examples:
         def make(shape: str, types: str, tag: str, **options: Any) -> Problem:
@@ -157,8 +143,8 @@ class Deconvolution(Convolution):
 
 
 def has_groups(problem: Problem) -> bool:
-    ranks = {len(argument.desc.dims) for argument in problem.arguments.values()}
-    return max(ranks) > len(problem["dst" if problem.is_forward else "diff_dst"].dims)
+    """Return whether the weights have a group dimension."""
+    return len(problem.tensor("weights").dims) > len(problem.tensor("src").dims)
 
 
 def _taps(axes: list[Axis]) -> int:

@@ -1,10 +1,8 @@
 """Element-wise functions, such as activations."""
 
-from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, data_descs, prefixed
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import DIRECTIONS, TRAINING, Examples, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble, data_descs
+from dnntool.model.kinds.base.samples import DIRECTIONS, TRAINING, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -29,7 +27,7 @@ def eltwise(
     prop: str = INFERENCE,
     attrs: Attrs = "",
 ) -> Problem:
-    aux = {"alg": prefixed("eltwise", alg), "alpha": float(alpha), "beta": float(beta)}
+    aux = {"alg": alg, "alpha": float(alpha), "beta": float(beta)}
     return assemble(
         "eltwise", prop, data_descs(src, prop), Shape.of_tensors(src.dims), attrs, **aux
     )
@@ -52,7 +50,7 @@ class Eltwise(Kind):
         )
         for key in "alpha", "beta":
             command.add(key, command.problem.number(key, 0.0))
-        return joined_dims(desc)
+        return command.dims(desc)
 
     def examples(self) -> Examples:
         src = sample((2, 19, 3, 5))

@@ -3,16 +3,10 @@
 import math
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble
-from dnntool.model.kinds.base.benchdnn import Command, named_dims
-from dnntool.model.kinds.base.samples import BACKWARD_DATA, DIRECTIONS, POST_OPS, Examples, sample
-from dnntool.model.kinds.base.tensors import Tensors
-from dnntool.model.kinds.base.weighted import (
-    Weighted,
-    add_weighted,
-    weighted_descs,
-    weighted_options,
-)
+from dnntool.model.kinds.base import Attrs, Command, Examples, Tensors
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble
+from dnntool.model.kinds.base.samples import BACKWARD_DATA, DIRECTIONS, POST_OPS, sample
+from dnntool.model.kinds.base.weighted import Weighted, weighted_descs
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape, times
@@ -39,7 +33,9 @@ class InnerProduct(Weighted):
 
     def add_tensors(self, args: Tensors) -> None:
         shape = args.problem.shape
-        add_weighted(args, shape.data, (shape["oc"], *shape.data[1:]), (shape["mb"], shape["oc"]))
+        self.add_weighted(
+            args, shape.data, (shape["oc"], *shape.data[1:]), (shape["mb"], shape["oc"])
+        )
 
     def flops(self, problem: Problem) -> int:
         return 2 * problem.shape["oc"] * math.prod(problem.shape.data)
@@ -50,8 +46,10 @@ class InnerProduct(Weighted):
 
     def benchdnn(self, command: Command) -> str:
         command.direction()
-        weighted_options(command, takes_strides=False)
-        return named_dims(command.tensor("src"), suffix=f"oc{command.problem.shape['oc']}")
+        self.add_operands(command, takes_strides=False)
+        return command.named_dims(
+            command.problem.tensor("src"), suffix=f"oc{command.problem.shape['oc']}"
+        )
 
     def examples(self) -> Examples:
         forms = ((5, 37), "f32", "plain"), ((5, 37), "bf16", "any"), ((3, 5, 2, 4), "f32", "last")

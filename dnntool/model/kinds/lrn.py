@@ -1,25 +1,14 @@
 """Local response normalization."""
 
+from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import (
     INFERENCE,
-    Attrs,
     assemble,
     data_descs,
     number_text,
-    prefixed,
     unless_default,
 )
-from dnntool.model.kinds.base.benchdnn import Command, named_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import (
-    DIRECTIONS,
-    Draw,
-    Examples,
-    Values,
-    power_of_two,
-    sample,
-)
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base.samples import DIRECTIONS, power_of_two, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -40,9 +29,7 @@ def lrn(
 ) -> Problem:
     shape = Shape.of_data(src.dims, suffix=f"ls{size}beta{number_text(float(beta))}")
     aux = {"lrn_alpha": unless_default(alpha, LRN_ALPHA), "lrn_k": unless_default(k, LRN_K)}
-    return assemble(
-        "lrn", prop, data_descs(src, prop), shape, attrs, alg=prefixed("lrn", alg), **aux
-    )
+    return assemble("lrn", prop, data_descs(src, prop), shape, attrs, alg=alg, **aux)
 
 
 def lrn_parameters(problem: Problem) -> tuple[int, float, float, float]:
@@ -75,7 +62,7 @@ class Lrn(Kind):
         desc = command.one_tensor()
         command.add("alg", "WITHIN" if "within" in command.problem.alg else "ACROSS")
         size, _, beta, _ = lrn_parameters(command.problem)
-        return named_dims(desc, suffix=f"ls{size}beta{beta:g}")
+        return command.named_dims(desc, suffix=f"ls{size}beta{beta:g}")
 
     def values(self, draw: Draw) -> Values:
         # The values are large enough for the neighbours to matter, whatever alpha is.

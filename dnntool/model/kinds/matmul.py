@@ -1,19 +1,17 @@
 """Matrix multiplication, and the GEMM calls and microkernels that are logged like it."""
 
 from dnntool.errors import NotationError
+from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
 from dnntool.model.kinds.base.assembly import (
-    Attrs,
     assemble,
     dst_or_open,
     mask_where,
     require_broadcast,
     runtime_mask,
 )
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import INT8, POST_OPS, Examples, sample
-from dnntool.model.kinds.base.tensors import Tensors, broadcast, masked
-from dnntool.model.kinds.base.weighted import Weighted, weighted_options
+from dnntool.model.kinds.base.samples import INT8, POST_OPS, sample
+from dnntool.model.kinds.base.tensors import broadcast, masked
+from dnntool.model.kinds.base.weighted import Weighted
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import RUNTIME_DIM, Shape, times
@@ -80,12 +78,12 @@ class Matmul(_MatrixProduct, Weighted):
 
     def benchdnn(self, command: Command) -> str:
         problem = command.problem
-        weighted_options(command, takes_strides=True)
+        self.add_operands(command, takes_strides=True)
         if "bias" in problem.arguments:
             last = 1 << len(problem["dst"].dims) - 1
             command.add("bia_mask", last if problem["bias"].mask is None else problem["bias"].mask)
         command.add("runtime_dims_masks", command.aux("runtime_dims_masks"))
-        return joined_dims(problem["src"], problem["weights"])
+        return command.dims(problem["src"], problem["weights"])
 
     def examples(self) -> Examples:
         src, weights, dst = sample((5, 37)), sample((37, 19)), sample((5, 19))
@@ -121,11 +119,11 @@ class Brgemm(_MatrixProduct):
     is_runnable = False
 
     def benchdnn(self, command: Command) -> str:
-        src, weights, dst = map(command.tensor, ("src", "weights", "dst"))
+        src, weights, dst = command.tensors("src", "weights", "dst")
         command.add("dt", src.dtype, weights.dtype, dst.dtype)
         command.add(
             "ld", *(desc.strides[0] if desc.strides else "" for desc in (src, weights, dst))
         )
         for key in "bs", "beta":
             command.add(key, command.aux(key))
-        return joined_dims(src, weights)
+        return command.dims(src, weights)

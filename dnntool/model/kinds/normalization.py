@@ -1,11 +1,9 @@
 """Batch, group and layer normalization, which differ in what they take statistics over."""
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, data_descs, unless_default
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims, named_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import BACKWARD_DATA, TRAINING, Draw, Examples, Values, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble, data_descs, unless_default
+from dnntool.model.kinds.base.samples import BACKWARD_DATA, TRAINING, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Dims, Shape
@@ -115,7 +113,7 @@ class BatchNormalization(_Normalization):
     def benchdnn(self, command: Command) -> str:
         desc = command.one_tensor(takes_strides=True)
         command.add("flags", command.problem.flags)
-        return named_dims(desc)
+        return command.named_dims(desc)
 
     def examples(self) -> Examples:
         for prop in _PROPS:
@@ -132,7 +130,7 @@ class GroupNormalization(_Normalization):
         return (dims[0], problem.shape["g"]), dims[1:2]
 
     def benchdnn(self, command: Command) -> str:
-        return named_dims(_two_types(command), prefix=f"g{command.problem.shape['g']}")
+        return command.named_dims(_two_types(command), prefix=f"g{command.problem.shape['g']}")
 
     def examples(self) -> Examples:
         for prop in _PROPS:
@@ -152,7 +150,7 @@ class LayerNormalization(_Normalization):
         logged = {name: desc for name, desc in command.problem.descs if not desc.is_absent}
         command.add("stat_tag", command.tag(logged["stats"]) if "stats" in logged else "undef")
         command.add("ss_dt", next((logged[n].dtype for n in ("scale", "shift") if n in logged), ""))
-        return joined_dims(src)
+        return command.dims(src)
 
     def examples(self) -> Examples:
         for prop in _PROPS:
@@ -165,7 +163,7 @@ class LayerNormalization(_Normalization):
 
 def _two_types(command: Command) -> MemoryDesc:
     """Add the options of a driver that takes source and destination, and return the source."""
-    src, dst = command.tensor("src"), command.tensor("dst")
+    src, dst = command.tensors("src", "dst")
     command.direction()
     command.add("dt", src.dtype, dst.dtype)
     command.add("tag", command.definite_tag(src), command.tag(dst))

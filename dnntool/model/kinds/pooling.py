@@ -1,19 +1,9 @@
 """Max and average pooling."""
 
-from dnntool.model.kinds.base.assembly import (
-    INFERENCE,
-    Attrs,
-    PerAxis,
-    assemble,
-    dst_or_open,
-    prefixed,
-    window_axes,
-)
-from dnntool.model.kinds.base.benchdnn import Command
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import DIRECTIONS, Draw, Examples, Values, sample
-from dnntool.model.kinds.base.tensors import Tensors
-from dnntool.model.kinds.base.windows import add_resized, window_phrases
+from dnntool.model.kinds.base import Attrs, Command, Examples, PerAxis
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble, dst_or_open, window_axes
+from dnntool.model.kinds.base.samples import DIRECTIONS, sample
+from dnntool.model.kinds.base.windows import Resizing, window_phrases
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -35,16 +25,12 @@ def pooling(
     axes = window_axes(src, dst, kernel, strides, dilation, padding)
     shape = Shape.of_windows(f"mb{src.dims[0]}ic{src.dims[1]}", axes)
     descs = [("src", src), ("dst", dst_or_open(src, dst))]
-    return assemble("pooling", prop, descs, shape, attrs, alg=prefixed("pooling", alg))
+    return assemble("pooling", prop, descs, shape, attrs, alg=alg)
 
 
-class Pooling(Kind):
+class Pooling(Resizing):
     name, driver = "pooling", "pool"
-    is_spatial = rounds_partial_gradients = True
-    relative_error = 2e-6
-
-    def add_tensors(self, args: Tensors) -> None:
-        add_resized(args)
+    relative_error, rounds_partial_gradients = 2e-6, True
 
     def needs_workspace(self, problem: Problem) -> bool:
         return problem.alg == "pooling_max"
@@ -54,15 +40,12 @@ class Pooling(Kind):
         return window_phrases(problem, name, f"{problem.shape['ic']} channels")
 
     def benchdnn(self, command: Command) -> str:
-        src, dst = command.tensor("src"), command.tensor("dst")
+        src, dst = command.tensors("src", "dst")
         command.direction()
         command.add("alg", command.problem.alg)
         command.add("dt", src.dtype, dst.dtype)
         command.add("tag", command.definite_tag(src, dst))
         return command.windows("mb{}ic{}".format(*src.dims))
-
-    def values(self, draw: Draw) -> Values:
-        return draw.spread(4, whole=100)
 
     def examples(self) -> Examples:
         forms = {"plain": (2, 5, 9), "blocked": (2, 19, 7, 6), "last": (1, 3, 4, 5, 6)}

@@ -1,10 +1,8 @@
 """A leaky ReLU whose slopes are learned."""
 
-from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, require_reduced
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import TRAINING, Draw, Examples, Values, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble, require_reduced
+from dnntool.model.kinds.base.samples import TRAINING, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -33,11 +31,11 @@ class Prelu(Kind):
             args.add("diff_weights", "out", weights, "diff_wei")
 
     def benchdnn(self, command: Command) -> str:
-        src, weights = command.tensor("src"), command.tensor("weights")
+        src, weights = command.tensors("src", "weights")
         command.direction()
         command.add("sdt", src.dtype, weights.dtype)
         command.add("stag", command.definite_tag(src), command.tag(weights))
-        return joined_dims(src, weights)
+        return command.dims(src, weights)
 
     def values(self, draw: Draw) -> Values:
         return draw.spread(4, whole=8)

@@ -1,17 +1,9 @@
 """Reduction over the dimensions that are 1 in the destination."""
 
 from dnntool.model import dtypes
-from dnntool.model.kinds.base.assembly import (
-    Attrs,
-    assemble,
-    prefixed,
-    require_reduced,
-    source_descs,
-)
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import Draw, Examples, Values, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base.assembly import assemble, require_reduced, source_descs
+from dnntool.model.kinds.base.samples import sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape, times
@@ -21,7 +13,7 @@ def reduction(
     src: MemoryDesc, dst: MemoryDesc, alg: str, *, p: float = 0, eps: float = 0, attrs: Attrs = ""
 ) -> Problem:
     require_reduced("dst", dst, src)
-    aux = {"alg": prefixed("reduction", alg), "p": float(p), "eps": float(eps)}
+    aux = {"alg": alg, "p": float(p), "eps": float(eps)}
     shape = Shape.of_tensors(src.dims, dst.dims)
     return assemble("reduction", "undef", source_descs([src], dst), shape, attrs, **aux)
 
@@ -42,7 +34,7 @@ class Reduction(Kind):
         command.algorithm()
         for key in "p", "eps":
             command.add(key, command.aux(key))
-        return joined_dims(*descs)
+        return command.dims(*descs)
 
     def values(self, draw: Draw) -> Values:
         problem = draw.problem

@@ -2,11 +2,10 @@
 
 from dnntool.errors import NotationError
 from dnntool.model import layout
-from dnntool.model.kinds.base.assembly import Attrs, assemble, runtime_mask, source_descs
-from dnntool.model.kinds.base.benchdnn import Command, NoReproducer, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import Examples, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base.assembly import assemble, runtime_mask, source_descs
+from dnntool.model.kinds.base.benchdnn import NoReproducer
+from dnntool.model.kinds.base.samples import sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape, times
@@ -42,7 +41,7 @@ class Reorder(Kind):
         return layout.familiar_name(desc.tag, weights=is_weights) or desc.format_kind
 
     def benchdnn(self, command: Command) -> str:
-        src, dst = command.tensor("src"), command.tensor("dst")
+        src, dst = command.tensors("src", "dst")
         command.add("sdt", src.dtype)
         command.add("ddt", dst.dtype)
         command.layouts(stag=src.but(props=""), dtag=dst.but(props=""))
@@ -51,7 +50,7 @@ class Reorder(Kind):
         if src.flags or (dst.flags and not flags):
             command.notes.append("benchdnn cannot ask for this compensation: it is left out")
         command.add("runtime-dim-mask", command.aux("runtime-dim-mask"))
-        return joined_dims(src)
+        return command.dims(src)
 
     def examples(self) -> Examples:
         dims = (3, 18, 4, 5)

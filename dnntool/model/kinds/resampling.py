@@ -1,11 +1,10 @@
 """Nearest and linear resampling."""
 
-from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, prefixed, window_axes
-from dnntool.model.kinds.base.benchdnn import Command, NoReproducer
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import DIRECTIONS, Draw, Examples, Values, sample
-from dnntool.model.kinds.base.tensors import Tensors
-from dnntool.model.kinds.base.windows import add_resized, resized
+from dnntool.model.kinds.base import Attrs, Command, Examples
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble, window_axes
+from dnntool.model.kinds.base.benchdnn import NoReproducer
+from dnntool.model.kinds.base.samples import DIRECTIONS, sample
+from dnntool.model.kinds.base.windows import Resizing, resized
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -17,22 +16,19 @@ def resampling(
     axes = window_axes(src, dst, 1, 1, 0, 0)
     shape = Shape.of_windows(f"mb{src.dims[0]}ic{src.dims[1]}", axes, "io")
     descs = [("src", src), ("dst", dst)]
-    return assemble("resampling", prop, descs, shape, attrs, alg=prefixed("resampling", alg))
+    return assemble("resampling", prop, descs, shape, attrs, alg=alg)
 
 
-class Resampling(Kind):
+class Resampling(Resizing):
     name = driver = "resampling"
-    is_spatial, relative_error = True, 1e-5
-
-    def add_tensors(self, args: Tensors) -> None:
-        add_resized(args)
+    relative_error = 1e-5
 
     def phrases(self, problem: Problem) -> list[str]:
         name, channels = f"{problem.short_alg} resampling", f"{problem.shape['ic']} channels"
         return [name, channels, resized(problem), f"batch {problem.shape['mb']}"]
 
     def benchdnn(self, command: Command) -> str:
-        src, dst = command.tensor("src"), command.tensor("dst")
+        src, dst = command.tensors("src", "dst")
         command.direction()
         command.algorithm()
         command.add("sdt", src.dtype)
@@ -42,9 +38,6 @@ class Resampling(Kind):
             raise NoReproducer("resampling takes 3 to 5 dimensions")
         axes = zip("dhw"[5 - len(src.dims) :], src.dims[2:], dst.dims[2:], strict=True)
         return "mb{}ic{}".format(*src.dims) + "".join(f"_i{n}{i}o{n}{o}" for n, i, o in axes)
-
-    def values(self, draw: Draw) -> Values:
-        return draw.spread(4, whole=100)
 
     def examples(self) -> Examples:
         for prop in DIRECTIONS:

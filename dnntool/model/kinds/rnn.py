@@ -4,8 +4,8 @@ import re
 
 from dnntool.errors import NotationError
 from dnntool.model import dtypes
-from dnntool.model.kinds.base.benchdnn import Command, NoReproducer
-from dnntool.model.kinds.base.kind import Kind
+from dnntool.model.kinds.base import Command, Kind
+from dnntool.model.kinds.base.benchdnn import NoReproducer
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 
@@ -43,8 +43,8 @@ class Rnn(Kind):
             "wei_iter": cells * shape["sic"] * gates * hidden,
             "wei_peephole": cells * 3 * hidden,
             "wei_proj": cells * hidden * output,
-            "bias": cells * (gates + problem.alg.startswith("lbr")) * hidden,
-            "dst_layer": steps * output * (1 + is_concat),
+            "bias": cells * (gates + 1 if problem.alg.startswith("lbr") else gates) * hidden,
+            "dst_layer": steps * output * (2 if is_concat else 1),
             "dst_iter": cells * shape["mb"] * output,
         }
         sizes = [

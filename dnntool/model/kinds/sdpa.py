@@ -1,6 +1,6 @@
 """Fused blocks of a transformer, which are read from logs but not modelled."""
 
-from dnntool.model.kinds.base.kind import Kind
+from dnntool.model.kinds.base import Kind
 
 
 class Sdpa(Kind):

@@ -1,11 +1,9 @@
 """Channel shuffle."""
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, checked_axis
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import DIRECTIONS, Examples, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble, checked_axis
+from dnntool.model.kinds.base.samples import DIRECTIONS, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -31,7 +29,7 @@ class Shuffle(Kind):
         desc = command.one_tensor()
         command.add("axis", command.aux("axis"))
         command.add("group", command.aux("group") or command.aux("group_size"))
-        return joined_dims(desc)
+        return command.dims(desc)
 
     def examples(self) -> Examples:
         for prop in DIRECTIONS:

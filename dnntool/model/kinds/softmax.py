@@ -1,10 +1,8 @@
 """Softmax, and logsoftmax, which was a kind of its own before oneDNN 3.0."""
 
-from dnntool.model.kinds.base.assembly import INFERENCE, Attrs, assemble, checked_axis, prefixed
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import DIRECTIONS, Draw, Examples, Values, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base.assembly import INFERENCE, assemble, checked_axis
+from dnntool.model.kinds.base.samples import DIRECTIONS, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -22,7 +20,7 @@ def softmax(
     descs = [("src", src), ("dst", dst or src)]
     if prop.startswith("backward"):
         descs.append(("diff_dst", dst or src))
-    aux = {"alg": prefixed("softmax", alg), "axis": checked_axis(axis, src)}
+    aux = {"alg": alg, "axis": checked_axis(axis, src)}
     return assemble("softmax", prop, descs, Shape.of_tensors(src.dims), attrs, **aux)
 
 
@@ -42,7 +40,7 @@ class Softmax(Kind):
         src, _ = command.source_and_destination()
         command.add("alg", command.problem.alg)
         command.add("axis", command.aux("axis"))
-        return joined_dims(src)
+        return command.dims(src)
 
     def values(self, draw: Draw) -> Values:
         return draw.spread(4, whole=8)

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base.assembly import Attrs, assemble, number_text, source_descs
-from dnntool.model.kinds.base.benchdnn import Command, joined_dims
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import Examples, sample
-from dnntool.model.kinds.base.tensors import Tensors
+from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base.assembly import assemble, number_text, source_descs
+from dnntool.model.kinds.base.samples import sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
@@ -54,7 +52,7 @@ class Sum(Kind):
     def benchdnn(self, command: Command) -> str:
         command.many_sources(one_type=False)
         command.add("scales", *sum_scales(command.problem))
-        return joined_dims(command.tensor("dst"))
+        return command.dims(command.problem.tensor("dst"))
 
     def examples(self) -> Examples:
         src = sample((2, 19, 3, 5))

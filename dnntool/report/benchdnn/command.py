@@ -23,12 +23,12 @@ class Reproducer:
 
     @property
     def command(self) -> str:
-        """Holds no character that a shell would act on."""
+        """The command line. It holds no character that a shell would act on."""
         return " ".join(["benchdnn", *self.options, self.descriptor])
 
 
 def reproducer(signature: Mapping[str, Any]) -> Reproducer:
-    """From a row of `Trace.signatures`. Raises NoReproducer."""
+    """Return the command for a row of `Trace.signatures`. Raises NoReproducer if there is none."""
     if signature["component"] == "graph":
         raise NoReproducer("a graph partition needs its graph file, which the log does not have")
     logged = problem_of(dict(signature))

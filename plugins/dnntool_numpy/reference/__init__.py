@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,48 +24,55 @@ from dnntool_numpy.reference.eltwise import Arrays
 
 __all__ = ["FORMULAS", "Arrays", "evaluate", "work_type"]
 
-Formula = Callable[[Problem, Arrays], Arrays]
+Compute = Callable[[Problem, Arrays], Arrays]
+
+
+class Formula(NamedTuple):
+    compute: Compute
+    algorithms: Collection[str] = ()  # empty if the algorithm does not change the result
+    has_workspace: bool = False  # it uses one where `build.needs_workspace` allows it
+
 
 FORMULAS: dict[str, Formula] = {
-    "batch_normalization": normalization.normalization,
-    "binary": pointwise.binary,
-    "concat": movement.concat,
-    "convolution": convolution.convolution,
-    "deconvolution": convolution.convolution,
-    "eltwise": eltwise.eltwise,
-    "group_normalization": normalization.normalization,
-    "inner_product": linear.inner_product,
-    "layer_normalization": normalization.normalization,
-    "lrn": normalization.lrn,
-    "matmul": linear.matmul,
-    "pooling": pooling.pooling,
-    "prelu": pointwise.prelu,
-    "reduction": reduction.reduction,
-    "reorder": movement.reorder,
-    "resampling": pooling.resampling,
-    "shuffle": movement.shuffle,
-    "softmax": reduction.softmax,
-    "sum": pointwise.weighted_sum,
+    "batch_normalization": Formula(normalization.normalization, has_workspace=True),
+    "binary": Formula(pointwise.binary, (*pointwise.BINARY, "binary_select")),
+    "concat": Formula(movement.concat),
+    "convolution": Formula(convolution.convolution),
+    "deconvolution": Formula(convolution.convolution),
+    "eltwise": Formula(eltwise.eltwise, eltwise.ACTIVATIONS),
+    "group_normalization": Formula(normalization.normalization),
+    "inner_product": Formula(linear.inner_product),
+    "layer_normalization": Formula(normalization.normalization),
+    "lrn": Formula(normalization.lrn, normalization.LRNS),
+    "matmul": Formula(linear.matmul),
+    "pooling": Formula(pooling.pooling, pooling.POOLINGS, has_workspace=True),
+    "prelu": Formula(pointwise.prelu),
+    "reduction": Formula(reduction.reduction, reduction.REDUCTIONS),
+    "reorder": Formula(movement.reorder),
+    "resampling": Formula(pooling.resampling, pooling.RESAMPLINGS),
+    "shuffle": Formula(movement.shuffle),
+    "softmax": Formula(reduction.softmax, reduction.SOFTMAXES),
+    "sum": Formula(pointwise.weighted_sum),
 }
 
 
 def work_type(problem: Problem) -> str:
-    """f32, which however holds neither every s32 value nor a long sum of 8-bit products."""
+    """Return the type to compute in. Integers need f64 for s32 values and long sums."""
     source = next(iter(problem.arguments.values())).desc.dtype
     return "f64" if dtypes.is_integer(source) or source == "f64" else "f32"
 
 
 def evaluate(
-    problem: Problem, inputs: Mapping[str, np.ndarray], formula: Formula | None = None
+    problem: Problem, inputs: Mapping[str, np.ndarray], formula: Compute | None = None
 ) -> Arrays:
-    """The outputs with all attributes applied, not yet rounded to their types."""
+    """Return the outputs with all attributes applied, not yet rounded to their types."""
     work = numpy_type(work_type(problem))
     arrays = {
         name: array if name == "workspace" else np.asarray(array).astype(work, copy=False)
         for name, array in inputs.items()
     }
     with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
-        formula = formula or FORMULAS[problem.kind]
+        formula = formula or FORMULAS[problem.kind].compute
         outputs = formula(problem, attributes.dequantize(problem, arrays))
         if "dst" in outputs:
             outputs["dst"] = attributes.finish(problem, outputs["dst"], arrays)

@@ -14,7 +14,7 @@ _SCALED_AFTERWARDS = ("softmax", "layer_normalization", "group_normalization")
 
 
 def _spread(problem: Problem, prefix: str, name: str, arrays: Arrays) -> np.ndarray | None:
-    """The scales or zero points of argument `name`, in a shape that broadcasts against it."""
+    """Return the scales or zero points of argument `name`, shaped to broadcast against it."""
     values = arrays.get(f"{prefix}_{name}")
     if values is None:
         return None
@@ -40,7 +40,7 @@ def dequantize(problem: Problem, arrays: Arrays) -> Arrays:
 
 
 def finish(problem: Problem, result: np.ndarray, arrays: Arrays) -> np.ndarray:
-    """From what the operation gave to what goes into the destination. Changes no array."""
+    """Apply the post-ops and the destination's scale and zero point. No array is changed."""
     if problem.kind in _SCALED_AFTERWARDS and "scales_src" in arrays:
         result = result * arrays["scales_src"]
     for index, op in enumerate(problem.attrs.post_ops):
@@ -63,7 +63,7 @@ def finish(problem: Problem, result: np.ndarray, arrays: Arrays) -> np.ndarray:
 
 def _previous(problem: Problem, op: post_ops.Sum, arrays: Arrays) -> np.ndarray:
     held = arrays["dst"]
-    if {op.dtype, problem["dst"].dtype} == {"s8", "u8"}:  # the same bytes, read the other way
+    if {op.dtype, problem["dst"].dtype} == {"s8", "u8"}:  # reinterpret the bytes as the other type
         lowest = -128 if op.dtype == "s8" else 0
         held = (held - lowest) % 256 + lowest
     if problem.kind == "reorder":

@@ -12,7 +12,7 @@ import numpy as np
 from dnntool.model import Axis, Problem
 from dnntool_numpy.reference.eltwise import Arrays
 from dnntool_numpy.reference.linear import bias_gradient, with_bias
-from dnntool_numpy.reference.windows import axes_of, taps
+from dnntool_numpy.reference.windows import taps
 
 
 def _flat(window: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ def _gather(src: np.ndarray, weights: np.ndarray, axes: Sequence[Axis]) -> np.nd
 
 
 def _scatter(dst: np.ndarray, weights: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
-    """The transpose of `_gather`."""
+    """Compute the transpose of `_gather`."""
     weights = weights.swapaxes(1, 2)
     src = np.zeros((len(dst), *weights.shape[:2], *(axis.input for axis in axes)), dst.dtype)
     for tap in taps(axes):
@@ -42,7 +42,7 @@ def _scatter(dst: np.ndarray, weights: np.ndarray, axes: Sequence[Axis]) -> np.n
 
 
 def _correlate(src: np.ndarray, dst: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
-    """The gradient of `_gather` with respect to the weights."""
+    """Compute the gradient of `_gather` with respect to the weights."""
     weights = np.zeros((*dst.shape[1:3], src.shape[2], *(axis.kernel for axis in axes)), src.dtype)
     for tap in taps(axes):
         per_image = _flat(dst[tap.outputs]) @ _flat(src[tap.inputs]).mT
@@ -51,9 +51,9 @@ def _correlate(src: np.ndarray, dst: np.ndarray, axes: Sequence[Axis]) -> np.nda
 
 
 def convolution(problem: Problem, arrays: Arrays) -> Arrays:
-    """A deconvolution is the convolution whose source and destination are swapped."""
+    """Compute a convolution, or a deconvolution by swapping source and destination."""
     groups, swapped = problem.shape.sizes.get("g", 1), problem.kind == "deconvolution"
-    axes = [axis.transposed() if swapped else axis for axis in axes_of(problem)]
+    axes = [axis.transposed() if swapped else axis for axis in problem.axes]
 
     def grouped(name: str) -> np.ndarray:
         return arrays[name].reshape(len(arrays[name]), groups, -1, *arrays[name].shape[2:])

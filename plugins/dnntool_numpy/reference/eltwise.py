@@ -27,14 +27,14 @@ class Activation(NamedTuple):
 
 @cache
 def _erfc_series() -> list[float]:
-    """P in erfc(z) = t exp(P(2t - 1) - z²), t = 2 / (2 + z). Smooth, so a short series fits."""
+    """Fit a short series for P in erfc(z) = t exp(P(2t - 1) - z²), where t = 2 / (2 + z)."""
     t = np.linspace(2 / (2 + _ERFC_LIMIT), 1, 200)
     exact = [math.log(math.erfc(z)) + z * z for z in 2 / t - 2] - np.log(t)
     return [float(coefficient) for coefficient in np.polyfit(2 * t - 1, exact, 12)]
 
 
 def _normal_cdf(x: np.ndarray) -> np.ndarray:
-    """numpy has no erf."""
+    """Compute the standard normal distribution function by a series, as numpy has no erf."""
     z = np.minimum(np.abs(x) * math.sqrt(0.5), _ERFC_LIMIT)
     t = 2 / (2 + z)
     centred, series = 2 * t - 1, np.zeros_like(t)

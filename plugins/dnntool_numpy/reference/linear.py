@@ -10,7 +10,7 @@ from dnntool_numpy.reference.pointwise import total
 
 
 def with_bias(result: np.ndarray, arrays: Arrays) -> np.ndarray:
-    """Adds the bias, if there is one, along the channels of a result that nobody else holds."""
+    """Add the bias, if there is one, along the channels. `result` is changed in place."""
     if "bias" in arrays:
         result += arrays["bias"].reshape(-1, *[1] * (result.ndim - 2))
     return result

@@ -12,7 +12,7 @@ from dnntool_numpy.reference.pointwise import sources
 
 
 def reorder(problem: Problem, arrays: Arrays) -> Arrays:
-    """In logical order a reorder is the identity; storing the result does the work."""
+    """Return the source's values. Layout and type change when the result is stored."""
     # Without VNNI, int8 weights are stored halved (`sa0.5`), so that pairs of products fit s16.
     adjustments = [extra for extra in problem["dst"].extras if re.fullmatch(r"sa0\.\d+", extra)]
     return {"dst": arrays["src"] * float(adjustments[0][2:]) if adjustments else arrays["src"]}

@@ -98,7 +98,7 @@ def _backward(problem: Problem, view: _View, arrays: Arrays) -> Arrays:
 
 
 def _window_sum(values: np.ndarray, over: Iterable[int], size: int) -> np.ndarray:
-    """As in oneDNN, a window of even size is one shorter, so that it stays centred."""
+    """Sum each window. As in oneDNN, one of even size is one shorter, to stay centred."""
     half = (size - 1) // 2
     for dim in over:
         length = values.shape[dim]

@@ -35,7 +35,7 @@ def collapsed_axes(dims: Dims, to: Dims) -> tuple[int, ...]:
 
 
 def total(values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-    """Adds in f64: across rows numpy adds one by one, which in f32 loses digits."""
+    """Sum in f64, because numpy adds across rows one by one, which loses digits in f32."""
     return values.sum(axes, np.float64, keepdims=True).astype(values.dtype)
 
 

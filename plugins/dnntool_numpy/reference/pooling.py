@@ -11,7 +11,7 @@ import numpy as np
 from dnntool.model import Axis, Problem, dtypes
 from dnntool.runtime.arrays import float_info, integer_range
 from dnntool_numpy.reference.eltwise import Arrays
-from dnntool_numpy.reference.windows import axes_of, taps, window_sums
+from dnntool_numpy.reference.windows import taps, window_sums
 
 POOLINGS = ("pooling_max", "pooling_avg_include_padding", "pooling_avg_exclude_padding")
 RESAMPLINGS = ("resampling_nearest", "resampling_linear")
@@ -29,7 +29,7 @@ def _divisor(problem: Problem, axes: Sequence[Axis]) -> np.ndarray | int:
 
 
 def _max_pool(problem: Problem, src: np.ndarray, axes: Sequence[Axis]) -> Arrays:
-    """The workspace numbers the tap that won; of equal values the first does."""
+    """Pool by maximum. The workspace holds the kernel position of the first largest value."""
     dtype = problem["dst"].dtype
     lowest = integer_range(dtype)[0] if dtypes.is_integer(dtype) else float_info(dtype).min
     dst = _resized(src, [axis.output for axis in axes], float(lowest))
@@ -44,7 +44,7 @@ def _max_pool(problem: Problem, src: np.ndarray, axes: Sequence[Axis]) -> Arrays
 
 
 def _average_pool(problem: Problem, values: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
-    """A box is summed one axis after another."""
+    """Pool by average, summing the window along one axis after another."""
     if not problem.is_forward:
         values = values / _divisor(problem, axes)
     for dim, axis in enumerate(axes, 2):
@@ -53,7 +53,7 @@ def _average_pool(problem: Problem, values: np.ndarray, axes: Sequence[Axis]) ->
 
 
 def pooling(problem: Problem, arrays: Arrays) -> Arrays:
-    axes, is_max = axes_of(problem), problem.alg == "pooling_max"
+    axes, is_max = problem.axes, problem.alg == "pooling_max"
     if problem.is_forward and is_max:
         return _max_pool(problem, arrays["src"], axes)
     if problem.is_forward:
@@ -69,7 +69,7 @@ def pooling(problem: Problem, arrays: Arrays) -> Arrays:
 
 
 def _neighbours(alg: str, inputs: int, outputs: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each output, the inputs that it is mixed from and their weights."""
+    """Return, for each output, the inputs that it is interpolated from and their weights."""
     # oneDNN finds the positions in f32, and that decides the ties of `nearest`.
     position = (np.arange(outputs, dtype=np.float32) + 0.5) * inputs / outputs - 0.5
     if alg == "resampling_nearest":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnntool.model import Axis, Problem
+from dnntool.model import Axis
 
 Index = tuple[Any, ...]  # an ellipsis, then an entry for each spatial axis
 
@@ -19,12 +19,6 @@ class Tap(NamedTuple):
     position: Index
     outputs: Index
     inputs: Index
-
-
-def axes_of(problem: Problem) -> tuple[Axis, ...]:
-    """Without the height of 1 that old versions print for 1-D data."""
-    rank = len(problem["dst" if problem.is_forward else "diff_dst"].dims)
-    return problem.shape.axes[len(problem.shape.axes) - (rank - 2) :]
 
 
 def _axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
@@ -46,7 +40,7 @@ def taps(axes: Sequence[Axis]) -> Iterator[Tap]:
 def window_sums(
     values: np.ndarray, dim: int, axis: Axis, *, transposed: bool = False
 ) -> np.ndarray:
-    """Along one dimension, the sum of each window; transposed, each value spread over its own."""
+    """Sum each window along one dimension. Transposed, add each value to all of its window."""
     lines = np.moveaxis(values, dim, -1)
     sums = np.zeros_like(
         lines, shape=(*lines.shape[:-1], axis.input if transposed else axis.output)

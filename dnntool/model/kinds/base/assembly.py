@@ -13,23 +13,19 @@ Attrs = Attributes | str  # text is parsed: "attr-post-ops:eltwise_relu"
 Named = Sequence[tuple[str, MemoryDesc]]
 
 INFERENCE = "forward_inference"
-_PROPS = (
-    "forward_inference",
-    "forward_training",
-    "backward",
-    "backward_data",
-    "backward_weights",
-    "undef",
-)
+_PROPS = (INFERENCE, "forward_training", "backward", "backward_data", "backward_weights", "undef")
 
 
 def assemble(
     kind: str, prop: str, descs: Named, shape: Shape, attrs: Attrs, **aux: object
 ) -> Problem:
+    """Return the problem, after checking its descriptors. `alg` gets the kind as a prefix."""
     if prop not in _PROPS:
         raise NotationError(f"unknown propagation kind {prop!r}; known: {', '.join(_PROPS)}")
     if isinstance(attrs, str):
         attrs = Attributes.parse(attrs)
+    if "alg" in aux:
+        aux["alg"] = f"{kind}_" + str(aux["alg"]).removeprefix(f"{kind}_")
     pairs = tuple((key, number_text(value)) for key, value in aux.items() if value is not None)
     problem = Problem(kind, prop, tuple(descs), shape, attrs, pairs)
     for argument in problem.arguments.values():
@@ -108,10 +104,6 @@ def checked_axis(axis: int, src: MemoryDesc) -> int:
 
 def unless_default(value: float, default: float) -> float | None:
     return None if value == default else float(value)
-
-
-def prefixed(prefix: str, alg: str) -> str:
-    return f"{prefix}_{alg.removeprefix(prefix + '_')}"
 
 
 def dst_or_open(src: MemoryDesc, dst: MemoryDesc | None = None) -> MemoryDesc:

@@ -45,10 +45,6 @@ class Command:
     def algorithm(self) -> None:
         self.add("alg", self.problem.short_alg)
 
-    def tensor(self, name: str) -> MemoryDesc:
-        """Return an argument's descriptor, or its gradient's if the pass has only that."""
-        return self.problem[name if name in self.problem.arguments else f"diff_{name}"]
-
     def tag(self, desc: MemoryDesc) -> str:
         """Return the tag that the program asked for, which may be `any`."""
         return "any" if desc.was_any else self.chosen_tag(desc)
@@ -69,6 +65,9 @@ class Command:
         """Return the first tag that is not `any`: benchdnn needs one for the forward source."""
         return next((self.chosen_tag(desc) for desc in descs if not desc.is_any), "abx")
 
+    def tensors(self, *names: str) -> list[MemoryDesc]:
+        return [self.problem.tensor(name) for name in names]
+
     def sources(self) -> list[MemoryDesc]:
         return [arg.desc for name, arg in self.problem.arguments.items() if name.startswith("src")]
 
@@ -87,7 +86,7 @@ class Command:
         return desc
 
     def source_and_destination(self) -> tuple[MemoryDesc, MemoryDesc]:
-        src, dst = self.tensor("src"), self.tensor("dst")
+        src, dst = self.problem.tensor("src"), self.problem.tensor("dst")
         self.add("sdt", src.dtype)
         self.add("ddt", dst.dtype)
         self.add("stag", self.definite_tag(src, dst))
@@ -95,7 +94,7 @@ class Command:
         return src, dst
 
     def many_sources(self, *, one_type: bool) -> list[MemoryDesc]:
-        sources, dst = self.sources(), self.tensor("dst")
+        sources, dst = self.sources(), self.problem.tensor("dst")
         if not sources:
             raise NoReproducer("the line describes no source")
         self.add("sdt", *(desc.dtype for desc in (sources[:1] if one_type else sources)))
@@ -106,20 +105,18 @@ class Command:
 
     def windows(self, head: str) -> str:
         """Return the logged shape, without the height of 1 that old versions add to 1-D data."""
-        shape, rank = self.problem.shape, len(self.tensor("src").dims) - 2
+        shape, rank = self.problem.shape, len(self.problem.tensor("src").dims) - 2
         if rank == len(shape.axes):
             return shape.text
         return Shape.of_windows(head, shape.axes[-rank:]).text
 
+    def dims(self, *descs: MemoryDesc) -> str:
+        return Shape.of_tensors(*(desc.dims for desc in descs)).text
 
-def joined_dims(*descs: MemoryDesc) -> str:
-    return Shape.of_tensors(*(desc.dims for desc in descs)).text
-
-
-def named_dims(desc: MemoryDesc, prefix: str = "", suffix: str = "") -> str:
-    if not 2 <= len(desc.dims) <= 5:
-        raise NoReproducer("this benchdnn driver takes 2 to 5 dimensions")
-    return Shape.of_data(desc.dims, prefix, suffix).text
+    def named_dims(self, desc: MemoryDesc, prefix: str = "", suffix: str = "") -> str:
+        if not 2 <= len(desc.dims) <= 5:
+            raise NoReproducer("this benchdnn driver takes 2 to 5 dimensions")
+        return Shape.of_data(desc.dims, prefix, suffix).text
 
 
 def strides_of(desc: MemoryDesc) -> str:

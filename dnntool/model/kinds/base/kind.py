@@ -1,15 +1,18 @@
 """The base class of all kinds of primitive."""
 
-from typing import cast
+from collections.abc import Iterator
+from typing import Any, Protocol, cast
 
 from dnntool.errors import NotationError
 from dnntool.model import dtypes, layout
 from dnntool.model.arguments import Argument
 from dnntool.model.kinds.base.benchdnn import Command
-from dnntool.model.kinds.base.samples import Draw, Examples, Values
 from dnntool.model.kinds.base.tensors import Tensors
 from dnntool.model.problem import KIND_RULES, Problem
 from dnntool.model.shape import Shape, times
+
+Examples = Iterator[tuple[str, Problem]]
+Values = Any  # a numpy array; the model does not import numpy
 
 KINDS = cast("dict[str, Kind]", KIND_RULES)
 _FLAGS = {
@@ -20,6 +23,24 @@ _FLAGS = {
     "A": "fused add and relu",
     "M": "RMS",
 }
+
+
+class Draw(Protocol):
+    """Draws seeded random arrays for the argument `name`. `runtime.inputs` implements it."""
+
+    problem: Problem
+    name: str
+    dtype: str
+    is_integer: bool
+    positive: bool  # the function is defined only for positive values
+
+    def whole(self, low: int, high: int) -> Values: ...
+    def among(self, *values: float) -> Values: ...
+    def chance(self, share: float) -> Values: ...
+    def spread(self, limit: float = ..., whole: int = ..., bits: int = ...) -> Values: ...
+    def away_from_zero(self) -> Values: ...
+    def operand(self, alg: str) -> Values: ...
+    def to_convert(self) -> Values: ...
 
 
 class Kind:
@@ -85,7 +106,7 @@ class Kind:
     def nbytes(self, problem: Problem) -> int:
         """Count the bytes of each argument, read or written once."""
         bits = sum(
-            (arg.is_read + arg.is_written) * arg.desc.elements * dtypes.bits(arg.desc.dtype)
+            (2 if arg.role == "inout" else 1) * arg.desc.elements * dtypes.bits(arg.desc.dtype)
             for arg in problem.arguments.values()
         )
         return (bits + 7) // 8

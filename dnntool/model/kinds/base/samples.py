@@ -1,16 +1,10 @@
 """Helpers with which each kind gives its example problems and its input values."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, Protocol
 
 from dnntool.model import layout
 from dnntool.model.memory import MemoryDesc
-from dnntool.model.problem import Problem
 from dnntool.model.shape import Dims
-
-Examples = Iterator[tuple[str, Problem]]
-Values = Any  # a numpy array; the model does not import numpy
 
 TRAINING, BACKWARD_DATA = "forward_training", "backward_data"
 DIRECTIONS = (TRAINING, BACKWARD_DATA)
@@ -20,24 +14,6 @@ POST_OPS = (
     "attr-post-ops:eltwise_linear:2:1+binary_mul:f32:0+prelu:2",
 )
 INT8 = "attr-scales:src0:0+wei:{}+dst:0 attr-zero-points:src0:0+dst:0"
-
-
-class Draw(Protocol):
-    """Seeded random arrays for the argument `name`. See `runtime.inputs` for each method."""
-
-    problem: Problem
-    name: str
-    dtype: str
-    is_integer: bool
-    positive: bool  # the function is defined only for positive values
-
-    def whole(self, low: int, high: int) -> Values: ...
-    def among(self, *values: float) -> Values: ...
-    def chance(self, share: float) -> Values: ...
-    def spread(self, limit: float = ..., whole: int = ..., bits: int = ...) -> Values: ...
-    def away_from_zero(self) -> Values: ...
-    def operand(self, alg: str) -> Values: ...
-    def to_convert(self) -> Values: ...
 
 
 def sample(dims: Dims, dtype: str = "f32", tag: str = "plain") -> MemoryDesc:

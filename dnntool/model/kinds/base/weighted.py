@@ -5,8 +5,8 @@ import math
 from dnntool.model import dtypes
 from dnntool.model.kinds.base.assembly import Named, dst_or_open
 from dnntool.model.kinds.base.benchdnn import Command
-from dnntool.model.kinds.base.kind import Kind
-from dnntool.model.kinds.base.samples import Draw, Values, power_of_two
+from dnntool.model.kinds.base.kind import Draw, Kind, Values
+from dnntool.model.kinds.base.samples import power_of_two
 from dnntool.model.kinds.base.tensors import Tensors
 from dnntool.model.memory import ABSENT, MemoryDesc
 from dnntool.model.problem import Problem
@@ -20,7 +20,6 @@ class Weighted(Kind):
     relative_error = 1e-5
 
     def terms(self, problem: Problem) -> int:
-        """Return how many products are summed into one output."""
         if problem.prop == "backward_weights":
             return problem["diff_dst"].elements // max(problem["diff_dst"].dims[1], 1)
         channels = problem["dst" if problem.is_forward else "diff_src"].dims[1]
@@ -32,47 +31,44 @@ class Weighted(Kind):
             return draw.spread(bits=6)
         if draw.name != ("diff_dst" if problem.prop == "backward_weights" else "weights"):
             values = draw.spread(whole=3)
-            if draw.dtype == "u8":  # a few with the top bit set, which s8 would read otherwise
+            if draw.dtype == "u8":  # set the top bit of a few, to catch a kernel that reads s8
                 values.flat[:: max(1021, values.size // 64)] = 200
             return values
         if draw.is_integer or dtypes.bits(draw.dtype) <= 8:
-            # Even, because without VNNI oneDNN halves the weights that meet s8 data.
-            values = (
-                draw.among(2, 4) if draw.positive or draw.dtype[0] == "u" else draw.among(-2, 2)
-            )
+            # The values are even, because without VNNI oneDNN halves weights for s8 data.
+            is_signed = not draw.positive and draw.dtype[0] != "u"
+            values = draw.among(-2, 2) if is_signed else draw.among(2, 4)
             return values * draw.chance(min(_NARROW_TERMS / terms, 0.75))
         limit = 2 / (terms if draw.positive else math.sqrt(terms))
         return draw.spread(power_of_two(max(limit, 2.0**-9)), bits=3)
+
+    def add_weighted(self, args: Tensors, src: Dims, weights: Dims, dst: Dims) -> None:
+        if args.problem.prop == "backward_weights":
+            args.add("src", "in", src, "src")
+            args.add("diff_dst", "in", dst, "diff_dst dst")
+            args.add("diff_weights", "out", weights, "diff_wei wei")
+            if args.desc("diff_bia bia"):
+                args.add("diff_bias", "out", dst[1:2], "diff_bia bia")
+            return
+        args.add_data(src, dst)
+        args.add("weights", "in", weights, "wei")
+        if args.problem.is_forward and args.desc("bia"):
+            args.add("bias", "in", dst[1:2], "bia")
+
+    def add_operands(self, command: Command, *, takes_strides: bool) -> None:
+        src, weights, dst = command.tensors("src", "weights", "dst")
+        dst = dict(command.problem.descs).get("src_fused", dst)  # what a depthwise post-op reads
+        command.add("dt", src.dtype, weights.dtype, dst.dtype)
+        if {"bias", "diff_bias"} & command.problem.arguments.keys():
+            command.add("bia-dt", command.problem.tensor("bias").dtype)
+        if takes_strides:
+            command.layouts(stag=src, wtag=weights, dtag=dst)
+        else:
+            for option, desc in ("stag", src), ("wtag", weights), ("dtag", dst):
+                command.add(option, command.tag(desc))
 
 
 def weighted_descs(
     src: MemoryDesc, weights: MemoryDesc, bias: MemoryDesc | None, dst: MemoryDesc | None
 ) -> Named:
     return [("src", src), ("wei", weights), ("bia", bias or ABSENT), ("dst", dst_or_open(src, dst))]
-
-
-def add_weighted(args: Tensors, src: Dims, weights: Dims, dst: Dims) -> None:
-    if args.problem.prop == "backward_weights":
-        args.add("src", "in", src, "src")
-        args.add("diff_dst", "in", dst, "diff_dst dst")
-        args.add("diff_weights", "out", weights, "diff_wei wei")
-        if args.desc("diff_bia bia"):
-            args.add("diff_bias", "out", dst[1:2], "diff_bia bia")
-        return
-    args.add_data(src, dst)
-    args.add("weights", "in", weights, "wei")
-    if args.problem.is_forward and args.desc("bia"):
-        args.add("bias", "in", dst[1:2], "bia")
-
-
-def weighted_options(command: Command, *, takes_strides: bool) -> None:
-    src, weights, dst = map(command.tensor, ("src", "weights", "dst"))
-    dst = dict(command.problem.descs).get("src_fused", dst)  # what a depthwise post-op reads
-    command.add("dt", src.dtype, weights.dtype, dst.dtype)
-    if {"bias", "diff_bias"} & command.problem.arguments.keys():
-        command.add("bia-dt", command.tensor("bias").dtype)
-    if takes_strides:
-        command.layouts(stag=src, wtag=weights, dtag=dst)
-    else:
-        for option, desc in ("stag", src), ("wtag", weights), ("dtag", dst):
-            command.add(option, command.tag(desc))

@@ -1,17 +1,24 @@
 """What the kinds that slide a window over an image share."""
 
+from dnntool.model.kinds.base.kind import Draw, Kind, Values
 from dnntool.model.kinds.base.tensors import Tensors
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Dims, times
 
 
-def add_resized(args: Tensors) -> None:
-    shape = args.problem.shape
-    if shape.tensors:  # resampling up to 2.2
-        src, dst = args.listed(2)[:2]
-    else:
-        src, dst = shape.data, (*shape.data[:2], *(axis.output for axis in shape.axes))
-    args.add_data(src, dst)
+class Resizing(Kind):
+    is_spatial = True
+
+    def add_tensors(self, args: Tensors) -> None:
+        shape = args.problem.shape
+        if shape.tensors:  # resampling up to 2.2
+            src, dst = args.listed(2)[:2]
+        else:
+            src, dst = shape.data, (*shape.data[:2], *(axis.output for axis in shape.axes))
+        args.add_data(src, dst)
+
+    def values(self, draw: Draw) -> Values:
+        return draw.spread(4, whole=100)
 
 
 def window_phrases(problem: Problem, name: str, channels: str) -> list[str]:

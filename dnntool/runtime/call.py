@@ -1,1 +1,0 @@
-from dnntool.runtime.primitive import Call as Call  # TEMP-ALIAS

@@ -1,1 +1,0 @@
-from dnntool.runtime.primitive.descriptor import BACKWARD, FORWARD  # noqa: F401  # TEMP-ALIAS

@@ -1,1 +1,0 @@
-from dnntool.runtime.primitive import Implementation as Implementation  # TEMP-ALIAS

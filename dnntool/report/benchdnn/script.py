@@ -22,7 +22,7 @@ _ACTIVE = r"[^A-Za-z0-9 _:+.,/%=-]"
 
 
 def reproducers(trace: Trace) -> pl.DataFrame:
-    """A row for each distinct command, costliest first, then those only created or refused.
+    """Return a row for each distinct command, costliest first, then those that never ran.
 
     Columns: arguments (null if there is no reproducer), note (why not, or what was assumed),
     kind, problem, impl (null if all refused), calls, ms, share and sig (its id in `why`).
@@ -39,8 +39,8 @@ def reproducers(trace: Trace) -> pl.DataFrame:
     if rows["aux"].filter(rows["calls"] > 0).str.contains("runtime").any():
         # These are created with * for a size, and executed under another signature.
         rows = rows.filter((pl.col("calls") > 0) | ~pl.col("aux").str.contains("runtime"))
-    if may_have_refusals(trace):
-        unserved = refused(trace, why(trace)).filter(pl.col("problem") != "")
+    if may_have_refusals(trace.whole):
+        unserved = refused(trace.whole, why(trace.whole)).filter(pl.col("problem") != "")
         unserved = unserved.select(
             *tables.INFO_FIELDS, "calls", "ms", sig="id", counted=0.0, component=pl.lit("primitive")
         )
@@ -57,7 +57,7 @@ def reproducers(trace: Trace) -> pl.DataFrame:
 
 
 def _translated(rows: pl.DataFrame) -> pl.DataFrame:
-    """Problems that differ only in their sizes share their options, which are worked out once."""
+    """Return each row's command. Rows that differ only in sizes are translated once."""
     sizes_out = pl.col("problem").str.replace(r"g1([a-z_])", "G$1")  # one group is a special case
     rows = rows.with_columns(outline=sizes_out.str.replace_all("[0-9]{1,18}", "0"))
     rows = rows.with_columns(sample=pl.col("sig").first().over(_BUT_SIZES))
@@ -86,7 +86,7 @@ def _translate(signature: dict[str, Any]) -> tuple[int, str | None, str]:
 
 
 def script(rows: pl.DataFrame, program: str = "benchdnn") -> Iterator[str]:
-    """Chunks of text, from `reproducers`. `program` may carry options such as --mode=P."""
+    """Yield a shell script for `reproducers` in chunks. `program` may carry options: --mode=P."""
     try:
         start = shlex.join(shlex.split(program)) or "benchdnn"
     except ValueError as error:

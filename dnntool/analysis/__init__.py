@@ -1,1 +1,1 @@
-"""Questions asked of a Trace. Everything here returns data; `report` presents it."""
+"""Analyses of a Trace. Everything here returns data; `report` presents it."""

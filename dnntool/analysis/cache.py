@@ -1,4 +1,4 @@
-"""How the primitive cache fared, and how one of another capacity would have."""
+"""Counts the hits and misses of the primitive cache, and simulates other capacities."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MISSES = pl.col("cache") != "cache_hit"
 
 @dataclass(frozen=True)
 class CacheUse:
-    """An eviction is a miss of what was built before. Each process may miss once for free."""
+    """The cache's history. A miss is an eviction if its process built that primitive before."""
 
     creates: pl.DataFrame  # sig, source, line, start, ms, is_miss, is_eviction
     primitives: pl.DataFrame  # sig, hits, misses, evictions, miss_ms, eviction_ms, hit_ms
@@ -46,7 +46,7 @@ class CacheUse:
 
     @cached_property
     def reuses(self) -> pl.DataFrame:
-        """The simulated creates, with `needs`: the least capacity that makes each a hit."""
+        """Returns the simulated creates, with `needs`: the least capacity at which each hits."""
         rows = self.creates.head(SIMULATED).sort("source", maintain_order=True)
         parts = rows.select("source", "sig").partition_by("source")
         needs = [need for part in parts for need in _stack_depths(part["sig"].to_list())]
@@ -54,7 +54,7 @@ class CacheUse:
 
     @cached_property
     def needed_capacity(self) -> int:
-        """With this many entries nothing is evicted. Nested primitives take more, unseen."""
+        """Returns the capacity that evicts nothing, not counting nested primitives."""
         if self.sampled:
             distinct = self.creates.lazy().group_by("source").agg(pl.col("sig").n_unique())
             return distinct.select(pl.max("sig")).collect().item()
@@ -62,7 +62,7 @@ class CacheUse:
 
     @cached_property
     def capacities(self) -> pl.DataFrame:
-        """capacity, misses, hit_rate and ms (spent on misses) of least-recently-used caches."""
+        """Returns misses, hit_rate and ms spent on misses, for LRU caches of each capacity."""
         needed = self.needed_capacity
         sizes = sorted({0, needed, *(1 << power for power in range(needed.bit_length()))})
         build = self.primitives.select("sig", build_ms=pl.col("miss_ms") / pl.col("misses"))
@@ -79,7 +79,7 @@ class CacheUse:
         return pl.DataFrame(rows, schema, orient="row")
 
     def timeline(self, buckets: int = 60) -> pl.DataFrame:
-        """Equal stretches of time, or of lines without timestamps. Empty ones are included."""
+        """Counts hits and misses in equal buckets of time, or of lines without timestamps."""
         is_timed = not self.creates["start"].has_nulls()
         place = pl.col("start" if is_timed else "line").cast(pl.Float64)
         first, last = self.creates.select(a=place.min(), b=place.max()).fill_null(0).row(0)
@@ -107,7 +107,7 @@ class CacheUse:
 
 
 def _evictions(trace: Trace) -> pl.LazyFrame:
-    """The places of the misses of primitives that had been built before."""
+    """Returns the sig, source and line of each miss of a primitive that was built before."""
     processes = pl.Series(
         [max(source.header.processes, 1) for source in trace.sources], dtype=pl.Int64
     )
@@ -118,7 +118,7 @@ def _evictions(trace: Trace) -> pl.LazyFrame:
 
 
 def cache_use(trace: Trace) -> CacheUse:
-    """Only top-level creations that name a cache state count."""
+    """Tallies the top-level creations whose line names a cache state."""
     # A miss stays an eviction when a filter hides the miss before it.
     known = trace.events.lazy().filter(_COUNTS)
     known = known.join(_evictions(trace.whole), on=_PLACE, how="left", maintain_order="left")
@@ -138,7 +138,7 @@ def cache_use(trace: Trace) -> CacheUse:
 
 
 def _stack_depths(sigs: list[int]) -> list[int | None]:
-    """For each use, how many distinct items were used since that item last was, itself included."""
+    """Returns the depth of each use in an LRU stack: 1 is the top, and None is a first use."""
     last_use: dict[int, int] = {}
     times: list[int] = []  # the values of last_use, ascending
     depths: list[int | None] = []

@@ -1,4 +1,4 @@
-"""What a rule of `doctor` is given: the trace, and tables that are worked out once for all."""
+"""The input of `doctor`'s rules, and helpers for writing their findings."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from dnntool.analysis.summary.breakdown import totals_by_signature
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Evidence, Finding
 from dnntool.trace import Trace
+from dnntool.trace.fields import form_of
 
 STALL_FACTOR = 5
 STALL_MS = 1.0  # page faults and cold caches stay below this
-_SHORT_STALL_FACTOR, _SHORT_STALL_MS = 20, 0.25  # but do not multiply a call like this
+_SHORT_STALL_FACTOR, _SHORT_STALL_MS = 20, 0.25  # a shorter delay must be this many times the call
 EVIDENCE_ROWS = 4
 _MOSTLY_STALLED = 20  # a median this far above the fastest tenth is itself a stall
 
@@ -30,9 +31,15 @@ _ms = pl.col("ms")
 
 @dataclass(frozen=True)
 class Claim(Finding):
-    """A finding that says which time it means, so that no other finding counts it again."""
+    """A finding that lists its time by signature, so that no other finding counts it again."""
 
-    parts: pl.DataFrame = field(default_factory=pl.DataFrame, compare=False)  # sig, op, ms
+    # Its columns are sig, op and ms.
+    parts: pl.DataFrame = field(default_factory=pl.DataFrame, compare=False, repr=False)
+    overlap_ms: float = 0.0  # left out of cost_ms, because a costlier finding has it
+
+
+class TimeOutside(Finding):
+    """A finding about time outside oneDNN. Its share is of the whole run."""
 
 
 def claim(
@@ -44,7 +51,7 @@ def claim(
     op: str = "exec",
     **details: Any,
 ) -> Claim:
-    """`rows` has the columns sig and cost_ms: the time at stake in each signature.
+    """Builds a Claim from `rows`, whose cost_ms column is the time at stake in each sig.
 
     Claims overlap only within one `op`: exec, stall, create (first builds), rebuild or lookup.
     """
@@ -54,7 +61,7 @@ def claim(
 
 
 def cite(rows: pl.DataFrame, describe: Callable[[Row], str]) -> list[Evidence]:
-    """Evidence for the costliest of `rows`, which have sig, cost_ms, source and line."""
+    """Returns evidence for the costliest of `rows`, which have sig, cost_ms, source and line."""
     costliest = rows.top_k(EVIDENCE_ROWS, by=["cost_ms", "sig"], reverse=[False, True])
     return [
         Evidence(describe(row), row["line"], row["source"], row["sig"])
@@ -63,7 +70,7 @@ def cite(rows: pl.DataFrame, describe: Callable[[Row], str]) -> list[Evidence]:
 
 
 def named(row: Row) -> str:
-    """`convolution mb1_ic3... on jit:avx2`"""
+    """Names a signature, as in `convolution mb1_ic3... on jit:avx2`."""
     return f"{row['kind']} {row['problem']}" + (f" on {row['impl']}" if row["impl"] else "")
 
 
@@ -82,12 +89,12 @@ class Case:
 
     @cached_property
     def totals(self) -> pl.DataFrame:
-        """sig, op, calls, untimed, ms"""
+        """Returns calls, untimed and ms for each sig and op."""
         return totals_by_signature(self.trace)
 
     @cached_property
     def total_ms(self) -> float:
-        """Execution and creation. A graph's time contains that of its primitives."""
+        """Returns the time in execution and creation, counting a graph's primitives once."""
         ms = dict(self.totals.group_by("op").agg(_ms.sum()).rows())
         pairs = (("exec", "graph_exec"), ("create", "graph_compile"))
         return sum(max(ms.get(op, 0.0) for op in pair) for pair in pairs)
@@ -110,13 +117,13 @@ class Case:
 
     @property
     def processes(self) -> pl.Expr:
-        """How many wrote to a row's source."""
+        """Returns an expression for the number of processes that wrote to a row's source."""
         counts = [source.header.processes for source in self.trace.sources]
         return pl.lit(pl.Series(counts, dtype=pl.UInt32).clip(1)).gather(pl.col("source"))
 
     @cached_property
     def timings(self) -> pl.DataFrame:
-        """By source and sig: [steady_]calls, [steady_]ms, median_ms, usual_ms, line, last_line."""
+        """Returns calls, times and the first and last line of each source and sig."""
         is_one = len(self.trace.sources) == 1
         groups = self.execs.group_by("sig" if is_one else ["source", "sig"])
         rows = groups.agg(
@@ -142,7 +149,7 @@ class Case:
 
     @cached_property
     def stalls(self) -> pl.DataFrame:
-        """Calls far above their usual time, with usual_ms and cost_ms. First calls are cold."""
+        """Returns the calls that took far longer than usual, leaving out cold first calls."""
         known = self.timings.lazy().filter(pl.col("calls") >= 4)
         known = known.select("source", "sig", "usual_ms", first_line="line")
         slow = self.execs.filter(_ms > _SHORT_STALL_MS).join(known, on=["source", "sig"])
@@ -158,10 +165,10 @@ class Case:
 
     @cached_property
     def kernels(self) -> pl.DataFrame:
-        """The executed signatures, costliest first.
+        """Returns a row for each executed signature, costliest first.
 
-        Their fields, and [steady_]calls, [steady_]ms, usual_ms (a call), own_ms (`ms` without
-        stalls), and a source, with the line of its first call and the last_line.
+        A row has the signature's fields, calls, ms, steady_calls, steady_ms, usual_ms (of a call),
+        own_ms (`ms` without stalls), and the source, line and last_line of its calls.
         """
         calls = pl.col("calls")
         totals = self.timings.group_by("sig").agg(
@@ -176,9 +183,9 @@ class Case:
 
     @cached_property
     def reorders(self) -> pl.DataFrame:
-        """The `kernels` that convert, with their two forms (`f32 abcd`) and `is_weights`."""
+        """Returns the reorders, with forms `before` and `after` (`f32 abcd`) and `is_weights`."""
         rows = self.kernels.filter(kind="reorder")
-        rows = rows.with_columns(before=_form("src|in"), after=_form("dst|out"))
+        rows = rows.with_columns(before=form_of("src|in"), after=form_of("dst|out"))
         rows = rows.filter(pl.col("before") != pl.col("after"))
         if rows.is_empty():
             return rows.with_columns(is_weights=False)
@@ -189,23 +196,16 @@ class Case:
 
     @cached_property
     def weights(self) -> pl.DataFrame:
-        """The `kernels` that have weights, with their `dims` and `form` as a reorder has them."""
+        """Returns the kernels with weights, and the `dims` and `form` that a reorder prints."""
         rows = self.kernels.with_columns(dims=weights_dims()).drop_nulls("dims")
-        return rows.with_columns(form=_form("wei|fwei"))
+        return rows.with_columns(form=form_of("wei|fwei"))
 
     @cached_property
     def first_builds(self) -> pl.DataFrame:
-        """For each signature that was built: its fields, and source, line and ms of the first."""
+        """Returns each signature that was built, with the source, line and ms of that build."""
         state = pl.col("cache")
         built = self.trace.events.lazy().filter(
             pl.col("op").is_in(["create", "graph_compile"]), state.ne_missing("cache_hit")
         )
         firsts = built.group_by("sig").agg(pl.col("op", "source", "line", "ms").first())
         return firsts.collect().join(self.trace.signatures, on="sig").sort("sig")
-
-
-def _form(names: str) -> pl.Expr:
-    """The type and layout of one argument, from descriptors of any generation."""
-    desc = pl.col("mds").str.extract(rf"(?:^| )(?:{names})[:_](\S+)")
-    modern = desc.str.replace(r"^([^:]+):[apo0]*:(?:blocked:)?([^:]*).*", "$1 $2")
-    return modern.str.replace(r"^(f32|[su]\d+|bf16)_", "$1 ").fill_null("")

@@ -1,4 +1,4 @@
-"""The share of a run that was spent inside oneDNN."""
+"""Measures the share of a run that was spent inside oneDNN."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ _CHUNK = 1 << 19  # events at a time, which bounds the memory
 
 @dataclass(frozen=True)
 class Coverage:
-    """Each source is measured by its own clock. The totals are sums over the sources."""
+    """The time inside oneDNN. Each source is measured by its own clock, and the totals are sums."""
 
     basis: str  # wall: the run was recorded whole; timestamps: from its first call to its last
     sources: pl.DataFrame  # source, inside_ms, span_ms, wall_ms
 
     @property
     def inside_ms(self) -> float:
-        """While at least one thread was creating or executing."""
+        """Returns the time during which at least one thread was creating or executing."""
         return float(self.sources["inside_ms"].sum())
 
     @property
@@ -67,7 +67,7 @@ def coverage(trace: Trace) -> Coverage | None:
 
 
 def _walls(trace: Trace) -> dict[str, float]:
-    """By file: the ranks that a launcher starts share its wall time."""
+    """Returns the recorded wall time of each file. Ranks that write to one file share it."""
     walls: dict[str, float] = {}
     for source, ms in trace.scopes.filter(kind="wall").select("source", "ms").drop_nulls().rows():
         path = trace.sources[source].path
@@ -80,7 +80,7 @@ def _is_one_source(rows: pl.DataFrame) -> bool:
 
 
 class _Union:
-    """The length of a union of intervals that come in batches, in any order."""
+    """Adds up the length of a union of intervals that come in batches, in any order."""
 
     def __init__(self) -> None:
         self._closed_ms, self.first, self.last = 0.0, math.inf, -math.inf
@@ -91,7 +91,7 @@ class _Union:
         return self._closed_ms + float((self._ends - self._starts).sum())
 
     def add(self, starts: pl.Series, ends: pl.Series, resumes: float) -> None:
-        """No later interval starts before `resumes`, so what ends by then can be forgotten."""
+        """Adds a batch. No later interval starts before `resumes`, so earlier ones are dropped."""
         # Pairing the nth start with the nth end covers the same instants as the true pairs do.
         starts, ends = (
             both if (both := pl.concat(parts, rechunk=True)).is_sorted() else both.sort()
@@ -133,7 +133,7 @@ def _measured(trace: Trace) -> pl.DataFrame:
 
 
 def _between_runs(trace: Trace, sources: pl.Series) -> pl.Series:
-    """The pauses before later headers: runs appended to one file are not one long run."""
+    """Returns each source's idle time between runs that were appended to one file."""
     pauses = []
     for source in sources:
         pause = 0.0

@@ -1,4 +1,4 @@
-"""Warm-up against steady state, and the iteration that repeats."""
+"""Finds the iteration that repeats in a log, and splits warm-up from steady state."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Phases:
-    """Warm-up is every execution outside the steady iterations: set-up and tear-down too."""
+    """The loops of a log. Calls outside their steady iterations, tear-down too, are warm-up."""
 
     loops: tuple[Loop, ...]
     warmup_calls: int = 0
@@ -56,7 +56,7 @@ class Phases:
 
     @property
     def is_steady(self) -> pl.Expr:
-        """For rows with a source and a line. True throughout a source in which nothing repeats."""
+        """Tests a row's source and line. Every row of a source without a loop is steady."""
         by_source: dict[int, list[Loop]] = {}
         for loop in self.loops:
             by_source.setdefault(loop.source, []).append(loop)
@@ -73,11 +73,11 @@ class Phases:
         return pl.any_horizontal(tests)
 
     def apply(self, trace: AnyTrace) -> AnyTrace:
-        """Rejections and messages stay, since they explain the kernels that go on running."""
+        """Drops the warm-up's events. Rejections and messages stay, as they explain later calls."""
         if not self.found:
             return trace
         events = trace.events.filter(self.is_steady)
-        # A scope's line is printed late, so its place in time decides. The wall time is the run's.
+        # Scopes are printed late, so filter them by time. The wall time covers the warm-up too.
         ends = pl.col("start") + pl.col("ms").fill_null(0)
         spans = events.lazy().group_by("source").agg(since=pl.col("start").min(), until=ends.max())
         scopes = trace.scopes.lazy().filter(pl.col("kind") != "wall")
@@ -124,7 +124,7 @@ def _loops(calls: pl.DataFrame, layers: Callable[[], pl.Series], likely: int | N
 
 
 def _whole_passes(sigs: pl.Series, repeat: Repeat) -> Repeat:
-    """Shapes change between iterations, not between the equal layers of one."""
+    """Lengthens a period of one layer to a whole pass, going by where the shapes change."""
     period = repeat.period
     run = sigs.slice(repeat.begin, repeat.runs["end"][0] - repeat.begin)
     changes = ((run != run.shift(period)).arg_true() // period).unique()
@@ -133,7 +133,7 @@ def _whole_passes(sigs: pl.Series, repeat: Repeat) -> Repeat:
 
 
 def _own_ms(calls: pl.DataFrame) -> pl.Series:
-    """A graph's time contains that of its primitives."""
+    """Returns each call's time, with 0 for a graph whose primitives are logged too."""
     ms = calls["ms"].fill_null(0)
     return ms * calls["is_exec"] if calls["is_exec"].any() else ms
 
@@ -169,7 +169,7 @@ def _loop(calls: pl.DataFrame, repeat: Repeat, order: str) -> Loop:
 
 
 def _interleaved(calls: pl.DataFrame) -> list[Loop]:
-    """In no fixed order, the warm-up is over once everything that recurs has run."""
+    """Finds a loop among calls in no fixed order. Its warm-up ends when each call has run once."""
     seen = calls.lazy().with_row_index().group_by("sig").agg(pl.len(), pl.col("index").min())
     recurring = seen.filter(pl.col("len") >= 3).collect()
     if recurring["len"].sum() < 0.8 * calls.height:

@@ -1,4 +1,4 @@
-"""Finding the stretches of a sequence of numbers that repeat."""
+"""Finds the stretches of a sequence of numbers that repeat."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Repeat:
 
 
 def repeats(items: pl.Series, likely_period: int | None = None) -> list[Repeat]:
-    """The major repeats, in order. They do not overlap."""
+    """Returns the repeats that cover a large part of `items`, in order and without overlap."""
     if likely_period and likely_period < len(items):
         likely = _with_period(items, likely_period)
         if likely.runs.height == 1 and likely.covered > (1 - _MIN_SHARE) * len(items):
@@ -59,7 +59,7 @@ def _search(items: pl.Series, offset: int, least: float) -> list[Repeat]:
 
 
 def _candidates(items: pl.Series) -> set[int]:
-    """How far it is from a few places to where the same 1, 2, 4... items come again."""
+    """Returns likely periods: the distances at which the 1, 2, 4... items at a few places recur."""
     text = "".join(map(chr, (items % sys.maxunicode).to_list()))
     periods = set()
     for sequence in (text, text[::-1]):

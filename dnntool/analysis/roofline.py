@@ -1,4 +1,4 @@
-"""How close each kernel came to the peaks of a machine. Peaks are given, never assumed."""
+"""Rates each kernel against the peaks of a machine. Peaks are given, never assumed."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ ALL_TYPES, INT8 = "all", "int8"
 
 @dataclass(frozen=True)
 class Peaks:
-    """`gflops` is one figure for all data types, or one for each: `{"f32": 90, "int8": 350}`."""
+    """A machine's limits. `gflops` is one figure, or one a type: `{"f32": 90, "int8": 350}`."""
 
     gflops: float | Mapping[str, float]
     gbps: float
@@ -52,7 +52,7 @@ class Roofline(Result):
 
 
 def roofline(trace: Trace, peaks: Peaks | None = None) -> Roofline:
-    """Kinds with no operation count, such as reorders, are held against the bandwidth alone."""
+    """Rates the costliest problems. Kinds with no operation count are rated on bandwidth alone."""
     ranked = top(trace, limit=MAX_RATED_SIGNATURES)
     rates = ["gflops", "gbps", "intensity"]
     rows = ranked.rows.select(*DEFAULT_FIELDS, "calls", "ms", "share", *rates)

@@ -1,4 +1,4 @@
-"""Numbers as people read them, for reports and for the sentences of findings."""
+"""Formats numbers for reports and for the sentences of findings."""
 
 
 def duration(ms: float | None) -> str:

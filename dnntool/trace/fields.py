@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import polars as pl
 
 from dnntool.errors import DnntoolError
-from dnntool.model import impl
+from dnntool.model import impl, patterns
 from dnntool.trace import tables
 
 DERIVED_FIELDS = ("family", "isa", "dtype", "layout", "alg")
@@ -23,14 +23,10 @@ _ALIASES = {
     "rank": "source",
     "scope": "module",
 }
-_TYPE = r"(?:^| )\w+?[:_](f[48]_e\dm\d|e8m0|b?f\d+|tf32|[su]\d+|boolean)[:_]"
-# In 0.x, a descriptor is `fsrc:nchw` or `in:f32_nchw`.
-_BEFORE_TAG = r"(?::(?:blocked|sparse):|(?:^| )(?:f[a-z]+:|(?:in|out):[a-z0-9]+_))"
-_UNTYPED = r"\b(?:ws|stats)[:_]\S*"  # settled only after dispatch
 
 
 def field_names(names: str | Iterable[str]) -> list[str]:
-    """From `kind,impl` or a list, with aliases resolved."""
+    """Parses `kind,impl` or a list into field names, with aliases resolved."""
     given = names.split(",") if isinstance(names, str) else names
     fields = [_ALIASES.get(name.strip(), name.strip()) for name in given if name.strip()]
     unknown = [field for field in fields if field not in FIELDS]
@@ -41,9 +37,21 @@ def field_names(names: str | Iterable[str]) -> list[str]:
 
 
 def data_types(mds: pl.Expr) -> pl.Expr:
-    """The list of types in a descriptors field of any generation."""
-    typed = mds.str.replace_all(_UNTYPED, "").str.extract_all(_TYPE)
-    return typed.list.eval(pl.element().str.extract(_TYPE))
+    """Returns the list of data types in a descriptors field of any generation."""
+    typed = mds.str.replace_all(patterns.LATE_TYPED_DESC, "").str.extract_all(patterns.DATA_TYPE)
+    return typed.list.eval(pl.element().str.extract(patterns.DATA_TYPE))
+
+
+def form_of(names: str) -> pl.Expr:
+    """Returns the type and tag of an argument, as in `f32 abcd`, given names such as `src|in`."""
+    desc = pl.col("mds").str.extract(patterns.argument(names))
+    modern = desc.str.replace(patterns.TYPE_AND_TAG, "$1 $2")
+    return modern.str.replace(patterns.TYPE_PREFIX_0X, "$1 ").fill_null("")
+
+
+def tag_of(form: pl.Expr) -> pl.Expr:
+    """Returns the tag in a result of `form_of`, or null if it has none."""
+    return form.str.extract(" (.*)")
 
 
 def _dtype() -> pl.Expr:
@@ -53,9 +61,8 @@ def _dtype() -> pl.Expr:
 
 
 def _layout() -> pl.Expr:
-    mds = pl.col("mds").str.replace_all(r"\bf\w+:undef\b", "")
-    tags = mds.str.extract_all(rf"{_BEFORE_TAG}[^: ]+|:any:|:opaque:")
-    tag = pl.element().str.replace(f"^{_BEFORE_TAG}", "").str.strip_chars(":")
+    tags = pl.col("mds").str.replace_all(patterns.ABSENT_DESC_0X, "").str.extract_all(patterns.TAG)
+    tag = pl.element().str.replace(f"^{patterns.BEFORE_TAG}", "").str.strip_chars(":")
     return tags.list.eval(tag).list.join(" ")
 
 
@@ -74,7 +81,7 @@ _DERIVED: dict[str, tuple[list[str], Callable[[], pl.Expr]]] = {
 
 
 def with_derived(rows: pl.DataFrame, fields: Sequence[str] = DERIVED_FIELDS) -> pl.DataFrame:
-    """`rows` of signatures or reasons, with those of `fields` that they lack and that derive."""
+    """Adds to rows of signatures or reasons those of `fields` that are derived and missing."""
     for field in fields:
         if field in _DERIVED and field not in rows.columns:
             inputs, expression = _DERIVED[field]

@@ -1,4 +1,4 @@
-"""What changed between two runs, problem by problem."""
+"""Compares two runs, problem by problem."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _WORTH_A_NOTE = 0.1  # of the total
 
 @dataclass(frozen=True)
 class Diff(Result):
-    """`ms_before` and `ms_after` are steady times of one call. Counts and totals are per `unit`."""
+    """The changes between two runs. Times are of one call; counts and totals are per `unit`."""
 
     changes: pl.DataFrame  # a row for each problem, largest effect first
     before: Side
@@ -38,7 +38,7 @@ class Diff(Result):
 
     @property
     def change(self) -> float | None:
-        """Of the total: 0.1 is 10% slower. None unless both logs have timed calls."""
+        """Returns the relative change of the total (0.1 is 10% slower), or None without times."""
         if not (self.before.total_ms and self.after.total_ms):
             return None
         return self.after.total_ms / self.before.total_ms - 1
@@ -61,7 +61,7 @@ class Diff(Result):
 
 
 def diff(before: Trace, after: Trace, *, threshold: float = THRESHOLD) -> Diff:
-    """A problem whose time moved by less than `threshold`, or within the noise, is the same."""
+    """Compares two runs. A problem that moved by less than `threshold` or the noise is `same`."""
     if not 0 <= threshold < math.inf:
         raise DnntoolError(f"the threshold must be 0 or more, not {threshold}")
     old, new = steady_runs(before, after)
@@ -97,7 +97,7 @@ def diff(before: Trace, after: Trace, *, threshold: float = THRESHOLD) -> Diff:
 
 
 def _relative_length(old: Run, new: Run) -> float:
-    """How many times longer the new run is, by how often the same layers ran.
+    """Returns how many times longer the new run is, going by how often the same layers ran.
 
     Two logs need not agree on what an iteration is, so their counts need a layer to bear them out.
     """
@@ -122,10 +122,8 @@ def _per_unit(problems: pl.DataFrame, length: float, name: str) -> pl.DataFrame:
 
 
 def _judged(rows: pl.DataFrame, kept: pl.DataFrame, shift: float, threshold: float) -> pl.DataFrame:
-    own, scatter = (
-        pl.col("error_before") ** 2 + pl.col("error_after") ** 2,
-        noise.scatter_by_kind(kept),
-    )
+    own = pl.col("error_before") ** 2 + pl.col("error_after") ** 2
+    scatter = noise.scatter_by_kind(kept)
     usual = kept.select(own.median()).item() or 0.0  # the scatter contains this much spread already
     error = pl.max_horizontal(own, scatter**2, own + scatter**2 - usual).sqrt()
     margin = (error * noise.deviations(rows.height)).clip(math.log1p(threshold))
@@ -184,13 +182,13 @@ def _notes(old: Run, new: Run, changes: pl.DataFrame) -> list[str]:
     is_matched = changes["sig_before"].is_not_null() & changes["sig_after"].is_not_null()
     if old.kernels.height and new.kernels.height and not is_matched.any():
         is_retyped = (changes.group_by("kind", "problem").n_unique()["dtype"] > 1).any()
-        but = ": the same shapes ran in other data types" * is_retyped
+        but = ": the same shapes ran in other data types" if is_retyped else ""
         notes.append(f"The logs have no problem in common{but}.")
     return notes
 
 
 def _left_out(runs: tuple[Run, Run], lengths: tuple[float, float], sides: list[Side]) -> list[str]:
-    """Time that the totals ignore, where it differs enough to change the picture."""
+    """Returns notes on stalls and creation, which the totals ignore, if they differ much."""
     stalls, creation = [], []
     for run, length, side in zip(runs, lengths, sides, strict=True):
         stalls.append(max(run.steady_ms / length - side.total_ms, 0))

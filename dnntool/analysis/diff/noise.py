@@ -1,4 +1,4 @@
-"""Telling a change in a kernel's time from the noise of two runs. All figures are log ratios."""
+"""Tells a change in a kernel's time from the noise of two runs. All figures are log ratios."""
 
 import math
 
@@ -14,18 +14,18 @@ _PAIRED = 300
 
 
 def relative_error(calls: pl.Expr, quartile: pl.Expr, median: pl.Expr) -> pl.Expr:
-    """The standard error of a median. Stalls only add time, so the lower quartile is the guide."""
+    """Estimates a median's standard error from the lower quartile, which stalls do not touch."""
     measured = 1.86 * log_ratio(quartile, median) / calls.sqrt()
     return pl.max_horizontal(measured, _FEW_CALLS_ERROR / calls, _TICK_MS / (median + _TIMER_MS))
 
 
 def log_ratio(before: pl.Expr, after: pl.Expr) -> pl.Expr:
-    """Damped near the resolution of the timer."""
+    """Returns log(after / before), damped for times near the resolution of the timer."""
     return ((after + _TIMER_MS) / (before + _TIMER_MS)).log()
 
 
 def common_shift(ratios: pl.Series) -> float:
-    """What nearly all kernels share, or 0. A change in only some of them is theirs alone."""
+    """Returns the median change if nearly all kernels moved the same way, and 0 otherwise."""
     if len(ratios) < _LEAST_KERNELS:
         return 0.0
     ordered = ratios.sort()
@@ -35,7 +35,7 @@ def common_shift(ratios: pl.Series) -> float:
 
 
 def scatter_by_kind(kept: pl.DataFrame) -> pl.Expr:
-    """From the kind and `moved` of unchanged kernels. Memory-bound kinds wander far more."""
+    """Returns the `_scatter` of each row's kind, since memory-bound kinds vary far more."""
     own = {
         kind: _scatter(part["moved"])
         for (kind,), part in kept.group_by("kind")
@@ -46,14 +46,14 @@ def scatter_by_kind(kept: pl.DataFrame) -> pl.Expr:
 
 
 def least_gain_by_kind(kept: pl.DataFrame) -> pl.Expr:
-    """The speed-up that nine in ten unchanged kernels of a kind reached, or 0 if they are few."""
+    """Returns the speed-up that nine in ten unchanged kernels of a kind reached, or 0 if few."""
     kinds = kept.group_by("kind").agg(pl.len(), pl.col("moved").quantile(0.9, "lower"))
     kinds = kinds.filter(pl.col("len") >= 2 * _LEAST_KERNELS, pl.col("moved") < 0)
     return pl.col("kind").replace_strict(kinds["kind"], kinds["moved"], default=0.0)
 
 
 def _scatter(ratios: pl.Series) -> float:
-    """How far kernels that did not change move against each other from run to run.
+    """Estimates how far unchanged kernels move against each other from run to run.
 
     Rousseeuw and Croux's Qn, which stays small when up to half of them really changed.
     """
@@ -65,5 +65,5 @@ def _scatter(ratios: pl.Series) -> float:
 
 
 def deviations(kernels: int) -> float:
-    """How many standard errors make a change. Among more kernels, chance reaches further."""
+    """Returns how many standard errors count as a change. It grows with the number of kernels."""
     return 1.5 + math.sqrt(2 * math.log(max(kernels, 2)))

@@ -1,4 +1,4 @@
-"""One side of a diff: the steady time of each problem in a run."""
+"""Measures one side of a diff: the steady time of each problem in a run."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import polars as pl
 from dnntool.analysis.diff import noise
 from dnntool.analysis.identity import problem_keys, weights_dims
 from dnntool.analysis.phases import Phases, phases
+from dnntool.model import patterns
 from dnntool.trace import Trace
 from dnntool.trace.fields import with_derived
 
@@ -52,7 +53,7 @@ class Run:
 
 
 def steady_runs(before: Trace, after: Trace) -> tuple[Run, Run]:
-    """Primitives are compared, or graph partitions if a log has only those."""
+    """Measures the primitives of both logs, or their graph partitions if one has only those."""
 
     def both_have(op: str) -> bool:
         return all((trace.events["op"] == op).any() for trace in (before, after))
@@ -66,7 +67,7 @@ def _steady_run(trace: Trace, op: str) -> Run:
     rows = _by_signature(trace, found, op).join(trace.signatures, on="sig")
     exec_ms = float(rows["all_ms"].sum())
     if op == "graph_exec":  # a partition's id changes from run to run, and its ops lack sizes
-        dims = pl.col("mds").str.extract_all(r":(?:variable|constant|undef):[\dx]+")
+        dims = pl.col("mds").str.extract_all(patterns.GRAPH_TENSOR_DIMS)
         sizes = dims.list.join("").str.replace_all(r":[a-z]+", "").str.strip_prefix(":")
         rows = rows.with_columns(aux=pl.lit(""), problem=pl.col("problem") + " " + sizes)
     rows = with_derived(rows, ["dtype", "layout"])
@@ -90,7 +91,7 @@ def _steady_run(trace: Trace, op: str) -> Run:
 
 
 def paired_problems(old: Run, new: Run) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Each run's problems, to be joined on key and nth.
+    """Returns each run's problems, ready to be joined on key and nth.
 
     One problem may run as several primitives, such as the reorders there and back. If both runs
     have as many they are paired, by layout or else in order of appearance; if not, pooled.
@@ -115,7 +116,7 @@ def paired_problems(old: Run, new: Run) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def _pooled(kernels: pl.DataFrame) -> pl.DataFrame:
-    """The costliest primitive describes a problem, and all count by their calls."""
+    """Merges the primitives of each problem: the costliest names it, and times are averaged."""
     described = ["sig", "kind", "prop", "dtype", "problem", "attrs", "aux"]
     is_alone = kernels.select(pl.len().over("key", "nth") == 1).to_series()
     weight = _calls.clip(1)
@@ -131,7 +132,7 @@ def _pooled(kernels: pl.DataFrame) -> pl.DataFrame:
 
 
 def _by_signature(trace: Trace, found: Phases, op: str) -> pl.DataFrame:
-    """What runs only during the warm-up keeps the time that it had there, with no calls."""
+    """Returns each signature's steady calls and time; 0 calls if it ran only in the warm-up."""
     execs = trace.events.lazy().filter(pl.col("op") == op)
     groups = execs.group_by("sig", found.is_steady.alias("is_steady")).agg(
         calls=pl.len(),

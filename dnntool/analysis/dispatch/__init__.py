@@ -1,4 +1,4 @@
-"""Why each implementation was chosen: the candidates that were turned down before it."""
+"""Explains each choice of implementation by the candidates that were rejected before it."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class Dispatch(Result):
         return self._with(row)
 
     def within(self, part: Trace) -> Dispatch:
-        """The decisions behind the events of a filtered Trace, ranked by their time in it."""
+        """Keeps the decisions for the events of a filtered Trace, ranked by their time in it."""
         totals = totals_by_signature(part).filter(pl.col("op").is_in(["exec", "create"]))
         executed = pl.col("calls", "ms").filter(pl.col("op") == "exec").sum()
         totals = totals.group_by(id="sig").agg(executed)
@@ -117,7 +117,7 @@ class Dispatch(Result):
 
     @cached_property
     def reasons(self) -> pl.DataFrame:
-        """reason, category, action, primitives and the ms that those took; actionable first."""
+        """Returns each reason with its number of primitives and their ms, actionable ones first."""
         met = self.rejections.unique(["id", "reason", "is_routine"])
         return (
             met.join(self.table.select("id", "ms"), on="id")

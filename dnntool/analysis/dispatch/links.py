@@ -7,29 +7,16 @@ position. Wrappers search for inner primitives in mid-search, with no mark of de
 
 import polars as pl
 
+from dnntool.model import kinds
 from dnntool.trace import Trace
 from dnntool.trace.fields import data_types, with_derived
 
-# Kinds whose implementations search for these without a `+` in their name.
-_INNER_KINDS = [
-    f"{outer}>{inner}"
-    for outer, inners in {
-        "inner_product": "matmul gemm reorder",
-        "matmul": "gemm",
-        "convolution": "gemm",
-        "deconvolution": "convolution",
-        "rnn": "matmul gemm reorder",
-        "concat": "reorder",
-        "sum": "reorder",
-    }.items()
-    for inner in inners.split()
-]
 _NEAR_LINES = 200  # how far ahead a line with no problem looks for a create of its kind
 _LONGEST_SEARCH = 2000  # lines; a deconvolution repeats its inner search for each ISA
 
 
 def _keys(rows: pl.DataFrame) -> pl.Series:
-    """What a search and its winner have in common: not tags or algorithms, which get resolved."""
+    """Hashes the fields that a search shares with its winner. Tags and algorithms may differ."""
     types = rows.select("mds").unique().with_columns(types=data_types(pl.col("mds")).list.join(":"))
     rows = rows.join(types, on="mds", how="left", maintain_order="left")
     two_parts = pl.col("problem").str.extract(r"^[^:]*:[^:]*", 0)  # 3.2 adds the destination
@@ -39,7 +26,7 @@ def _keys(rows: pl.DataFrame) -> pl.Series:
 
 
 def _windows(rows: pl.DataFrame) -> pl.Series:
-    """What a convolution shares with its gradients and its transpose. Null for other kinds."""
+    """Hashes the sizes that a convolution shares with its gradients and its transpose."""
 
     def size(key: str) -> pl.Expr:
         return pl.col("problem").str.extract(rf"{key}([0-9]+)").fill_null("")
@@ -49,16 +36,16 @@ def _windows(rows: pl.DataFrame) -> pl.Series:
         pair = size(f"i{axis}"), size(f"o{axis}")
         sizes += [pl.min_horizontal(pair), pl.max_horizontal(pair)]
     window = pl.concat_str(sizes, separator=" ").hash()
-    is_convolution = pl.col("kind").str.ends_with("convolution")
+    is_convolution = pl.col("kind").is_in(kinds.where(lambda kind: kind.is_convolution))
     return rows.select(pl.when(is_convolution).then(window)).to_series()
 
 
 def _served(
     rows: pl.DataFrame, events: pl.DataFrame, signatures: pl.DataFrame, reasons: pl.DataFrame
 ) -> pl.Series:
-    """The backward convolution or deconvolution for whose sake each row's problem was searched.
+    """Returns the backward convolution or deconvolution that started each row's search, if any.
 
-    These search for the opposite direction, as a hint or inside a wrapper that may then lose.
+    Such primitives search for a convolution of the opposite direction, as a hint or in a wrapper.
     """
     is_opposite = (pl.col("kind") == "deconvolution") | pl.col("prop").str.starts_with("backward")
     opposite = signatures.filter(is_opposite).select("sig", "kind", "problem")
@@ -68,7 +55,7 @@ def _served(
     rows = rows.with_columns(window=_windows(reasons)[rows["reason"]])
     events = events.join(opposite, on="sig", maintain_order="left")
     served = _next(rows, events, ["source", "window"], _LONGEST_SEARCH)
-    # The same direction again is no inner search, but a second try with other types.
+    # A search in the winner's own direction is a retry with other types, not an inner search.
     asked, got = (
         t.select(pl.struct("kind", "prop").hash()).to_series() for t in (reasons, signatures)
     )
@@ -78,7 +65,7 @@ def _served(
 def _next(
     rows: pl.DataFrame, events: pl.DataFrame, by: list[str], tolerance: int | None = None
 ) -> pl.Series:
-    """For each row, the `sig` of the next of `events` that agrees on `by`."""
+    """Returns, for each row, the `sig` of the next of `events` with the same values in `by`."""
     return rows.select("place", *by).join_asof(
         events.select("place", *by, "sig"),
         on="place",
@@ -90,25 +77,26 @@ def _next(
 
 
 def _placed(rows: pl.DataFrame) -> pl.DataFrame:
-    """In order of `place`, a position in which each source's lines follow each other."""
+    """Adds `place`, a position that orders rows by source and then by line, and sorts by it."""
     place = pl.col("source").cast(pl.Int64) * (1 << 33) + pl.col("line")
     rows = rows.with_columns(place=place)
     return rows if rows["place"].is_sorted() else rows.sort("place", maintain_order=True)
 
 
 def link_rejections(trace: Trace) -> pl.DataFrame:
-    """A row for each winner and distinct dispatch line.
+    """Returns a row for each pair of a winner and a distinct dispatch line.
 
     Columns: sig (null if nothing won), orphan (the reason that stands for a search with no winner),
     reason, by_position, nested, count, and the source and line of its first appearance.
     """
     signatures = with_derived(trace.signatures, ["layout"])
     reasons = with_derived(trace.reasons, ["layout"])
-    kinds = pl.concat([signatures["kind"], reasons["kind"]]).unique().to_list()
+    logged = pl.concat([signatures["kind"], reasons["kind"]]).unique().to_list()
+    in_labels = "|".join([*kinds.where(lambda kind: kind.multiplies_weights), "reorder"])
     label = pl.coalesce(
         pl.when(pl.col("kind") != "").then("kind"),
-        pl.when(pl.col("label").is_in(kinds)).then("label"),
-        pl.col("label").str.extract(r"(matmul|deconvolution|convolution|reorder|inner_product)"),
+        pl.when(pl.col("label").is_in(logged)).then("label"),
+        pl.col("label").str.extract(f"({in_labels})"),
         "label",
     )
     reasons = reasons.with_columns(key=_keys(reasons), kind=label)
@@ -146,7 +134,7 @@ def link_rejections(trace: Trace) -> pl.DataFrame:
 
 
 def _within_run(value: pl.Expr, *by: str) -> tuple[pl.Expr, pl.Expr]:
-    """The nearest value before, and after, in the same run of lines."""
+    """Returns the nearest non-null value before and after each row, in the same run of lines."""
     known = pl.when(value.is_not_null()).then("run")
     fills = (
         (value.forward_fill(), known.forward_fill()),
@@ -157,11 +145,12 @@ def _within_run(value: pl.Expr, *by: str) -> tuple[pl.Expr, pl.Expr]:
 
 
 def _wraps(winner: str, signatures: pl.DataFrame, reasons: pl.DataFrame) -> pl.Expr:
-    """The winner in that column may have searched for the row's kind."""
-    kinds = reasons["kind"].unique()
+    """Tests whether the signature in column `winner` may search for the row's kind."""
+    searched = reasons["kind"].unique()
     wraps = pl.lit(signatures["impl"].str.contains("+", literal=True)).gather(winner)
-    for kind, hashed in zip(kinds, kinds.hash(), strict=True):
-        is_outer = (signatures["kind"] + f">{kind}").is_in(_INNER_KINDS)
+    for inner, hashed in zip(searched, searched.hash(), strict=True):
+        outer = [name for name, kind in kinds.KINDS.items() if inner in kind.inner_kinds]
+        is_outer = signatures["kind"].is_in(outer)
         if is_outer.any():
             wraps |= (pl.col("kind") == pl.lit(hashed, pl.UInt64)) & pl.lit(is_outer).gather(winner)
     return wraps.fill_null(False)
@@ -193,7 +182,7 @@ def _with_winners(
     anchor = pl.when(has_problem).then(pl.int_range(pl.len(), dtype=pl.UInt32))
     rows = rows.with_columns(anchor=anchor)
     before, after = _within_run(pl.col("anchor"), "kind")
-    # Some candidates speak last. What follows them is the next search, or the outer one again.
+    # These candidates are tried last, so the lines after them belong to another search.
     ncsp, reference = (
         pl.lit(reasons["location"].str.contains(file)).gather("reason")
         for file in ("uni_ncsp", r"\bref_")

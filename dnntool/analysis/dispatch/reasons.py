@@ -1,4 +1,4 @@
-"""What a rejection means for the user. Wording varies by version, so key words decide."""
+"""Sorts rejections into categories, by key words, because their wording varies by version."""
 
 import re
 
@@ -34,7 +34,7 @@ _TYPED_KERNELS = {
 
 
 def classified(reasons: pl.DataFrame) -> pl.DataFrame:
-    """`Trace.reasons` with loser, named_by_file and category."""
+    """Adds the columns loser, named_by_file and category to `Trace.reasons`."""
     text = pl.col("text").str.to_lowercase()
     category = pl.coalesce(
         *(pl.when(text.str.contains(words)).then(pl.lit(n)) for n, words in _KEY_WORDS.items()),
@@ -58,10 +58,10 @@ TRAITS = {
 
 
 def is_actionable(isas: str) -> pl.Expr:
-    """Over the columns category and loser, and the winner's kind, dtype, family and `TRAITS`.
+    """Tests whether the user could avoid a rejection, and would gain by it.
 
-    `isas` is what the headers say. A kernel for another CPU or another data type turns a problem
-    down as a matter of routine, whatever reason it gives.
+    It reads category, loser, and the winner's kind, dtype, family and `TRAITS`. A kernel for
+    another data type, or for a CPU not in the headers' `isas`, always rejects, and is ignored.
     """
     category, loser, dtype = pl.col("category"), pl.col("loser"), pl.col("dtype")
     named = [(loser.str.contains(n), dtype.str.contains(t)) for n, t in _TYPED_KERNELS.items()]
@@ -69,10 +69,10 @@ def is_actionable(isas: str) -> pl.Expr:
     fits = pl.any_horizontal(is_named & is_used for is_named, is_used in named)
     missing = [name for name, words in _ISA_WORDS.items() if isas and not re.search(words, isas)]
     can_run = ~loser.str.contains_any(missing) if missing else pl.lit(True)
-    # Beside a generated kernel, other types and fallbacks are no gain. A reorder has no choice.
+    # If a generated kernel won, a fallback or another type would not be faster.
     is_fallback = loser.str.contains(r"(?:^|[:_])(?:ref|gemm)(?:[:_]|$)")
     is_moot = pl.col("family").is_in(["jit", "brgemm"]) & ((category == "dtype") | is_fallback)
-    is_moot |= (category == "call") & pl.col("has_winner")  # then the call was sound
+    is_moot |= (category == "call") & pl.col("has_winner")  # a winner shows that the call was valid
     is_moot |= (pl.col("kind") == "reorder") & (pl.col("family") != "reference")
     is_moot |= loser.str.contains("1x1") & ~pl.col("is_pointwise")
     is_moot |= loser.str.starts_with("ip:") & ~pl.col("has_one_output")

@@ -1,4 +1,4 @@
-"""Problems that every implementation rejected."""
+"""Finds the problems that every implementation rejected."""
 
 import polars as pl
 
@@ -11,15 +11,15 @@ _PROBLEM = ["engine", "kind", "prop", "dtype", "attrs", "problem"]
 
 
 def may_have_refusals(trace: Trace) -> bool:
-    """A quick test that spares linking the dispatch lines."""
+    """Tests whether a reference kernel rejected anything, which is cheaper than `refused`."""
     is_last_resort = pl.col("impl").str.contains("ref") | pl.col("location").str.contains(r"\Wref_")
     return trace.reasons.select(is_last_resort.any()).item()
 
 
 def refused(trace: Trace, dispatch: Dispatch) -> pl.DataFrame:
-    """Their rows of `Dispatch.table`, in the order of the log.
+    """Returns the rows of `Dispatch.table` that no implementation took, in the order of the log.
 
-    Reference code is tried last. A search that ends sooner had a winner that was not created.
+    Reference code is tried last, so a search that ended before it did find an implementation.
     """
     orphans = dispatch.table.filter(pl.col("impl").is_null())
     # A filter hides a winner's calls, but not its signature.
@@ -34,7 +34,7 @@ def refused(trace: Trace, dispatch: Dispatch) -> pl.DataFrame:
 
 
 def last_word(rejected: tuple[Rejected, ...]) -> Rejected:
-    """Of a refused problem. The sparse kernels come last, but only say that it is not sparse."""
+    """Returns the last rejection by reference code, passing over the mere "not sparse" ones."""
     references = [each for each in rejected if _is_reference(each.impl) and not each.nested]
     return ([each for each in references if "sparse" not in each.reason] or references)[-1]
 

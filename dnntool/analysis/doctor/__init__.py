@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
-from importlib import import_module
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
 from importlib.metadata import entry_points
 from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.case import Case, Claim
+from dnntool.analysis.case import Case, Claim, TimeOutside
 from dnntool.analysis.doctor.rules import BUILT_IN
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.steps.layers import in_modules, layers_by_signature
@@ -23,8 +22,6 @@ from dnntool.trace import Trace
 ENTRY_POINTS = "dnntool.rules"
 MIN_SHARE = 0.01
 _NEED_EVERY_CALL = ("low-coverage", "cache-thrash")
-
-Rule = Callable[[Case], Iterable[Finding]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class Diagnosis(Result):
         return self.findings[index]
 
     def where(self, evidence: Evidence) -> str:
-        """`run.log:17`, or nothing."""
+        """Returns the place of `evidence`, as in `run.log:17`, or "" if it has none."""
         if evidence.line is None:
             return ""
         source = evidence.source or 0
@@ -56,7 +53,7 @@ class Diagnosis(Result):
 
     def _finding_json(self, finding: Finding) -> dict[str, Any]:
         evidence = [asdict(item) | {"where": self.where(item)} for item in finding.evidence]
-        return asdict(finding) | {"evidence": evidence}
+        return {f.name: getattr(finding, f.name) for f in fields(Finding)} | {"evidence": evidence}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -88,9 +85,7 @@ def doctor(
     case, found, broken = Case(trace), list[Finding](), []
     for name in _chosen([*BUILT_IN, *sorted(plugins.keys() - set(BUILT_IN))], rules, skip):
         if name in BUILT_IN:
-            found += import_module(f"dnntool.analysis.doctor.rules.{name.replace('-', '_')}").rule(
-                case
-            )
+            found += BUILT_IN[name](case)
             continue
         try:
             found += [_checked(finding) for finding in plugins[name].load()(case)]
@@ -98,21 +93,20 @@ def doctor(
             broken.append(f"{name} ({plugins[name].value}): {type(error).__name__}: {error}")
     ranked = _with_layers(trace, _without_overlaps(found, case.total_ms))
     # Where most of the run is elsewhere, a finding must matter to the run, not only to oneDNN.
-    elsewhere = sum(f.cost_ms for f in ranked if f.details.get("share_of") == "run")
+    elsewhere = sum(f.cost_ms for f in ranked if isinstance(f, TimeOutside))
     stalled = sum(f.cost_ms for f in ranked if f.rule == "stalls")  # must not hide the rest
     least = min_share * max(case.total_ms - stalled, elsewhere)
 
     def is_trivial(finding: Finding) -> bool:
-        is_costed = finding.cost_ms > 0 or "overlap_ms" in finding.details
-        return is_costed and finding.cost_ms < least
+        overlaps = isinstance(finding, Claim) and finding.overlap_ms > 0
+        return (finding.cost_ms > 0 or overlaps) and finding.cost_ms < least
 
     shown = [finding for finding in ranked if not is_trivial(finding)]
-    claiming = {finding.rule for finding in found if isinstance(finding, Claim)}
     return Diagnosis(
         findings=(*trace.findings, *shown),
         folded=tuple(filter(is_trivial, ranked)),
         total_ms=case.total_ms,
-        at_stake_ms=min(_at_stake(shown, claiming), case.total_ms),
+        at_stake_ms=min(_at_stake(shown), case.total_ms),
         phases=case.phases,
         notes=tuple(dict.fromkeys([*notes, *case.notes])),
         broken=tuple(broken),
@@ -132,7 +126,7 @@ def _chosen(known: list[str], only: Iterable[str], skip: Iterable[str]) -> list[
 
 
 def _checked(finding: Finding) -> Finding:
-    """Fails here, where the rule gets the blame, on what would fail in a report."""
+    """Raises if a plugin's finding would break a report, so that the error names its rule."""
     if not isinstance(finding, Finding):
         raise TypeError(f"it gave a {type(finding).__name__}, not a Finding")
     if not 0 <= finding.cost_ms < math.inf:
@@ -143,31 +137,31 @@ def _checked(finding: Finding) -> Finding:
     if not all(isinstance(text, str) for text in texts):
         raise TypeError("its id, message, remedy and evidence must be strings")
     json.dumps([dict(finding.details), list(map(asdict, finding.evidence))])
-    return finding
+    return replace(finding, evidence=tuple(finding.evidence), details=dict(finding.details))
 
 
 def _without_overlaps(found: list[Finding], total_ms: float) -> list[Finding]:
-    """Time that two findings claim goes to the costlier."""
+    """Ranks findings by cost. Time that two of them claim goes to the costlier one."""
     taken = pl.DataFrame(schema={"sig": pl.UInt32, "op": pl.String, "taken": pl.Float64})
     ranked = []
     for finding in sorted(found, key=lambda each: -each.cost_ms):
-        cost, details = finding.cost_ms, dict(finding.details)
         if isinstance(finding, Claim):
+            details = dict(finding.details)
             parts = finding.parts.join(taken, on=["sig", "op"], how="full", coalesce=True)
             parts = parts.fill_null(0)
             if overlap := parts.select(pl.min_horizontal("ms", "taken").sum()).item():
-                cost, details["overlap_ms"] = max(cost - overlap, 0.0), overlap
+                cost, details["overlap_ms"] = max(finding.cost_ms - overlap, 0.0), overlap
+                finding = replace(finding, cost_ms=cost, overlap_ms=overlap, details=details)
             taken = parts.select("sig", "op", taken=pl.max_horizontal("ms", "taken"))
-        share = finding.share or (min(cost / total_ms, 1.0) if total_ms else 0.0)
-        texts = (finding.rule, finding.message, finding.remedy)
-        ranked.append(Finding(*texts, cost, share, tuple(finding.evidence), details))
+        share = finding.share or (min(finding.cost_ms / total_ms, 1.0) if total_ms else 0.0)
+        ranked.append(replace(finding, share=share))
     return sorted(ranked, key=lambda each: -each.cost_ms)
 
 
-def _at_stake(findings: list[Finding], claiming: set[str]) -> float:
-    """Claims add up. A finding that does not say which time it means may overlap any other."""
-    inside = [finding for finding in findings if finding.details.get("share_of") != "run"]
-    claimed = sum(finding.cost_ms for finding in inside if finding.rule in claiming)
+def _at_stake(findings: list[Finding]) -> float:
+    """Adds up the claims. Other findings may overlap any of them, so they only set a minimum."""
+    inside = [finding for finding in findings if not isinstance(finding, TimeOutside)]
+    claimed = sum(finding.cost_ms for finding in inside if isinstance(finding, Claim))
     return max([float(claimed), *(finding.cost_ms for finding in inside)])
 
 

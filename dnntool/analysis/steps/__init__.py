@@ -1,1 +1,1 @@
-"""When things ran and in which part of the program: modules, layers and the timeline."""
+"""Places calls in the parts of the program that made them: modules and layers."""

@@ -1,4 +1,4 @@
-"""Naming the layers that call a primitive, where the log has scopes."""
+"""Names the layers that call a primitive, where the log has scopes."""
 
 from collections.abc import Collection, Sequence
 
@@ -12,7 +12,7 @@ _NAMED = 3
 
 
 def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[str]]:
-    """The scopes in which each signature ran, costliest first."""
+    """Returns the names of the scopes in which each signature ran, costliest first."""
     if not sigs or not has_scopes(trace):
         return {}
     wanted = pl.col("sig").is_in(pl.Series(list(sigs), dtype=pl.UInt32).implode())
@@ -25,6 +25,6 @@ def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[s
 
 
 def in_modules(names: Sequence[str]) -> str:
-    """`in modules a, b, c and 2 more`"""
+    """Lists names in a phrase such as `in modules a, b, c and 2 more`."""
     more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return f"in module{'s' * (len(names) > 1)} {', '.join(names[:_NAMED])}{more}"
+    return f"in module{'s' if len(names) > 1 else ''} {', '.join(names[:_NAMED])}{more}"

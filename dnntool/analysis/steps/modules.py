@@ -1,4 +1,4 @@
-"""Which named region, such as a PyTorch module, each event ran in."""
+"""Finds the named region, such as a PyTorch module, in which each event ran."""
 
 from itertools import chain
 from typing import NamedTuple
@@ -28,7 +28,7 @@ def has_scopes(trace: Trace) -> bool:
 
 
 def _stretches(scopes: pl.DataFrame) -> pl.DataFrame:
-    """From `start` on, until the next row of its source, events belong to `module`.
+    """Cuts time into stretches: events from a row's `start` to the next row's are its `module`'s.
 
     oneDNN logs no thread, so an event belongs to a scope only while one thread has any open.
     """
@@ -48,7 +48,7 @@ def _stretches(scopes: pl.DataFrame) -> pl.DataFrame:
     opened = pl.when(pl.col("step") == 1).then("name").forward_fill().over(*thread, "depth")
     thread_step = (pl.col("depth") == (pl.col("step") == 1).cast(pl.Int32)) * pl.col("step")
     edges = edges.with_columns(inner=opened, busy=thread_step.cum_sum().over("source"))
-    # The sum of the numbers of the busy threads is the number of the only one, if there is one.
+    # Number the threads. While only one is busy, the sum over the busy ones identifies it.
     edges = edges.with_columns(number=pl.col("thread").rank("dense").cast(pl.Int64))
     edges = edges.with_columns(only=(thread_step * pl.col("number")).cum_sum().over("source"))
     edges = edges.with_row_index("order")
@@ -67,7 +67,7 @@ def _stretches(scopes: pl.DataFrame) -> pl.DataFrame:
 
 
 def modules_of(trace: Trace, events: pl.DataFrame) -> pl.Series:
-    """The innermost scope of each of `events`, or NO_MODULE or AMBIGUOUS."""
+    """Returns the innermost scope of each of `events`, or NO_MODULE or AMBIGUOUS."""
     if "module" in events:  # a condensed Trace has no times left to go by
         return events["module"]
     if not has_scopes(trace):
@@ -82,7 +82,7 @@ def modules_of(trace: Trace, events: pl.DataFrame) -> pl.Series:
 
 
 def _parents(scopes: pl.DataFrame) -> dict[str, str]:
-    """The parent of each name and of each dotted start of one, in order of first entry.
+    """Maps each scope name, and each dotted prefix of one, to its parent, in order of first entry.
 
     A model's own scope is not part of its layers' names, so it is found by what it encloses.
     """
@@ -101,7 +101,7 @@ def _parents(scopes: pl.DataFrame) -> dict[str, str]:
 
 
 def module_tree(trace: Trace) -> pl.DataFrame:
-    """A row for each scope name and each of its dotted parents, parents first.
+    """Returns a row for each scope name and each of its dotted parents, parents first.
 
     Columns: module, depth, entries, wall_ms (null for a parent that is no scope itself), and
     calls, ms and self_ms of oneDNN executions, where the first two include the children.

@@ -1,4 +1,4 @@
-"""Where the time went, and what else the log holds."""
+"""Sums up a log: its time by kind and kernel, and counts of its other lines."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Time by any fields, ranked."""
+"""Groups calls by any fields, and ranks the groups by time."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def top(
 
 
 def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyFrame, pl.DataFrame]:
-    """The events of `op` with a `group` number each, and the `fields` of each group."""
+    """Returns the events of `op`, each with a `group` number, and the `fields` of each group."""
     if op not in tables.Op.categories:
         raise DnntoolError(
             f"unknown operation {op!r}; choose from {', '.join(tables.Op.categories)}"
@@ -89,12 +89,12 @@ def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyF
 
 
 def tidied(rows: pl.DataFrame) -> pl.DataFrame:
-    """Without the last digits of sums, which depend on the order in which threads added."""
+    """Rounds off the last digits of sums, which depend on the order in which threads added."""
     return rows.with_columns(pl.col(pl.Float64).round_sig_figs(11))
 
 
 def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
-    """A row for each group that has events, costliest first. See `grouped`.
+    """Returns STATISTICS for each group from `grouped` that has events, costliest first.
 
     Times repeat, since oneDNN's clock is coarse, so a count of each takes little memory.
     """
@@ -113,7 +113,7 @@ def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
         return tally["ms"].gather(rows.clip(upper_bound=max(tally.height - 1, 0)))
 
     def quantile(fraction: float) -> pl.Series:
-        """Interpolated between the two nearest calls."""
+        """Returns each group's quantile, interpolated between the two nearest calls."""
         rank = (totals["timed"] - 1) * fraction
         low = nth(rank.floor())
         return low + (nth(rank.ceil()) - low) * (rank - rank.floor())
@@ -130,7 +130,7 @@ def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
 
 
 def totals_by_signature(trace: Trace) -> pl.DataFrame:
-    """sig, op, calls, untimed and ms, costliest first."""
+    """Returns calls, untimed and ms for each sig and op, costliest first."""
     events = trace.events.lazy()
     untimed = occurrences(events, pl.col("ms").is_null())
     totals = events.group_by("sig", "op").agg(
@@ -140,14 +140,14 @@ def totals_by_signature(trace: Trace) -> pl.DataFrame:
 
 
 def call_counts(events: pl.LazyFrame) -> pl.DataFrame:
-    """group, sig, calls and ms of the timed executions among the events of `grouped`."""
+    """Returns calls and ms of the timed executions from `grouped`, for each group and sig."""
     executed = events.filter(~pl.col("op").is_in(["create", "create_nested", "graph_compile"]))
     calls = occurrences(events, pl.col("ms").is_not_null())
     return executed.group_by("group", "sig").agg(calls=calls, ms=total_ms(events)).collect()
 
 
 def rates(trace: Trace, counts: pl.DataFrame, groups: pl.Series) -> pl.DataFrame:
-    """group and RATES for as many of `groups`, from the first, as MAX_RATED_SIGNATURES allows.
+    """Returns RATES for the first of `groups`, as many as MAX_RATED_SIGNATURES allows.
 
     Each rate is taken over the calls whose operations or bytes can be counted.
     """

@@ -1,4 +1,4 @@
-"""Reading many logs on a Dask cluster. Each worker reads files as a local run does."""
+"""Reads many logs on a Dask cluster. Each worker reads files as a local run does."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _NO_WORKER_SECONDS = 60
 def read_on_cluster(
     address: str, paths: Iterable[LogPath], selection: Selection, progress: Progress | None = None
 ) -> tuple[Trace, Coverage | None]:
-    """A filtered, condensed Trace, which `summary` and `top` take and nothing else does.
+    """Returns a filtered, condensed Trace, fit only for `summary` and `top`, and its coverage.
 
     The workers must see the files under the same absolute paths.
     """

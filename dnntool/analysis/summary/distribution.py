@@ -1,4 +1,4 @@
-"""How the times of some calls are spread, and how they went from first to last."""
+"""Computes a histogram of call times, and their course from the first call to the last."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Distribution:
 
 
 def distribution(times: pl.Series, bins: int) -> Distribution | None:
-    """None if no call has a time."""
+    """Sorts `times` into `bins`. Returns None if no call has a time."""
     ms = pl.col("ms")
     calls = times.alias("ms").to_frame().filter(ms.is_finite())
     if calls.is_empty():

@@ -1,4 +1,4 @@
-"""A breakdown kept ready to be filtered, rated and looked into, as an interactive view needs."""
+"""A breakdown that an interactive view can filter and rate without grouping the calls again."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from dnntool.trace import Selection, Trace
 
 
 class Hotspots:
-    """`rows` are those of `breakdown.top`, with their `group` and without rates."""
+    """Holds the rows of `breakdown.top`, with their `group` number and without rates."""
 
     def __init__(self, trace: Trace, fields: Sequence[str], op: str = "exec") -> None:
         self.trace, self.fields, self.op = trace, list(fields), op
@@ -29,7 +29,7 @@ class Hotspots:
         self._all_rates: list[pl.DataFrame] = []
 
     def matching(self, selection: Selection) -> Hotspots:
-        """For rows by id and a query of signatures, which takes each row whole or not at all."""
+        """Keeps the rows whose signature passes `selection`. The rows must be grouped by id."""
         if not selection.terms:
             return self
         result, ms = copy(self), pl.col("ms")
@@ -44,7 +44,7 @@ class Hotspots:
         return call_counts(self._events)
 
     def rated(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Some of `rows` with RATES. Before `rate_all`, only as many as `breakdown.rates` takes."""
+        """Adds RATES to `rows`. Until `rate_all` has run, only the first rows get them."""
         found = self._all_rates or [rates(self.trace, self._counts, rows["group"])]
         return rows.join(pl.concat(found), on="group", how="left", maintain_order="left")
 
@@ -53,7 +53,7 @@ class Hotspots:
         return bool(self._all_rates) or self.rows.height <= MAX_RATED_SIGNATURES
 
     def rate_all(self) -> None:
-        """For rows by id. Each problem is parsed, so this takes seconds for very many."""
+        """Rates every row of a grouping by id. It parses each problem, which can take seconds."""
         if not self._all_rates:
             parts = self.rows.iter_slices(MAX_RATED_SIGNATURES)
             self._all_rates = [rates(self.trace, self._counts, part["group"]) for part in parts]
@@ -63,5 +63,5 @@ class Hotspots:
 
 
 def _timed_calls() -> pl.Expr:
-    """`calls` also counts those that were logged with no time."""
+    """Returns the number of a row's calls that were logged with a time."""
     return (pl.col("ms") / pl.col("mean_ms")).fill_nan(0).fill_null(0).round().cast(pl.UInt32)

@@ -1,4 +1,4 @@
-"""Every oneDNN line of a trace in one table, in the order of the log."""
+"""Lists every oneDNN line of a trace in one table, in the order of the log."""
 
 import polars as pl
 
@@ -11,7 +11,7 @@ _WHAT = pl.Enum([*tables.Op.categories, "dispatch", *tables.Level.categories])
 
 
 def log_lines(trace: Trace) -> pl.DataFrame:
-    """source, line, start, what, and for its table `sig cache ms`, `reason` or `message`."""
+    """Returns each line's place and `what`, with its `sig cache ms`, `reason` or `message`."""
     # The operations lead _WHAT, so their numbers carry over and no text need be compared.
     what = pl.lit(pl.Series(tables.Op.categories, dtype=_WHAT)).gather(pl.col("op").to_physical())
     level = pl.col("level").cast(pl.String).cast(_WHAT)
@@ -27,14 +27,14 @@ def log_lines(trace: Trace) -> pl.DataFrame:
 
 
 def among_events(lines: pl.DataFrame) -> pl.DataFrame:
-    """Of `log_lines`, those from the first event of their source to its last."""
+    """Keeps the `log_lines` that lie between the first and last event of their source."""
     of_event = pl.col("line").filter(pl.col("sig").is_not_null())
     first, last = of_event.min().over("source"), of_event.max().over("source")
     return lines.filter(pl.col("line").is_between(first, last))
 
 
 def matching(trace: Trace, lines: pl.DataFrame, selection: Selection) -> pl.DataFrame:
-    """Of the `log_lines` of `trace`. Lines other than events are searched as plain text."""
+    """Keeps the `log_lines` that pass `selection`. Lines that are no events match as plain text."""
     if not selection.terms:
         return lines
     fields = pl.col("label", *tables.INFO_FIELDS, "text", "location")
@@ -50,7 +50,7 @@ def matching(trace: Trace, lines: pl.DataFrame, selection: Selection) -> pl.Data
 
 
 def spelled_out(trace: Trace, lines: pl.DataFrame) -> pl.DataFrame:
-    """Some of `log_lines`, with the fields of each signature and the text of the other lines."""
+    """Adds the fields of each event's signature, and the text of other lines, to `log_lines`."""
     fields = trace.signatures.select(tables.INFO_FIELDS)[lines["sig"]]
     text = trace.messages["text"][lines["message"]].fill_null(
         trace.reasons["text"][lines["reason"]]

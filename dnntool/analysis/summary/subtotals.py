@@ -1,4 +1,4 @@
-"""The totals of a summary for some of the signatures, without another pass over the events."""
+"""Recomputes a summary's totals for some signatures, without another pass over the events."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from dnntool.trace.fields import with_derived
 
 
 def subtotals(trace: Trace) -> pl.DataFrame:
-    """calls, untimed and ms by id, op and cache, with the fields of each id; costliest first."""
+    """Returns calls, untimed and ms by id, op and cache, with each id's fields, costliest first."""
     ms = pl.col("ms")
     groups = trace.events.lazy().group_by("op", "cache", id="sig")
     rows = groups.agg(calls=pl.len(), untimed=ms.null_count(), ms=ms.sum()).collect()
@@ -19,7 +19,7 @@ def subtotals(trace: Trace) -> pl.DataFrame:
 
 
 def summary_of(rows: pl.DataFrame, whole: Summary) -> Summary:
-    """`whole` with the totals of `rows`. Its `by_kind` has no medians or other statistics."""
+    """Returns `whole` with the totals of `rows`. Its `by_kind` has sums only, and no medians."""
     sums, share = pl.col("calls", "ms").sum(), (pl.col("ms") / pl.col("ms").sum()).fill_nan(0)
     executed = rows.filter(op="exec").with_columns(share=share)
 

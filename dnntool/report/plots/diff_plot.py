@@ -1,4 +1,4 @@
-"""The problems that moved the total most."""
+"""Draws the problems that changed the total of a diff most."""
 
 from __future__ import annotations
 

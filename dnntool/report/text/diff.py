@@ -1,4 +1,4 @@
-"""Two runs side by side."""
+"""Renders the comparison of two runs as text."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ STATUS_STYLES = {
     "same": "dim",
 }
 _SETTINGS = {"version": "oneDNN version", "isa": "ISA", "threads": "Thread count"}
-# What tells problems of one shape apart.
+# The algorithm and post-ops tell problems of one shape apart.
 _OPERATIONS = re.compile(r"(?:alg:(?!(?:de)?convolution)|post[-_]ops:)(\S+)")
 _RECOUNTED = (pl.col("calls_after") / pl.col("calls_before")).fill_nan(1).log().abs() > 0.1
 DIFFERS = (pl.col("status") != "same") | pl.col("impl_changed") | _RECOUNTED
@@ -49,12 +49,10 @@ def headlines(result: Diff) -> list[str]:
             lines.append(f"{title}: {old} → {new}.")
     counts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items() if count)
     switched = int(result.changes["impl_changed"].sum())
+    if switched:
+        counts += f"; {switched:,} on another implementation"
     if counts:
-        lines.append(
-            f"Problems: {counts}"
-            + f"; {switched:,} on another implementation" * (switched > 0)
-            + "."
-        )
+        lines.append(f"Problems: {counts}.")
     return lines
 
 
@@ -94,7 +92,7 @@ def changes_table(rows: pl.DataFrame) -> Table:
 
 
 def render(result: Diff, limit: int | None = 20, show_all: bool = False) -> RenderableType:
-    """Without `show_all`, problems that differ in nothing but noise are left out."""
+    """Renders a diff. Problems that differ only by noise are left out, unless `show_all`."""
     rows = result.changes if show_all else result.changes.filter(DIFFERS)
     shown = rows.head(rows.height if limit is None else limit)
     first, *rest = headlines(result)

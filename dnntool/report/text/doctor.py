@@ -1,10 +1,11 @@
-"""Findings as people read them."""
+"""Renders findings as text."""
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from dnntool.analysis.case import Claim, TimeOutside
 from dnntool.analysis.doctor import Diagnosis
 from dnntool.model import Finding
 from dnntool.report.style import counted, duration, percent, plain
@@ -14,7 +15,7 @@ from dnntool.report.text.phases import describe
 def stake(finding: Finding) -> str:
     if not finding.cost_ms:
         return ""
-    whole = "the run" if finding.details.get("share_of") == "run" else "oneDNN time"
+    whole = "the run" if isinstance(finding, TimeOutside) else "oneDNN time"
     return f"{duration(finding.cost_ms)}, {percent(finding.share)} of {whole}"
 
 
@@ -27,7 +28,7 @@ def render_finding(finding: Finding, diagnosis: Diagnosis | None = None) -> Rend
         if diagnosis and item.line and len(set(diagnosis.paths)) > 1:
             text += plain(f" ({diagnosis.where(item)})", "dim")
         body.add_row(plain(f"line {item.line}" if item.line else ""), text)
-    if overlap := finding.details.get("overlap_ms"):
+    if isinstance(finding, Claim) and (overlap := finding.overlap_ms):
         body.add_row("", plain(f"{duration(overlap)} more is counted under another finding", "dim"))
     for index, line in enumerate(finding.remedy.splitlines()):
         body.add_row(plain("" if index else "remedy", "not dim green"), plain(line))
@@ -36,9 +37,8 @@ def render_finding(finding: Finding, diagnosis: Diagnosis | None = None) -> Rend
 
 def render(diagnosis: Diagnosis, limit: int | None = None) -> RenderableType:
     total, count = duration(diagnosis.total_ms), len(diagnosis)
-    verdict = (
-        f"{counted(count, 'finding') if count else 'Nothing to fix'} in {total} of oneDNN time"
-    )
+    found = counted(count, "finding") if count else "Nothing to fix"
+    verdict = f"{found} in {total} of oneDNN time"
     if count and diagnosis.at_stake_ms >= 0.01 * diagnosis.total_ms > 0:
         verdict += f", of which {duration(diagnosis.at_stake_ms)} is at stake"
     parts: list[RenderableType] = [plain(f"{verdict}.", "bold" if count else "bold green")]
@@ -53,7 +53,7 @@ def render(diagnosis: Diagnosis, limit: int | None = None) -> RenderableType:
         ("Trivial", diagnosis.folded),
     ):
         if hidden:
-            names = (f.rule + f" ({duration(f.cost_ms)})" * (f.cost_ms > 0) for f in hidden)
+            names = (f"{f.rule} ({duration(f.cost_ms)})" if f.cost_ms else f.rule for f in hidden)
             remarks.insert(0, f"{title}: {', '.join(names)}.")
     footer = [plain(remark, "dim") for remark in remarks]
     footer += [plain(f"Rule failed: {failure}", "red") for failure in diagnosis.broken]

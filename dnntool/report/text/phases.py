@@ -1,4 +1,4 @@
-"""Warm-up and steady state in a sentence."""
+"""Describes warm-up and steady state in a sentence."""
 
 from itertools import groupby
 
@@ -26,7 +26,7 @@ def describe(phases: Phases) -> str:
 
 
 def _described(loops: list[Loop]) -> str:
-    """One loop, or the same loop in several sources."""
+    """Describes one loop, or the same loop in several sources."""
     first, iterations = loops[0], sum(loop.steady_iterations for loop in loops)
     times = sorted(loop.iteration_ms for loop in loops)
     span = " to ".join(dict.fromkeys(map(duration, (times[0], times[-1]))))

@@ -1,4 +1,4 @@
-"""The summary of a run as text."""
+"""Renders the summary of a run as text."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,16 +1,31 @@
-"""The rules of `doctor`. Each module is named after its id and has a function `rule(case)`."""
+"""The built-in rules of `doctor`, by id, in the order in which they run."""
 
-BUILT_IN = (
-    "failed-create",
-    "reference-fallback",
-    "weight-reorders",
-    "layout-round-trip",
-    "cache-thrash",
-    "shape-churn",
-    "slow-create",
-    "unused-isa",
-    "stalls",
-    "tiny-ops",
-    "straggler",
-    "low-coverage",
+from dnntool.analysis.doctor.rules import (
+    cache_thrash,
+    failed_create,
+    layout_round_trip,
+    low_coverage,
+    reference_fallback,
+    shape_churn,
+    slow_create,
+    stalls,
+    straggler,
+    tiny_ops,
+    unused_isa,
+    weight_reorders,
 )
+
+BUILT_IN = {
+    "failed-create": failed_create.rule,
+    "reference-fallback": reference_fallback.rule,
+    "weight-reorders": weight_reorders.rule,
+    "layout-round-trip": layout_round_trip.rule,
+    "cache-thrash": cache_thrash.rule,
+    "shape-churn": shape_churn.rule,
+    "slow-create": slow_create.rule,
+    "unused-isa": unused_isa.rule,
+    "stalls": stalls.rule,
+    "tiny-ops": tiny_ops.rule,
+    "straggler": straggler.rule,
+    "low-coverage": low_coverage.rule,
+}

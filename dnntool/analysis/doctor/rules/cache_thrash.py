@@ -26,7 +26,7 @@ def rule(case: Case) -> Iterator[Finding]:
     needed = cache.needed_capacity
     # Nested primitives take entries too, and a log seldom shows them.
     capacity = max(DEFAULT_CAPACITY, 1 << (needed * 3 // 2).bit_length())
-    lowered = f", or unset it: the default is {DEFAULT_CAPACITY}" * (capacity == DEFAULT_CAPACITY)
+    lowered = f", or unset it: the default is {capacity}" if capacity == DEFAULT_CAPACITY else ""
     yield claim(
         "cache-thrash",
         f"{counted(rows.height, 'primitive')} left the cache and had to be rebuilt, "
@@ -45,7 +45,7 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _was_used_before(case: Case) -> bool:
-    """Workers that start together each build a primitive before any of them has run it."""
+    """Tests that a rebuilt primitive had run before, unlike those of workers starting together."""
     rebuilds = case.cache.creates.lazy().filter("is_eviction")
     first_calls = case.timings.lazy().select("source", "sig", first_call="line")
     rows = rebuilds.join(first_calls, on=["source", "sig"], how="left")
@@ -53,10 +53,10 @@ def _was_used_before(case: Case) -> bool:
 
 
 def _is_short_of_room(cache: CacheUse) -> bool:
-    """A full cache drops what was used longest ago.
+    """Tests whether the rebuilds fit a full cache, which drops what was used longest ago.
 
-    Forked workers, and threads with different thread counts, also miss what the log shows was
-    built, but then things just as old go on hitting.
+    Forked workers, and threads with different thread counts, also rebuild primitives. In their
+    logs, entries of the same age still hit.
     """
     reuses = cache.reuses.drop_nulls("needs")
     rebuilt, hit = (reuses.filter(test) for test in ("is_eviction", ~pl.col("is_miss")))

@@ -1,5 +1,6 @@
 """The library reported an error, refused a call, or had no implementation for a problem."""
 
+import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -31,7 +32,7 @@ def rule(case: Case) -> Iterator[Finding]:
         if rows.height:
             count = int(rows["len"].sum())
             evidence = tuple(
-                Evidence(text + f" ({times:,} times)" * (times > 1), line, source)
+                Evidence(f"{text} ({times:,} times)" if times > 1 else text, line, source)
                 for text, times, line, source in rows.head(EVIDENCE_ROWS).rows()
             )
             message = f"{what} {counted(count, 'error')}: {_without_location(rows['text'][0])}"
@@ -40,9 +41,7 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _without_location(text: str) -> str:
-    return ", ".join(
-        part for part in text.split(",") if ".cpp:" not in part and ".hpp:" not in part
-    )
+    return ", ".join(part for part in text.split(",") if not re.search(r"\.[ch]pp:", part))
 
 
 def _all_rejected(case: Case) -> Iterator[Finding]:

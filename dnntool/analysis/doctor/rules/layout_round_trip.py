@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, cite, claim, converted
-from dnntool.analysis.identity import WEIGHTED
+from dnntool.analysis.identity import is_compute_heavy
 from dnntool.analysis.units import counted
 from dnntool.model import Finding
+from dnntool.trace.fields import tag_of
 
 _LAYOUT_REMEDY = """Keep activations in one layout from layer to layer.
 PyTorch: model.to(memory_format=torch.channels_last), and the same for the input.
@@ -19,9 +20,10 @@ in the narrow type too, or fuse them as post-ops."""
 
 
 def rule(case: Case) -> Iterator[Finding]:
+    old, new = tag_of(pl.col("before")), tag_of(pl.col("after"))
     # Transposing a matrix is work that the model asks for.
-    is_transpose = (pl.col("before") + pl.col("after")).str.contains(r"^\S+ (ab|ba)\S+ (ab|ba)$")
-    is_cast = pl.col("before").str.extract(r" (.*)") == pl.col("after").str.extract(r" (.*)")
+    is_transpose = (old.is_in(["ab", "ba"]) & new.is_in(["ab", "ba"])).fill_null(False)
+    is_cast = old == new
     rows = case.reorders.filter(~pl.col("is_weights"), ~is_transpose | is_cast)
     ways = rows.group_by("before", "after").agg(way=pl.sum("calls"))
     back = ways.select(before="after", after="before", back="way")
@@ -49,9 +51,9 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _is_input_and_output(case: Case, rows: pl.DataFrame) -> bool:
-    """A model that converts once on the way in and once on the way out is doing it right.
+    """Tests whether the reorders only convert a model's input and output, which is no fault.
 
-    A loop that does so around a single layer is not: that is how equal layers in a row look.
+    A round trip around a single layer in a loop is a fault: equal layers in a row look like that.
     """
     iterations = sum(loop.iterations + 1 for loop in case.phases.loops) or len(case.trace.sources)
     trips = rows["trips"][0]
@@ -59,5 +61,5 @@ def _is_input_and_output(case: Case, rows: pl.DataFrame) -> bool:
         return False
     source, there, back = rows["source"][0], rows["line"][0], rows["line"][-1]
     between = case.kernels.filter(pl.col("line").is_between(there, back), source=source)
-    layers = between.filter(pl.col("kind").is_in(WEIGHTED))["calls"].sum()
+    layers = between.filter(is_compute_heavy())["calls"].sum()
     return layers > (1.5 * trips if trips > len(case.trace.sources) else 0)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dnntool.analysis.case import Case, Row, cite, named
+from dnntool.analysis.case import Case, Row, TimeOutside, cite, named
 from dnntool.analysis.coverage import Coverage, coverage
-from dnntool.analysis.identity import WEIGHTED
+from dnntool.analysis.identity import is_compute_heavy
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.steps.modules import has_scopes, module_tree
 from dnntool.analysis.units import counted, duration, percent
@@ -39,7 +39,7 @@ def rule(case: Case) -> Iterator[Finding]:
     share = measured.inside_ms / max(measured.wall_ms - events * _PRINT_MS, 1e-9)
     if share >= _NOTABLE or outside < _LEAST_MS:
         return
-    yield Finding(
+    yield TimeOutside(
         "low-coverage",
         f"only {percent(measured.share)} of {what} is spent in oneDNN; "
         f"{duration(outside)} of {duration(measured.wall_ms)} go elsewhere",
@@ -85,11 +85,11 @@ def _longest_pause(case: Case) -> Iterator[Evidence]:
 
 
 def _never_executed(case: Case) -> Iterator[Finding]:
-    """Some programs run primitives through a path that prints nothing."""
-    heavy = case.first_builds.filter(pl.col("kind").is_in(WEIGHTED), op="create")
+    """Reports compute primitives that were created but ran through a path that logs nothing."""
+    heavy = case.first_builds.filter(is_compute_heavy(), op="create")
     if heavy.is_empty() or case.kernels["calls"].sum() < 10:
         return
-    if case.kernels["kind"].is_in(WEIGHTED).any():
+    if case.kernels.filter(is_compute_heavy()).height:
         return
     yield Finding(
         "low-coverage",

@@ -65,7 +65,7 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _with_costs(case: Case, rows: pl.DataFrame) -> pl.DataFrame:
-    """All of the time, less what the same problem takes on another kernel in this log."""
+    """Adds cost_ms: a row's time, less what the same problem takes on another kernel in the log."""
     others = case.kernels.filter(pl.col("problem").is_in(rows["problem"].implode()))
     others = others.join(rows.select("sig"), on="sig", how="anti")
     best = others.with_columns(problem_keys(others)).sort("usual_ms").unique("key", keep="first")
@@ -86,7 +86,7 @@ def _described(row: Row) -> str:
 
 
 def _explaining(case: Case, row: Row) -> list[Rejected]:
-    """From kernels that could have served, in the order tried, one for each reason."""
+    """Returns the rejections by kernels that could have run the row, one for each reason."""
     if not case.trace.rejections.height:
         return []
     tried = case.dispatch.decision(row["sig"]).rejected
@@ -116,7 +116,7 @@ def _has_thin_groups(case: Case, row: Row) -> bool:
 
 
 def _guess(row: Row) -> str:
-    """The likeliest cause where the log gives none."""
+    """Returns the likeliest category of cause, for a log that gives none."""
     if "binary" in row["attrs"] or "zero" in row["attrs"] or "scale" in row["attrs"]:
         return "attributes"
     return "layout" if row["dtype"] in ("f32", "") else "dtype"

@@ -1,11 +1,11 @@
-"""Ever new shapes keep the library building primitives."""
+"""New shapes keep arriving, and each makes the library build primitives."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
-from dnntool.analysis.identity import WEIGHTED, layer_key
+from dnntool.analysis.identity import is_compute_heavy, layer_key
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding, Shape
 
@@ -23,15 +23,15 @@ def rule(case: Case) -> Iterator[Finding]:
     is_timed = built.height > 0
     rows = built if is_timed else case.kernels.with_columns(ms=0.0)
     rows = rows.with_columns(layer=layer_key().hash())
-    # Kinds without weights share one key among many layers, so they need more to go on.
+    # Kinds without weights share one key among many layers, so more shapes are required.
     shapes = pl.col("problem").n_unique().over("layer")
-    least = pl.when(pl.col("kind").is_in(WEIGHTED)).then(3).otherwise(6) if is_timed else 8
+    least = pl.when(is_compute_heavy()).then(3).otherwise(6) if is_timed else 8
     varying = rows.with_columns(shapes=shapes).filter(pl.col("shapes") >= least)
     late = varying.filter(_is_late(case, varying))
     if late.height < max(2, 0.3 * rows.height) or _has_settled(case, late):
         return
-    is_weighted = pl.col("kind").is_in(WEIGHTED).first()
-    layers = late.group_by("layer").agg(is_weighted, pl.sum("ms"), pl.len(), pl.min("sig"))
+    is_heavy = is_compute_heavy().first()
+    layers = late.group_by("layer").agg(is_heavy, pl.sum("ms"), pl.len(), pl.min("sig"))
     layer = layers.sort("kind", "ms", "len", "sig")["layer"][-1]
     sample = varying.filter(layer=layer)
     dimensions = _dimensions(sample)
@@ -39,9 +39,7 @@ def rule(case: Case) -> Iterator[Finding]:
         return
     late = late.with_columns(cost_ms="ms")
     what = " and ".join(dimensions)
-    ranges = " and ".join(
-        f"{name} from {low} to {high}" for name, (low, high) in dimensions.items()
-    )
+    ranges = " and ".join(f"{dim} from {low} to {high}" for dim, (low, high) in dimensions.items())
     yield claim(
         "shape-churn",
         f"new shapes keep coming and each needs new primitives: {sample['kind'][0]} varies in "
@@ -56,18 +54,18 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _is_late(case: Case, rows: pl.DataFrame) -> pl.Expr:
-    """First seen after the warm-up. A model's many layers all appear in its first pass."""
+    """Tests whether a shape first appears after the warm-up, by when every layer has run."""
     if case.phases.found:
         looped = pl.col("source").is_in([loop.source for loop in case.phases.loops])
         return looped & case.phases.is_steady
-    # With no iteration to go by, it takes a layer with weights in more sizes than a network has.
-    is_churning = pl.col("kind").is_in(WEIGHTED) & (pl.col("shapes") >= 8)
-    share = rows.select(is_churning.sum() / pl.col("kind").is_in(WEIGHTED).sum()).item()
+    # Without a loop, require layers that appear in more sizes than one network would use.
+    is_churning = is_compute_heavy() & (pl.col("shapes") >= 8)
+    share = rows.select(is_churning.sum() / is_compute_heavy().sum()).item()
     return pl.col("sig") > pl.min("sig").over("layer") if share >= 0.5 else pl.lit(False)
 
 
 def _has_settled(case: Case, late: pl.DataFrame) -> bool:
-    """A few sizes, all met early in the run, are the remedy and not the fault."""
+    """Tests whether there are only a few sizes, all met early in the run, as after bucketing."""
     if late.select(pl.max("shapes")).item() > _BUCKETS:
         return False
     newest = late.lazy().group_by("source").agg(newest=pl.max("line"))
@@ -77,7 +75,7 @@ def _has_settled(case: Case, late: pl.DataFrame) -> bool:
 
 
 def _dimensions(rows: pl.DataFrame) -> dict[str, tuple[int, int]]:
-    """The range of each size that varies. Output sizes only follow the inputs."""
+    """Returns the range of the two input sizes that vary most."""
     values: dict[str, list[int]] = {}
     problems = rows["problem"].gather_every(rows.height // _COMPARED + 1)
     for problem in problems:

@@ -26,7 +26,7 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _slow_builds(case: Case) -> Iterator[Finding]:
-    # A stall strikes creation as it strikes execution, and says nothing about the primitive.
+    # Where executions stall, creations do too, so a build must be much longer than the stalls.
     stalled = 2 * case.stalls.select(pl.max("ms")).item() if case.stalls.height >= 3 else 0
     slow = case.first_builds.filter(pl.col("ms") > max(_SLUGGISH_MS, stalled))
     # A graph's compilation contains the creation of its primitives.

@@ -1,4 +1,4 @@
-"""Calls that take far longer than the same primitive usually does."""
+"""Some calls take far longer than the same primitive usually does."""
 
 from collections.abc import Iterator
 
@@ -33,13 +33,12 @@ def rule(case: Case) -> Iterator[Finding]:
     by_source = stalls.group_by("source").agg(pl.sum("cost_ms")).sort("cost_ms")
     source, ms = by_source.row(-1)
     is_local = len(case.trace.sources) > 1 and ms > 0.8 * float(stalls["cost_ms"].sum())
-    place = f", nearly all in {case.trace.sources[source].name}" if is_local else ""
+    place = f", on {counted(count, 'thread')}" if count else ""
+    place += f", nearly all in {case.trace.sources[source].name}" if is_local else ""
     yield claim(
         "stalls",
         f"{stalls.height:,} of {calls:,} calls took over {STALL_FACTOR} times their usual time, "
-        f"the longest {duration(longest)}"
-        + (f", on {counted(count, 'thread')}" if count else "")
-        + place,
+        f"the longest {duration(longest)}{place}",
         _REMEDY,
         rows,
         cite(rows, _described),

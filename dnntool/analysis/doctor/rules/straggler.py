@@ -68,7 +68,7 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _against_peers(case: Case) -> pl.DataFrame:
-    """Each source's time for a call of each problem, beside that of the typical source."""
+    """Returns each source's time for a call of each problem, beside that of the median source."""
     keys = problem_keys(case.trace.signatures).rank("dense")
     rows = case.timings.drop_nulls("median_ms")
     rows = rows.with_columns(key=keys.gather(rows["sig"]))

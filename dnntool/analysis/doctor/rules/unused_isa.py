@@ -1,4 +1,4 @@
-"""The CPU offers more than the costly kernels use."""
+"""The costly kernels do not use the best instructions that the CPU has."""
 
 import re
 from collections.abc import Iterator
@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
-from dnntool.analysis.identity import WEIGHTED, size
+from dnntool.analysis.identity import is_compute_heavy, size
 from dnntool.analysis.units import counted, duration, percent
-from dnntool.model import Finding
+from dnntool.model import Finding, kinds
 from dnntool.trace.fields import with_derived
 
 _SAVING = 0.5  # each step at least doubles the peak, though few kernels reach it
-_LEAST_MS, _LEAST_F32_MS = 2, 20  # changing the type is the bigger step
+_LEAST_MS, _LEAST_F32_MS = 2, 20  # changing the type is more work, so it must gain more
 _AMX_ROWS = 16  # fewer rows leave a tile mostly empty, and such calls wait for memory anyway
 _TUNE = "`dnntool tune LOG --engine onednn` measures the gain on this machine."
 _NARROW = """PyTorch: run under torch.autocast("cpu", dtype=torch.bfloat16).
@@ -28,7 +28,7 @@ _is_bf16, _is_int8 = _dtype.str.contains("^bf16(:bf16|$)"), _dtype.str.contains(
 
 
 def rule(case: Case) -> Iterator[Finding]:
-    rows = case.kernels.filter(pl.col("kind").is_in(WEIGHTED), pl.col("ms") > 0, engine="cpu")
+    rows = case.kernels.filter(is_compute_heavy(), pl.col("ms") > 0, engine="cpu")
     offers = pl.Series([source.header.isa for source in case.trace.sources], dtype=pl.String)
     if rows.height and not any(offers):
         case.notes.append("The log has no header that names the CPU, so unused-isa was not judged.")
@@ -70,9 +70,9 @@ def _offers(words: str) -> pl.Expr:
 
 
 def _unused() -> pl.Expr:
-    """The extension that would serve each kernel, or f32 if its type keeps it from AMX."""
+    """Returns the extension that each kernel could use, or f32 if its type keeps it from AMX."""
     matrix_rows = pl.col("problem").str.extract(r"(\d+)x\d+:").cast(pl.Int64, strict=False)
-    is_matrix = pl.col("kind").is_in(["matmul", "inner_product", "rnn"])
+    is_matrix = pl.col("kind").is_in(kinds.where(lambda kind: not kind.is_convolution))
     fills_tiles = (
         pl.when(is_matrix)
         .then(pl.coalesce(matrix_rows, size("mb")) >= _AMX_ROWS)

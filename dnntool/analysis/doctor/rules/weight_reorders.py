@@ -7,6 +7,7 @@ import polars as pl
 from dnntool.analysis.case import Case, cite, claim, converted
 from dnntool.analysis.units import counted
 from dnntool.model import Finding
+from dnntool.trace.fields import form_of, tag_of
 
 _WITHOUT_LOOP = 30
 _REMEDY = """Pack the weights once and keep them.
@@ -21,7 +22,7 @@ def rule(case: Case) -> Iterator[Finding]:
     # Every process has to pack once.
     rows = case.reorders.filter("is_weights", pl.col("steady_calls") >= case.processes)
     looped = [loop.source for loop in case.phases.loops]
-    # Equal layers pack equal shapes too, so it takes a loop, or more calls than a model has layers.
+    # Equal layers repeat a reorder too, so require a loop, or more calls than a model has layers.
     rows = rows.filter(pl.col("source").is_in(looped) | (pl.col("calls") >= _WITHOUT_LOOP))
     if rows.is_empty():
         return
@@ -43,7 +44,7 @@ def rule(case: Case) -> Iterator[Finding]:
 
 
 def _of_layers(case: Case, reorders: pl.DataFrame) -> pl.DataFrame:
-    """Those into the form that a layer reads, about as often as it runs."""
+    """Keeps the reorders that produce a layer's weights about as often as the layer runs."""
     users = case.weights.filter(pl.col("steady_calls") > 0)
     # Training changes the weights in every step, so they have to be packed again.
     trained = users.filter(pl.col("prop") == "backward_weights")["dims"].implode()
@@ -60,7 +61,6 @@ def _of_layers(case: Case, reorders: pl.DataFrame) -> pl.DataFrame:
 
 def _of_rnns(case: Case, reorders: pl.DataFrame) -> pl.DataFrame:
     rnns = case.kernels.filter(kind="rnn", prop="forward_inference")
-    tags = rnns["mds"].str.extract_all(r"wei_(?:layer|iter)\S+").explode().drop_nulls()
-    tags = tags.str.extract(r":[apo0]*:(?:blocked:)?([^:]+)").unique().implode()
-    packed = pl.col("after").str.split(" ").list.last().is_in(tags)
+    tags = rnns.select(tag_of(form_of("wei_layer").append(form_of("wei_iter")))).to_series()
+    packed = tag_of(pl.col("after")).is_in(tags.filter(tags != "").implode())
     return reorders.filter(packed, pl.col("problem").str.count_matches("x") == 4)

@@ -165,7 +165,7 @@ def test_a_problem_that_nothing_served_gets_a_command():
     rejection = call(info, "unsupported datatype,src/cpu/a.cpp:1", op="create:dispatch,matmul")
     comment, command = trace_of(rejection).export("benchdnn").text.splitlines()
     assert comment == "# rejected by every implementation"
-    filtered = trace_of(rejection, call(info.replace("matmul", "gemm_api"))).filter(kind="gemm_api")
+    filtered = trace_of(rejection, call(info.replace("7x8:", "5x8:"))).filter(match="5x8")
     assert command in filtered.export("benchdnn").text.splitlines()[2:]
     assert command.endswith("--dt=f16:f16:f16 --stag=ab --wtag=ab --dtag=ab 7x8:8x9")
     served = trace_of(rejection, call(info.replace("ref:", "ref_f16:")))

@@ -1,6 +1,5 @@
 """The tensors that a primitive reads and writes."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,13 +28,3 @@ def quantized_argument(logged: str, names: dict[str, Argument]) -> str:
     """Return the argument that an attribute's `src0`, `wei` or `msrc1` refers to."""
     name = {"wei": "weights", "src": "src0"}.get(logged, logged.removeprefix("m"))
     return "src" if name == "src0" and name not in names else name
-
-
-KNOWN_KINDS = frozenset(  # TEMP-ALIAS of kinds.KINDS
-    re.findall(
-        r"\w+",
-        """batch_normalization binary brgemm concat convolution deconvolution eltwise gated_mlp gemm
-        gemm_api group_normalization inner_product layer_normalization logsoftmax lrn matmul pooling
-        prelu reduction reorder resampling rnn sdpa shuffle softmax sum transform zero_pad""",
-    )
-)

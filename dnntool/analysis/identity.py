@@ -8,8 +8,6 @@ import polars as pl
 from dnntool.model import kinds, patterns
 from dnntool.trace.fields import data_types
 
-WEIGHTED = kinds.where(lambda kind: kind.is_compute_heavy)  # TEMP-ALIAS
-
 _kind, _problem = pl.col("kind"), pl.col("problem")
 
 

@@ -18,7 +18,7 @@ async def test_overview_shows_the_run_and_drills_down():
         await user.press("escape", "down", "down", "down", "enter")
         assert "/kind==reorder" in user.sees and "Executions · 26 rows" in user.sees
         await user.press("escape", "right", "enter")
-        assert "/family=jit" in user.sees
+        assert "/family==jit" in user.sees
         await user.press("escape", "right", "j", "enter")
         assert "⁶Findings" in user.sees and user.row[0] == "layout-round-trip"
         await user.press("escape", "right", "j", "enter")
@@ -197,17 +197,19 @@ async def test_filters_of_the_command_line_hold_in_all_views():
 @pytest.mark.parametrize("size", [(160, 50), (24, 6)])
 @piloted
 async def test_markup_and_escape_codes_stay_text(log_of, size):
-    impl = "[b]x[/i]\x07\x9b2J:and_a_longer_name"
+    impl = "ref:[b]x[/i]\x07\x9b2J:and_a_longer_name"  # Findings names a reference kernel
     rejection = "onednn_verbose,v1,primitive,create:dispatch,eltwise,[/red] no,f.cpp:1\n"
-    lines = [rejection, relu(1, impl=impl, op="create:cache_miss", start=0)]
-    log = log_of(*lines, relu(9, impl=impl, start=2), scope("[/u]", 1, 20), name="[red]a.log")
+    calls = [relu(1, impl=impl, op="create:cache_miss", start=0), relu(900, impl=impl, start=2)]
+    # The Cache view lists kinds and no implementations, so one kind carries the text too.
+    calls.append(relu(1, op="create:cache_miss", start=1).replace(",eltwise,", f",{impl},"))
+    log = log_of(rejection, *calls, scope("[/u]", 1, 1000), name="[red]a.log")
     async with opened(log, size=size, other=LogFeed([str(log)])) as user:
         for key in "123456789":
             await user.press(key)
             assert "\x07" not in user.sees and "\x9b" not in user.sees
             if size[0] > 100:
                 assert "[red]a.log" in user.sees
-                assert key in "56" or r"[b]x[/i]\x07" in user.sees
+                assert r"[b]x[/i]\x07" in user.sees, f"view {key}"
         await user.filter("[/b]")
         assert "/[/b]" in user.sees or size[0] < 100
 

@@ -100,7 +100,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[float, float | None], None]]:
-    """Gives `update(done, total)`. Draws on stderr, if that is a terminal and the work is long."""
+    """Yields `update(done, total)`, which draws a bar on a terminal's stderr if work is slow."""
     shown_from = time.monotonic() + _QUIET_SECONDS if sys.stderr.isatty() else math.inf
     with ExitStack() as stack:
 
@@ -121,7 +121,7 @@ def progress_bar(description: str) -> Iterator[Callable[[float, float | None], N
 
 
 def load_logs(logs: Sequence[str], selection: Selection | None = None) -> Trace:
-    """Reads with progress, tells on stderr what could not be read, and applies the filters."""
+    """Reads logs with a progress bar, warns of what could not be read, and applies filters."""
     from dnntool.analysis.select import select
     from dnntool.trace import read_logs
 

@@ -10,7 +10,7 @@ from dnntool.cli.options import (
     logs_argument,
     scheduler_option,
 )
-from dnntool.report.export.spreadsheet import inert
+from dnntool.report.export.spreadsheet import safe_for_csv
 from dnntool.report.text.top import render
 from dnntool.trace import Selection, tables
 from dnntool.trace.fields import FIELDS, field_names
@@ -51,11 +51,12 @@ def command(
         raise click.UsageError("choose --csv or --json")
     fields = field_names(by)
     limit = limit or (None if as_csv or as_json else _TABLE_ROWS)
-    trace = (
-        load_on_cluster(scheduler, logs, selection)[0] if scheduler else load_logs(logs, selection)
-    )
+    if scheduler:
+        trace, _ = load_on_cluster(scheduler, logs, selection)
+    else:
+        trace = load_logs(logs, selection)
     result = top(trace, fields, op=op, sort=sort, limit=limit)
     if as_csv:
-        click.echo(inert(result.rows).write_csv(), nl=False)
+        click.echo(safe_for_csv(result.rows).write_csv(), nl=False)
     else:
         emit(result, as_json, lambda rows: render(rows, limit or _TABLE_ROWS))

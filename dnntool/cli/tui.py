@@ -38,7 +38,9 @@ def command(
     follow: bool,
     after: tuple[str, ...],
     selection: Selection,
-    **engine: str | None,
+    engine: str | None,
+    lib: str | None,
+    isa: str | None,
 ) -> None:
     """Open logs in the terminal UI. If stdout is no terminal, print their summary.
 
@@ -47,26 +49,26 @@ def command(
     if not sys.stdout.isatty():
         if follow and "-" not in logs:
             warn("following needs a terminal; this is the summary of what the log has now")
-        _print(load_logs(logs, selection), load_logs(after, selection) if after else None)
+        _print_summary(load_logs(logs, selection), load_logs(after, selection) if after else None)
         return
     if "-" in logs and (len(logs) > 1 or sys.stdin.isatty()):
         raise DnntoolError("the UI takes - alone and from a pipe, as in `program | dnntool -`")
     feed = LogFeed(logs, follow=follow).start()  # it reads while Textual loads
     try:
-        sys.exit(_open(feed, selection, LogFeed(after) if after else None, **engine))
+        sys.exit(_open(feed, selection, LogFeed(after) if after else None, engine, lib, isa))
     finally:
         feed.stop()
 
 
 def show(source: Trace | Feed) -> None:
-    """Returns when the user quits. If stdout is no terminal, prints the summary instead."""
+    """Opens the UI and returns when the user quits. Without a terminal, prints the summary."""
     if sys.stdout.isatty():
-        _open(source if isinstance(source, Feed) else _Finished(source), Selection())
+        _open(source if isinstance(source, Feed) else _FinishedFeed(source), Selection())
     else:
-        _print(source.wait() if isinstance(source, Feed) else source)
+        _print_summary(source.wait() if isinstance(source, Feed) else source)
 
 
-class _Finished(Feed):
+class _FinishedFeed(Feed):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace.sources[0].path if trace.sources else "", is_live=False)
         self._trace = trace
@@ -94,7 +96,7 @@ def _open(
     return status
 
 
-def _print(trace: Trace, after: Trace | None = None) -> None:
+def _print_summary(trace: Trace, after: Trace | None = None) -> None:
     from dnntool.analysis.summary import summary
     from dnntool.report.text.summary import render
 

@@ -11,7 +11,7 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 def columns(values: Sequence[float], top: float, height: int = 1) -> list[str]:
-    """The lines of a column chart, topmost first. No value above zero is drawn as nothing."""
+    """Returns the lines of a column chart, topmost first. Every positive value is visible."""
     levels = [max(round(min(v / top, 1) * height * 8), 1) if v > 0 else 0 for v in values]
     return [
         "".join(_EIGHTHS[min(max(level - 8 * row, 0), 8)] for level in levels)
@@ -26,10 +26,10 @@ def axis(ends: tuple[str, str], width: int) -> str:
 def chart(
     title: Text, values: Sequence[float], ends: tuple[str, str], size: tuple[int, int], style: str
 ) -> Text:
-    """Columns, widened to fill `size`, over an axis that has a label at each end."""
+    """Returns a column chart that fills `size`, above an axis with a label at each end."""
     width, height = size
     each = max(width // len(values), 1)
-    gap = [0.0] * (each > 2)
+    gap = [0.0] if each > 2 else []
     widened = [level for value in values for level in [value] * (each - len(gap)) + gap]
     lines = [Text(line, style) for line in columns(widened, max(values), height)]
     below = Text(axis(ends, len(widened) - len(gap)), "dim")
@@ -48,7 +48,7 @@ def time_over_calls(times: Distribution, size: tuple[int, int], style: str) -> T
 
 
 def sparklines(times: Distribution, style: str) -> Text:
-    """Both charts on one line."""
+    """Returns the histogram and the time over calls together on one line."""
     [counts], [course] = (columns(values, max(values)) for values in (times.counts, times.course))
     return Text.assemble(
         ("histogram ", "dim"),

@@ -1,4 +1,4 @@
-"""A row of a trace as the line that oneDNN printed, from the operation on."""
+"""Rebuilds the line that oneDNN printed from a row of a trace."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,16 +15,15 @@ _PRINTED_AS = {
 
 
 def line_text(trace: Trace, row: Mapping[str, Any]) -> str:
-    """`row` is one of `trace.events`, or of `analysis.lines.log_lines`."""
+    """Returns the line from its operation on. `row` is from `trace.events` or `log_lines`."""
     what = row.get("what") or row["op"]
     if row.get("message") is not None:
         return f"{what},{trace.messages['text'][row['message']]}"
     if row.get("reason") is not None:
         reason = trace.reasons.row(row["reason"], named=True)
         info = [reason[field] for field in tables.INFO_FIELDS] if reason["impl"] else []
-        return ",".join(
-            ["create:dispatch", reason["label"], *info, reason["text"], reason["location"]]
-        )
+        fields = [reason["label"], *info, reason["text"], reason["location"]]
+        return ",".join(["create:dispatch", *fields])
     signature = trace.signature(row["sig"])
     fields = [signature[field] for field in tables.INFO_FIELDS]
     if what in _PRINTED_AS and what != "ukernel":

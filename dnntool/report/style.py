@@ -1,4 +1,4 @@
-"""Numbers and log text as people read them, and the table style that all reports share."""
+"""Formats numbers, log text and tables in the style that all reports share."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,12 +17,12 @@ _BLOCKS = " ▏▎▍▌▋▊▉█"
 
 
 def visible(text: object) -> str:
-    """With control characters spelled out, so that they cannot act on a terminal."""
+    """Returns the text with control characters escaped, so that they cannot act on a terminal."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Text from a log: never markup."""
+    """Returns Rich text that is shown literally, never as markup. Use it for text from a log."""
     return Text(visible(text), style)
 
 
@@ -42,7 +42,7 @@ def heading(title: str) -> Text:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """A header starting with `>` marks a column of numbers. Cells other than Text are escaped."""
+    """Returns a table with escaped cells. A header starting with `>` marks a numeric column."""
     columns = [
         Column(plain(h[1:]), justify="right", no_wrap=True)
         if h.startswith(">")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from dnntool.trace.read.follow import LogFeed
-from dnntool_tui.background import Latest
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.scripted import settle
 from tests.tui.driving import opened, piloted, sample
 
@@ -46,7 +46,7 @@ def test_work_that_ends_after_the_app_prints_no_traceback(monkeypatch):
     loop = asyncio.new_event_loop()
     loop.close()
     owner = SimpleNamespace(call_later=loop.call_soon_threadsafe, is_running=False)
-    Latest(owner, raised.append).run(int, raised.append)
+    BackgroundWorker(owner, raised.append).run(int, raised.append)
     for thread in set(threading.enumerate()) - before:
         thread.join()
     assert not raised

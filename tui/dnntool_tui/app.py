@@ -13,11 +13,11 @@ from textual.screen import Screen
 
 from dnntool.capture.program import ProgramFeed
 from dnntool_tui import look
-from dnntool_tui.background import Latest
-from dnntool_tui.panels.dialogs import Choice, Reading
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.panels.help import help_text
 from dnntool_tui.session import Session
 from dnntool_tui.type_ahead import TypeAheadApp
+from dnntool_tui.widgets.dialogs import Choice, TextDialog
 from dnntool_tui.workspace import Workspace
 
 
@@ -74,7 +74,7 @@ class DnntoolApp(TypeAheadApp):
                 yield SystemCommand(tooltip, f"Key: {self.get_key_display(binding)}", run)
 
     def action_help(self) -> None:
-        self.push_screen(Reading("Keys", help_text()))
+        self.push_screen(TextDialog("Keys", help_text()))
 
     def action_interrupt(self) -> None:
         feed = self.session.feed
@@ -101,7 +101,7 @@ class DnntoolApp(TypeAheadApp):
         def ask(names: list[str]) -> None:
             self.push_screen(Choice("Engine", names, jobs.engine.name or "onednn"), choose)
 
-        Latest(self, partial(self.notify, markup=False)).run(_engine_names, ask)
+        BackgroundWorker(self, partial(self.notify, markup=False)).run(_engine_names, ask)
 
 
 def _engine_names() -> list[str]:

@@ -1,4 +1,4 @@
-"""Work off the UI's thread, of which only the newest request counts."""
+"""Runs slow work in a thread, so that the UI keeps answering keys."""
 
 from __future__ import annotations
 
@@ -7,14 +7,24 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Any, ClassVar, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 from weakref import WeakSet
 
-from textual.message_pump import MessagePump
+from textual.app import App
+from textual.widget import Widget
 
 from dnntool.errors import DnntoolError
 
 T = TypeVar("T")
+OnFailure = Callable[[str], object]  # receives the message; by default it is shown as a toast
+_WORKERS: WeakSet[BackgroundWorker] = WeakSet()
+
+
+def any_busy(for_seconds: float = 0) -> bool:
+    before = time.monotonic() - for_seconds
+    starts = (each._busy_since for each in _WORKERS if each._owner.is_running)
+    return any(start is not None and start <= before for start in starts)
 
 
 def explain(error: BaseException) -> str:
@@ -23,29 +33,21 @@ def explain(error: BaseException) -> str:
     return f"Internal error, please report it: {type(error).__name__}: {error}"
 
 
-class Latest:
-    """Runs one request at a time. One that is replaced while it waits or runs is dropped.
+class BackgroundWorker:
+    """Runs one request at a time in a thread, and delivers only the result of the newest.
 
-    Textual's thread workers would do, but that quitting waits for them to end.
+    Textual's own thread workers are not used, because quitting waits for them to end.
     """
 
-    _all: ClassVar[WeakSet[Latest]] = WeakSet()
-
-    def __init__(self, owner: MessagePump, failed: Callable[[str], object]) -> None:
+    def __init__(self, owner: Widget | App[None], failed: OnFailure | None = None) -> None:
         self._owner = owner
-        self._failed = failed
+        self._failed = failed or partial(owner.notify, severity="error", markup=False)
         self._waiting: tuple[Callable[[], Any], Callable[[Any], object]] | None = None
         self._busy_since: float | None = None
-        self._all.add(self)
-
-    @classmethod
-    def any_busy(cls, for_seconds: float = 0) -> bool:
-        before = time.monotonic() - for_seconds
-        starts = (each._busy_since for each in cls._all if each._owner.is_running)
-        return any(start is not None and start <= before for start in starts)
+        _WORKERS.add(self)
 
     def run(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
-        """`work` runs in a thread, and `done` in the owner's."""
+        """Calls `work` in a thread, and then `done` with its result in the UI's thread."""
         self._waiting = (work, done)
         if self._busy_since is None:
             self._busy_since = time.monotonic()

@@ -1,20 +1,21 @@
-"""Saving what a view shows. The file's suffix names the format."""
+"""Saves what a view shows, in the format that the file's suffix names."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 from textual.widget import Widget
 
 from dnntool.errors import DnntoolError
-from dnntool.report.export.spreadsheet import inert
+from dnntool.report.export.spreadsheet import safe_for_csv
 from dnntool.report.output import atomic_file, write_text
-from dnntool_tui.background import Latest
-from dnntool_tui.panels.dialogs import Choice, Prompt
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.scene import Scene
+from dnntool_tui.widgets.dialogs import Choice, Prompt
 
 _ABOUT = """\
 .csv  .json  .parquet   this table, as filtered and sorted
@@ -22,21 +23,21 @@ _ABOUT = """\
 .html                   a report of the selected calls
 .perfetto               their timeline, for ui.perfetto.dev
 .benchdnn               their reproducers"""
-_OF_CALLS = (".html", ".perfetto", ".benchdnn")
-_OF_TABLE = (".csv", ".json", ".parquet")
+_CALL_SUFFIXES = (".html", ".perfetto", ".benchdnn")
+_TABLE_SUFFIXES = (".csv", ".json", ".parquet")
 _KEEP, _REPLACE = "Keep it", "Replace it"
 
 
 class Export:
     def __init__(self, view: Widget, rows: Callable[[], pl.DataFrame], scene: Scene) -> None:
-        self._view, self._scene = view, scene
-        self._rows = rows
+        self._view, self._rows, self._scene = view, rows, scene
         self._picture = view.app.export_screenshot(simplify=True)  # before a dialog covers it
 
     def ask(self) -> None:
-        self._view.app.push_screen(Prompt("Export to", _ABOUT, f"{self._view.id}.csv"), self._named)
+        prompt = Prompt("Export to", _ABOUT, f"{self._view.id}.csv")
+        self._view.app.push_screen(prompt, self._on_name)
 
-    def _named(self, name: str | None) -> None:
+    def _on_name(self, name: str | None) -> None:
         if not name:
             return
         path = os.path.expanduser(name)
@@ -49,26 +50,25 @@ class Export:
             self._save(path, force=False)
 
     def _save(self, path: str, force: bool) -> None:
-        notify = self._view.notify
-        saver = Latest(self._view, lambda why: notify(why, severity="error", markup=False))
-        saver.run(lambda: self._write(path, force), lambda said: notify(said, markup=False))
+        notify = partial(self._view.notify, markup=False)
+        BackgroundWorker(self._view).run(lambda: self._write(path, force), notify)
 
     def _write(self, path: str, force: bool) -> str:
         suffix = Path(path).suffix.lower()
         notes: tuple[str, ...] = ()
         if suffix == ".svg":
             write_text(path, self._picture, force=force)
-        elif suffix in _OF_CALLS:
+        elif suffix in _CALL_SUFFIXES:
             from dnntool.report.export import export
 
             notes = export(self._scene.narrowed, suffix[1:], path, force=force).notes
-        elif suffix in _OF_TABLE:
+        elif suffix in _TABLE_SUFFIXES:
             rows = self._rows().drop("group", "index", "described", strict=False)
             if suffix == ".csv":
-                rows = inert(rows.with_columns(pl.col(pl.List(pl.String)).list.join(" ")))
+                rows = safe_for_csv(rows)
             with atomic_file(path, force=force) as file:
                 getattr(rows, f"write_{suffix[1:]}")(file)
         else:
-            known = ", ".join([*_OF_TABLE, ".svg", *_OF_CALLS])
+            known = ", ".join([*_TABLE_SUFFIXES, ".svg", *_CALL_SUFFIXES])
             raise DnntoolError(f"Nothing was saved: the name must end in one of {known}")
         return "\n".join([f"Saved {path}", *notes[:3]])

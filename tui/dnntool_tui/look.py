@@ -80,7 +80,7 @@ def family_colour(family: str) -> str:
 
 
 def first_theme() -> str:
-    """DNNTOOL_THEME, else what the terminal says of its background in COLORFGBG."""
+    """Returns the theme that DNNTOOL_THEME names, or else the one that suits COLORFGBG."""
     has_light_background = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
     wanted = os.environ.get("DNNTOOL_THEME", "light" if has_light_background else "dark")
     return LIGHT.name if wanted == "light" else DARK.name

@@ -1,4 +1,4 @@
-"""The messages that change the view or the selection."""
+"""The list of views, and the messages that change the view or the selection."""
 
 import math
 from collections.abc import Mapping
@@ -8,6 +8,18 @@ from typing import Any
 from textual.message import Message
 
 from dnntool.trace import Selection
+
+VIEWS = {
+    "overview": "The machine, time by kind and family, and the top findings",
+    "hotspots": "Time by any fields, with the detail of each row",
+    "dispatch": "Why each implementation was chosen",
+    "timeline": "What ran when; select a range to narrow the other views",
+    "cache": "Hits, misses and evictions of the primitive cache",
+    "findings": "What is wrong and what to do, costliest first",
+    "modules": "Wall time beside oneDNN time, by module or scope",
+    "diff": "This run beside another",
+    "lines": "Every line of the log",
+}
 
 
 def span_text(span: tuple[float, float]) -> str:
@@ -26,7 +38,7 @@ class Select(Message):
 
 @dataclass
 class Jump(Message):
-    """Go somewhere, such that Esc comes back."""
+    """Opens a view with a selection, and remembers the current one so that Esc returns to it."""
 
     view: str
     selection: Selection

@@ -1,4 +1,4 @@
-"""What the calls of each operation are called."""
+"""The plural noun that the UI uses for the calls of each operation."""
 
 OPERATIONS = {
     "exec": "executions",

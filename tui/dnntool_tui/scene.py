@@ -1,4 +1,4 @@
-"""One snapshot of a trace under one selection, with what has been worked out about it."""
+"""A snapshot of a trace and a selection, with a cache of the results computed from them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class Memo:
-    """Each value is made once, also when several threads ask for it."""
+    """A cache that computes each value once, even when several threads ask for it."""
 
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
@@ -37,15 +37,15 @@ class Memo:
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """Making one costs nothing. Its properties may take long: use them in a worker."""
+    """A Scene is cheap to create, but its properties may be slow: read them in a worker."""
 
     whole: Trace
     selection: Selection
     per_trace: Memo = field(default_factory=Memo)
-    per_period: Memo = field(default_factory=Memo)  # lasts while only the query changes
+    per_period: Memo = field(default_factory=Memo)  # kept when only the query changes
     per_scene: Memo = field(default_factory=Memo)
 
-    def under(self, selection: Selection) -> Scene:
+    def with_selection(self, selection: Selection) -> Scene:
         if selection == self.selection:
             return self
         same_period = replace(selection, query="") == replace(self.selection, query="")
@@ -54,7 +54,7 @@ class Scene:
 
     @property
     def query(self) -> Selection:
-        """The typed part of the selection."""
+        """The selection's filter text alone, without the time range and the warm-up switch."""
         return Selection(self.selection.query)
 
     @property
@@ -64,20 +64,13 @@ class Scene:
         return span and (span[0], min(span[1], max(self.timeline.end, span[0] + MIN_SPAN_MS)))
 
     @property
-    def matches(self) -> pl.Series:
-        """For each signature, whether the query lets it pass."""
-        return self.per_scene("matches", lambda: self.query.matches(self.whole.signatures))
-
-    @property
     def selected(self) -> pl.Series:
-        """The same, but terms about single calls count too: one of its calls must pass them."""
-        if self.query.keeps_whole_signatures:
-            return self.matches
+        """Whether each signature passes the query, with at least one call if that matters."""
         return self.per_scene("selected", lambda: selected_signatures(self.period, self.query))
 
     @property
     def described(self) -> pl.Series:
-        """For each signature, its problem. Reorders of one shape are told apart by layouts."""
+        """The problem of each signature as text. A reorder's text includes its layouts."""
         return self.per_trace("described", lambda: _described(self.whole.signatures))
 
     @property
@@ -90,13 +83,13 @@ class Scene:
 
     @property
     def placed(self) -> Trace:
-        """All times of the run, with the offset of each event."""
+        """The run, less the warm-up if that is off, with each event's offset from the start."""
         key = ("placed", self.selection.steady)
         return self.per_trace(key, lambda: self._steady(with_offsets(self.whole)))
 
     @property
     def period(self) -> Trace:
-        """The calls in the selected time, whatever the query says."""
+        """The calls left by the time range and the warm-up switch. The query is not applied."""
         if span := self.selection.span:
             return self.per_period("period", lambda: select(self.placed, Selection(span=span)))
         return self.per_period("period", lambda: self._steady(self.whole))
@@ -107,30 +100,29 @@ class Scene:
 
     @property
     def diagnosis(self) -> Diagnosis:
-        """Rules judge calls by their neighbours, so the query must not hide any from them."""
+        """The doctor's findings for `period`. The query is ignored: rules need adjacent calls."""
         return self.per_period("doctor", lambda: doctor(self.period))
 
     @property
     def timeline(self) -> Timeline:
-        """Of the whole run, whatever range is selected."""
+        """The timeline of the calls that pass the query. It ignores the selected time range."""
         whole = self.per_trace(("timeline", self.selection.steady), lambda: Timeline(self.placed))
         return self.per_scene("timeline", lambda: whole.matching(self.query))
 
     @property
     def idle_track(self) -> str | None:
-        """The timeline's name for the time that its calls leave free. None if it is not known."""
+        """The label of the timeline's track for idle time, or None without timestamps."""
         if not self.whole.has_timestamps:
             return None
         hides_calls = self.query or self.selection.steady
         return "the rest" if hides_calls else "gaps"
 
     def _steady(self, trace: Trace) -> Trace:
-        return (
-            select(trace, Selection(steady=True), self.phases) if self.selection.steady else trace
-        )
+        steady = self.selection.steady
+        return select(trace, Selection(steady=True), self.phases) if steady else trace
 
     def why_empty(self, what: str, otherwise: str) -> str:
-        """Why there are no `what`: the selection, if there is one, else `otherwise`."""
+        """Returns a message that blames the selection for no `what`, or else `otherwise`."""
         selection = self.selection
         causes = [
             f"match the filter “{selection.query.strip()}”" if selection.query.strip() else "",

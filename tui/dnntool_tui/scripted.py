@@ -1,4 +1,4 @@
-"""For tests, benchmarks and screenshots, which drive the app through Textual's Pilot."""
+"""Helpers for tests, benchmarks and screenshots that drive the app through Textual's Pilot."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""What one sitting at the UI starts from."""
+"""The inputs and settings that the UI is started with."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from textual.app import App
 from textual.dom import DOMNode
 from textual.widgets import Input
 
-from dnntool_tui.background import Latest
+from dnntool_tui.background import any_busy
 
 _LONGEST_WAIT_SECONDS = 0.3  # for the content of a view, if further keys are waiting to act on it
 
@@ -47,13 +47,13 @@ class TypeAheadApp(App[None]):
             await _drained(self.screen)
             if self.focused is not focused and not isinstance(self.focused, Input):
                 deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-                while self._keys.qsize() and Latest.any_busy() and time.monotonic() < deadline:
+                while self._keys.qsize() and any_busy() and time.monotonic() < deadline:
                     await asyncio.sleep(0.005)
             self.keys_waiting -= 1
 
 
 async def _drained(node: DOMNode) -> None:
-    """Until `node` has handled the messages that it has now, or is gone."""
+    """Waits until `node` has handled the messages that it has now, or has been removed."""
     reached = asyncio.get_running_loop().create_future()
     if node.is_attached and node.call_later(reached.set_result, None):
         ending = [] if isinstance(node, App) else [node.task]

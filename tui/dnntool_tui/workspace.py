@@ -1,11 +1,10 @@
-"""The main screen: which view is shown, under which selection, and the way back."""
+"""The main screen. It holds the current view, the selection and the history for Esc."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual import events
@@ -19,14 +18,14 @@ from dnntool.capture.program import ProgramFeed
 from dnntool.capture.settings import NO_LINES
 from dnntool.report.style import plain, visible
 from dnntool.trace import Selection, Trace
-from dnntool_tui.background import Latest
-from dnntool_tui.following import Follower
+from dnntool_tui.background import BackgroundWorker, any_busy
+from dnntool_tui.following import FeedFollower
 from dnntool_tui.jobs import Job
-from dnntool_tui.navigation import Jump, Select
+from dnntool_tui.navigation import VIEWS, Jump, Select
 from dnntool_tui.panels import status
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views import VIEWS
+from dnntool_tui.views import view_class
 from dnntool_tui.widgets.bars import KeyBar, StatusBar, TabBar
 from dnntool_tui.widgets.filter_box import FilterBox
 from dnntool_tui.widgets.output import Output
@@ -46,8 +45,8 @@ class Workspace(Screen[None]):
         Binding("p", "pause", "pause", tooltip="Pause or resume"),
         Binding("o", "output", "output", tooltip="Resize or hide the program's output"),
         Binding("w", "warm_up", "warm-up", tooltip="Warm-up on or off"),
-        Binding("tab", "turn(1)", "view"),
-        Binding("shift+tab", "turn(-1)", show=False),
+        Binding("tab", "next_view(1)", "view"),
+        Binding("shift+tab", "next_view(-1)", show=False),
         Binding("slash", "filter", "filter", tooltip="Filter"),
         *(
             Binding(str(n + 1), f"view('{name}')", show=False, tooltip=f"{name.title()} view")
@@ -61,12 +60,12 @@ class Workspace(Screen[None]):
         self.selection = session.selection
         self.scene: Scene | None = None
         self.current = "diff" if session.other else "overview"
-        self.follower = Follower(self, session.feed, self._take)
+        self.follower = FeedFollower(self, session.feed, self._show_snapshot)
         self._could_pause = self.follower.can_pause
         self._views: dict[str, View[Any]] = {}
         self._history: list[Jump] = []
         self._tabs, self._status, self._filter = TabBar(), StatusBar(), FilterBox()
-        self._waiting = Static(self.follower.waiting(), id="waiting")
+        self._waiting = Static(self.follower.waiting_text(), id="waiting")
         self._body = Container(self._waiting, id="views")
         self._output = Output(session.feed) if isinstance(session.feed, ProgramFeed) else None
         self._tabs.current = self.current
@@ -89,10 +88,10 @@ class Workspace(Screen[None]):
 
     @property
     def is_settled(self) -> bool:
-        """All that has been read is on the screen."""
+        """Whether everything that has been read so far is on the screen."""
         feed = self.session.feed
         is_read = feed.is_live or (feed.finished.is_set() and self.view is not None)
-        return is_read and not (self.follower.is_behind or Latest.any_busy())
+        return is_read and not (self.follower.is_behind or any_busy())
 
     def poll(self) -> None:
         feed = self.session.feed
@@ -106,10 +105,10 @@ class Workspace(Screen[None]):
             self._output.poll()
         if not self.scene:
             is_over = self._output and feed.finished.is_set() and self.is_settled
-            self._waiting.update(plain(NO_LINES) if is_over else self.follower.waiting())
+            self._waiting.update(plain(NO_LINES) if is_over else self.follower.waiting_text())
         self._status.update(*status.parts(self.session, self.scene, self.selection, self.follower))
 
-    def _take(self, trace: Trace) -> None:
+    def _show_snapshot(self, trace: Trace) -> None:
         self.scene = Scene(trace, self.selection)
         if self.view:
             self.view.present(self.scene)
@@ -120,7 +119,7 @@ class Workspace(Screen[None]):
     def _select(self, selection: Selection) -> None:
         self.selection = selection
         if self.scene and self.view:
-            self.scene = self.scene.under(selection)
+            self.scene = self.scene.with_selection(selection)
             self.view.present(self.scene)
         self.poll()
         self.refresh_bindings()
@@ -131,8 +130,7 @@ class Workspace(Screen[None]):
         if not self.scene:
             return
         if name not in self._views:
-            module = import_module(f"dnntool_tui.views.{name}")
-            self._views[name] = getattr(module, f"{name.title()}View")(name, self.session)
+            self._views[name] = view_class(name)(name, self.session)
             await self._body.mount(self._views[name])
         for each, view in self._views.items():
             view.display = each == name
@@ -149,16 +147,16 @@ class Workspace(Screen[None]):
     async def on_jump(self, jump: Jump) -> None:
         if self.view:
             self._history.append(Jump(self.current, self.selection, self.view.settings()))
-        await self._follow(jump)
+        await self._go_to(jump)
 
-    async def _follow(self, jump: Jump) -> None:
+    async def _go_to(self, jump: Jump) -> None:
         self.selection = jump.selection
         await self._open(jump.view, jump.place)
 
     async def action_view(self, name: str) -> None:
         await self._open(name)
 
-    async def action_turn(self, step: int) -> None:
+    async def action_next_view(self, step: int) -> None:
         self._close_filter()
         names = list(VIEWS)
         await self._open(names[(names.index(self.current) + step) % len(names)])
@@ -169,9 +167,8 @@ class Workspace(Screen[None]):
             self.refresh_bindings()
         elif self._history:
             jump = self._history.pop()
-            await self._follow(
-                replace(jump, selection=replace(jump.selection, steady=self.selection.steady))
-            )
+            selection = replace(jump.selection, steady=self.selection.steady)
+            await self._go_to(replace(jump, selection=selection))
         elif self.selection.query:
             self._select(replace(self.selection, query=""))
         else:
@@ -207,8 +204,8 @@ class Workspace(Screen[None]):
 
         self._select(replace(self.selection, steady=not self.selection.steady))
         if (scene := self.scene) and self.selection.steady:
-            teller = Latest(self, lambda why: None)  # the view says what went wrong
-            teller.run(lambda: describe(scene.phases), lambda text: self.notify(text, markup=False))
+            worker = BackgroundWorker(self, lambda why: None)  # the view says what went wrong
+            worker.run(lambda: describe(scene.phases), lambda text: self.notify(text, markup=False))
 
     def action_pause(self) -> None:
         self.follower.is_paused = not self.follower.is_paused
@@ -229,9 +226,8 @@ class Workspace(Screen[None]):
     def _job_changed(self, job: Job) -> None:
         is_in_sight = getattr(self.view, "target", None) == job.target
         if job.outcome is not None and not (is_in_sight or job.is_cancelled):
-            self.notify(
-                visible(f"{job.action.title()} of {job.target}: {job.progress}"), markup=False
-            )
+            message = visible(f"{job.action.title()} of {job.target}: {job.progress}")
+            self.notify(message, markup=False)
         if job.findings and self.scene:
             self.scene = replace(self.scene)  # so that the views that list findings show them
             self._select(self.selection)

@@ -1,4 +1,4 @@
-"""A trace, or a diff of two, in the formats of other tools."""
+"""Exports a trace, or a diff of two, in the formats of other tools."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def export(
     peaks: Peaks | None = None,
     benchdnn: str = "benchdnn",
 ) -> Exported:
-    """Write a file, whole or not at all. With no `path`, the result holds the bytes."""
+    """Writes a file, whole or not at all. With no `path`, the result holds the bytes."""
     if path is None:
         buffer = BytesIO()
         notes = write(subject, to, buffer, peaks=peaks, benchdnn=benchdnn)
@@ -70,7 +70,7 @@ def export(
 def write(
     subject: Trace | Diff, to: str, stream: BinaryIO, *, peaks: Peaks | None, benchdnn: str
 ) -> tuple[str, ...]:
-    """Returns the notes. Each format's libraries load only when it is asked for."""
+    """Writes to `stream` and returns notes for the user. It imports only the format in use."""
     formats = FORMATS if isinstance(subject, Trace) else DIFF_FORMATS
     if to not in formats:
         what = "trace" if isinstance(subject, Trace) else "diff"

@@ -1,4 +1,4 @@
-"""Lanes for intervals, so that those in one lane nest or follow each other."""
+"""Assigns intervals to lanes, so that those in one lane nest or follow each other."""
 
 import polars as pl
 
@@ -39,7 +39,8 @@ def with_lanes(rows: pl.DataFrame) -> pl.DataFrame:
                 break
         else:
             lane = len(stacks) if len(stacks) < MAX_LANES else index % MAX_LANES
-            stacks += [[]] * (lane == len(stacks))
+            if lane == len(stacks):
+                stacks.append([])
         stacks[lane].append(index)
         lanes.append(lane)
     return rows.with_columns(last=pl.Series(lasts), lane=pl.Series(lanes))

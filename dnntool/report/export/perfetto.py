@@ -1,4 +1,4 @@
-"""Chrome trace JSON, which Perfetto opens: a process for each source, a thread for each lane."""
+"""Writes Chrome trace JSON for Perfetto. Each source is a process, and each lane a thread."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from dnntool.report.export.lanes import with_lanes
 from dnntool.report.text.summary import describe_header
 from dnntool.trace import Trace
 
-# What may lie within what. Scopes have rank 0.
+# An interval may nest within one of a lower rank. Scopes have rank 0.
 _RANKS = {
     "graph_exec": 1, "graph_compile": 1, "graph_op": 2, "exec": 3, "create": 3,
     "create_nested": 4, "external": 4, "ukernel": 4,
@@ -66,7 +66,7 @@ def _named(what: str, pid: int, tid: int, name: str) -> str:
 
 
 def _labels(trace: Trace, scopes: pl.DataFrame) -> pl.DataFrame:
-    """JSON fragments for each signature, then for each scope."""
+    """Returns the JSON name and arguments of each signature, followed by those of each scope."""
 
     def members(*columns: pl.Expr | str) -> pl.Expr:
         return pl.struct(*columns).struct.json_encode().str.strip_prefix("{").str.strip_suffix("}")

@@ -1,4 +1,4 @@
-"""Events as one flat table, in Parquet or CSV."""
+"""Writes events as one flat table, in Parquet or CSV."""
 
 from io import BytesIO
 from typing import BinaryIO
@@ -6,7 +6,7 @@ from typing import BinaryIO
 import polars as pl
 
 from dnntool.analysis.steps.modules import has_scopes, modules_of
-from dnntool.report.export.spreadsheet import inert
+from dnntool.report.export.spreadsheet import safe_for_csv
 from dnntool.trace import Trace, tables
 from dnntool.trace.fields import with_derived
 from dnntool.trace.trace import problem_of
@@ -17,20 +17,17 @@ _MAX_COUNTED = 10_000  # counting operations parses each problem
 
 
 def write_events(trace: Trace, to: str, stream: BinaryIO) -> tuple[str, ...]:
-    """A row for each event, with the fields of its signature."""
+    """Writes a row for each event, with its signature's fields. Returns notes for the user."""
     events = trace.events
     used = events.group_by("sig").agg(pl.col("ms").sum()).sort(-pl.col("ms"), "sig")["sig"]
-    signatures = with_derived(trace.signatures, _DERIVED).join(
-        _work(trace.signatures[used.head(_MAX_COUNTED)]),
-        on="sig",
-        how="left",
-        maintain_order="left",
-    )
+    counts = _flops_and_bytes(trace.signatures[used.head(_MAX_COUNTED)])
+    signatures = with_derived(trace.signatures, _DERIVED)
+    signatures = signatures.join(counts, on="sig", how="left", maintain_order="left")
     signatures = signatures.select(*tables.INFO_FIELDS, *_DERIVED, "flops", "bytes")
     sources = trace.source_names.to_frame()
     modules = modules_of(trace, events).to_frame() if has_scopes(trace) else pl.DataFrame()
     # Text is made safe, or encoded, once for each distinct value and not for each event.
-    prepare = inert if to == "csv" else _as_dictionaries
+    prepare = safe_for_csv if to == "csv" else _as_dictionaries
     signatures, sources, modules = map(prepare, (signatures, sources, modules))
 
     def joined(part: pl.DataFrame) -> pl.DataFrame:
@@ -56,7 +53,7 @@ def write_frame(rows: pl.DataFrame, to: str, stream: BinaryIO) -> None:
     if to == "parquet":
         rows.write_parquet(buffer)
     else:
-        inert(rows.with_columns(pl.col(pl.List(pl.String)).list.join(" "))).write_csv(buffer)
+        safe_for_csv(rows).write_csv(buffer)
     stream.write(buffer.getbuffer())
 
 
@@ -64,7 +61,7 @@ def _as_dictionaries(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.col(pl.String).cast(pl.Categorical))
 
 
-def _work(signatures: pl.DataFrame) -> pl.DataFrame:
+def _flops_and_bytes(signatures: pl.DataFrame) -> pl.DataFrame:
     problems = map(problem_of, signatures.iter_rows(named=True))
     counts = [[n if n and n < 1 << 63 else None for n in (p.flops, p.nbytes)] for p in problems]
     work = pl.DataFrame(counts, {"flops": pl.Int64, "bytes": pl.Int64}, orient="row")

@@ -1,4 +1,4 @@
-"""Any report's Rich renderable as HTML, so that each result is laid out in one place only."""
+"""Converts Rich renderables to HTML, so that each result needs only one layout."""
 
 from functools import cache
 from importlib.resources import files
@@ -35,7 +35,7 @@ def to_text(renderable: RenderableType) -> str:
 
 
 def to_html(renderable: RenderableType) -> Markup:
-    """Needs the stylesheet `results`. All text is escaped."""
+    """Returns HTML with all text escaped. The page must include the stylesheet `results`."""
     return Markup('<div class="dnntool">{}</div>').format(_block(renderable, _console()))
 
 
@@ -65,8 +65,8 @@ def _inline(text: str | Text, console: Console) -> Markup:
     for words, own, _ in text.render(console):
         style = base + own
         colour = style.color.name.removeprefix("bright_") if style.color else ""
-        names = ["bold"] * bool(style.bold) + ["dim"] * bool(style.dim)
-        names += [colour] * (colour in _COLOURS)
+        classes = {"bold": style.bold, "dim": style.dim, colour: colour in _COLOURS}
+        names = [name for name, applies in classes.items() if applies]
         template = Markup('<span class="{0}">{1}</span>' if names else "{1}")
         spans.append(template.format(" ".join(names), words))
     return Markup().join(spans)

@@ -1,4 +1,4 @@
-"""One self-contained page for a run, or for a diff of two."""
+"""Builds one self-contained HTML page for a run, or for a diff of two."""
 
 from __future__ import annotations
 
@@ -62,19 +62,19 @@ def _page(template: str, **values: Any) -> str:
 
 
 def _with_code(text: str) -> Markup:
-    """Messages put commands in backticks."""
+    """Escapes a message, and turns its `backticked` parts into <code> elements."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(visible(text)))))
 
 
 def _svg(draw: Callable[[Axes], object]) -> Markup:
-    """matplotlib has escaped the text in it."""
+    """Returns a plot as inline SVG. It is safe markup, because matplotlib escapes its text."""
     text = image(draw, "svg").decode(errors="replace")
     return Markup(text[text.index("<svg") :])
 
 
 def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
     totals, diagnosis, plots = summary(trace), doctor(trace), Plots(trace)
-    hotspots, rates = top(trace, limit=_ROWS), roofline(trace, peaks)
+    hotspots, rates = top(trace, limit=_ROWS).rows.drop(_NOT_IN_HOTSPOTS), roofline(trace, peaks)
     names = [source.name for source in trace.sources]
     headers = Counter(describe_header(source.header) for source in trace.sources)
 
@@ -93,10 +93,8 @@ def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
         max_findings=_FINDINGS,
         stake=stake,
         where=where,
-        hotspots=to_html(frame_table(hotspots.rows.drop(_NOT_IN_HOTSPOTS)))
-        if hotspots.groups
-        else "",
-        costliest=[_details(trace, sig) for sig in hotspots.rows["id"]],
+        hotspots=to_html(frame_table(hotspots)) if hotspots.height else "",
+        costliest=[_details(trace, sig) for sig in hotspots["id"]],
         modules=_modules(trace) if has_scopes(trace) else None,
         **_dispatch(trace),
         plots={

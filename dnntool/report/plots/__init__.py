@@ -1,19 +1,14 @@
 """`trace.plot`: the plots of the HTML report, as matplotlib axes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 
+from dnntool.analysis.diff import Diff, diff
 from dnntool.analysis.roofline import Peaks, roofline
 from dnntool.report.plots import diff_plot, roofline_plot, time_plots
 from dnntool.trace import Trace, read_logs
-
-if TYPE_CHECKING:
-    from dnntool.analysis.diff import Diff
-    from dnntool.trace.read.files import LogPath
+from dnntool.trace.read.files import LogPath
 
 
 class Plots:
@@ -25,29 +20,27 @@ class Plots:
     def breakdown(
         self, by: str | Iterable[str] = "kind", *, limit: int = 12, ax: Axes | None = None
     ) -> Axes:
-        """Execution time by any fields that `top` takes."""
+        """Plots execution time, grouped by any fields that `top` takes."""
         return time_plots.breakdown(self._trace, by, limit, ax)
 
     def timeline(
         self, *, since_ms: float = 0, until_ms: float | None = None, ax: Axes | None = None
     ) -> Axes:
-        """When each kind ran. A darker band is a busier stretch."""
+        """Plots when each kind of primitive ran. A darker band is a busier stretch."""
         return time_plots.timeline(self._trace, since_ms, until_ms, ax)
 
     def histogram(self, id: int | None = None, *, bins: int = 48, ax: Axes | None = None) -> Axes:
-        """The times of all calls, or of those of one `id` from `top`."""
+        """Plots the distribution of call times, for all calls or for one `id` from `top`."""
         return time_plots.histogram(self._trace, id, bins, ax)
 
     def roofline(self, peaks: Peaks | None = None, *, ax: Axes | None = None) -> Axes:
-        """Each problem's GFLOP/s against its intensity, under a roof if `peaks` are given."""
+        """Plots each problem's GFLOP/s against its intensity, and the roof of any `peaks`."""
         return roofline_plot.draw(roofline(self._trace, peaks), ax)
 
     def diff(
         self, after: Trace | Diff | LogPath, *, limit: int = 12, ax: Axes | None = None
     ) -> Axes:
-        """The largest changes from this run to `after`."""
-        from dnntool.analysis.diff import Diff, diff
-
+        """Plots the largest changes from this run to `after`."""
         if not isinstance(after, Diff):
             after = diff(self._trace, after if isinstance(after, Trace) else read_logs([after]))
         return diff_plot.draw(after, limit, ax)

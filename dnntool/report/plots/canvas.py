@@ -1,4 +1,4 @@
-"""What all plots share: colours, labels, and turning one into a file."""
+"""Colours, labels, axes and image output that all plots share."""
 
 import warnings
 import zlib
@@ -18,16 +18,16 @@ _PALETTE = ("#8660b8", "#1f9fb0", "#c2609b", "#8c6d46", "#7f9a2c")
 _FIXED = {"reorder": ORANGE, "create": GREY, "convolution": BLUE, "matmul": GREEN}
 _FIXED |= zip(("inner_product", "deconvolution", "rnn", "gemm_api"), _PALETTE, strict=False)
 _WIDTH = 9.0
-_OWN = "dnntool"  # labels axes made for one plot, which may therefore size the figure
+_OWN = "dnntool"  # marks the axes that we created, whose figure we may resize
 
 
 def colour_of(name: str) -> str:
-    """The same in every plot and report."""
+    """Returns the colour of a primitive kind, which is the same in every plot and report."""
     return _FIXED.get(name) or _PALETTE[zlib.crc32(name.encode()) % len(_PALETTE)]
 
 
 def label(text: object, width: int = 56) -> str:
-    """Log text, shortened in the middle, and never a formula."""
+    """Returns log text shortened in the middle, and escaped so that it is not read as math."""
     shown = visible(text)
     if len(shown) > width:
         shown = f"{shown[: width * 2 // 3]}…{shown[-(width // 3) :]}"
@@ -56,7 +56,7 @@ def empty(ax: Axes | None, reason: str) -> Axes:
 
 
 def log_ticks(axis: Axis, show: Callable[[float], str]) -> None:
-    """Call it once the limits are set: a narrow range gets more than the powers of ten."""
+    """Sets the ticks of a log axis, more densely for a narrow range. Set the limits first."""
     low, high = axis.get_view_interval()
     steps = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else range(1, 10)
     axis.set_major_locator(LogLocator(subs=tuple(steps)))
@@ -65,7 +65,7 @@ def log_ticks(axis: Axis, show: Callable[[float], str]) -> None:
 
 
 def image(draw: Callable[[Axes], object], format: str) -> bytes:
-    """Needs no display, and leaves pyplot's figures alone."""
+    """Returns a plot as an image file's bytes, without using a display or pyplot's figures."""
     figure, buffer = Figure(layout="constrained", facecolor="white"), BytesIO()
     settings = {"svg.fonttype": "none", "svg.hashsalt": "dnntool", "text.usetex": False}
     unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"]) if format == "svg" else None

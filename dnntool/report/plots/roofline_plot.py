@@ -1,4 +1,4 @@
-"""Speed against arithmetic intensity, under the roof of the peaks if there are any."""
+"""Plots speed against arithmetic intensity, with the roof if the peaks are known."""
 
 import polars as pl
 from matplotlib.axes import Axes
@@ -50,7 +50,7 @@ def _draw_roof(ax: Axes, peaks: Peaks) -> None:
 
 
 def _number_costliest(ax: Axes, rows: pl.DataFrame) -> None:
-    """With their ids, leaving out a number that would print over another."""
+    """Labels the costliest points with their ids, skipping labels that would overlap."""
     taken: list[complex] = []
     to_unit_square = ax.transScale + ax.transLimits
     for id, x, y, area in rows.select("id", "intensity", "gflops", "area").head(_NUMBERED).rows():

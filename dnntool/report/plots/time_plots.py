@@ -1,4 +1,4 @@
-"""Where the time went, when, and how it is spread."""
+"""Draws the breakdown, the timeline and the histogram of call times."""
 
 from collections.abc import Iterable
 
@@ -19,7 +19,7 @@ from dnntool.trace.fields import field_names
 
 _NO_CALLS = "No timed call"
 _COLUMNS, _MAX_BANDS = 1200, 24
-_FAINTEST = 0.3  # of a column that holds any call at all
+_FAINTEST = 0.3  # the least opacity of a column that holds a call
 
 
 def breakdown(trace: Trace, by: str | Iterable[str], limit: int, ax: Axes | None) -> Axes:

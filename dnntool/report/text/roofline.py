@@ -1,4 +1,4 @@
-"""A roofline as a table."""
+"""Renders a roofline as a table."""
 
 from rich.console import Group, RenderableType
 

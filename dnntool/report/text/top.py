@@ -1,4 +1,4 @@
-"""A ranked breakdown as a table."""
+"""Renders a ranked breakdown as a table."""
 
 import re
 from collections.abc import Callable
@@ -30,7 +30,7 @@ _NUMBERS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def frame_table(rows: pl.DataFrame) -> Table:
-    """Columns with the names that analyses use get their units."""
+    """Returns a frame as a table. Known numeric columns get their titles and units."""
     headers = [f">{_NUMBERS[name][0]}" if name in _NUMBERS else name for name in rows.columns]
     formats = [_NUMBERS[name][1] if name in _NUMBERS else str for name in rows.columns]
     cells = ([show(v) for show, v in zip(formats, row, strict=True)] for row in rows.iter_rows())
@@ -38,7 +38,7 @@ def frame_table(rows: pl.DataFrame) -> Table:
 
 
 class Fitted:
-    """A table that, where it would be folded to shreds, shortens shapes and leaves out columns."""
+    """A table that shortens shapes and drops columns when the terminal is too narrow."""
 
     _DROPPED_FIRST = ("intensity", "gbps", "gflops", "dtype", "max_ms", "p95_ms")
 
@@ -48,12 +48,11 @@ class Fitted:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         rows = self._rows
         if "problem" in rows and _width(rows) > options.max_width:
-            rows = rows.with_columns(
-                problem=pl.Series(map(brief, rows["problem"]), dtype=pl.String)
-            )
+            shapes = pl.Series(map(brief, rows["problem"]), dtype=pl.String)
+            rows = rows.with_columns(problem=shapes)
         for name in self._DROPPED_FIRST:
-            is_the_point = name == "dtype" and "id" not in rows
-            if _width(rows, widest_text=30) > options.max_width and not is_the_point:
+            is_grouped_by = name == "dtype" and "id" not in rows
+            if _width(rows, widest_text=30) > options.max_width and not is_grouped_by:
                 rows = rows.drop(name, strict=False)
         yield frame_table(rows)
         if dropped := [_NUMBERS.get(n, [n])[0] for n in self._rows.columns if n not in rows]:
@@ -67,7 +66,7 @@ def _width(rows: pl.DataFrame, widest_text: int = 1000) -> int:
 
 
 def brief(problem: str) -> str:
-    """Without what benchdnn would fill in: default strides and padding, and a square's width."""
+    """Returns a shape without default strides and padding, or a width equal to the height."""
     problem = re.sub(r"(?<=\d)(s[dhw]1|[dp][dhw]0)(?!\d)", "", problem)
     *start, height, width = ["", *problem.split("_")]
     is_square = height.startswith("ih") and height.replace("h", "w") == width

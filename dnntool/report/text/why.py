@@ -1,4 +1,4 @@
-"""Dispatch decisions as text: what the user can act on first, the routine folded away."""
+"""Renders dispatch decisions, with fixable rejections first and routine ones folded."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,22 +14,21 @@ from dnntool.report.text.top import frame_table
 
 _Row = tuple[str, Text]  # a label and what follows it
 
-_LEGEND = (
+LEGEND = (
     "~ linked only by its position in the log, which threads can upset\n"
     "* named after its source file, since the line names no implementation"
 )
 
 
 def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> RenderableType:
-    """`everything` lists each candidate in the order tried; one decision alone always does."""
+    """Renders the decisions. With `everything`, or only one decision, all candidates show."""
     shown = dispatch.head(limit).decisions
     everything |= dispatch.table.height == 1
     parts: list[RenderableType] = []
     actionable = dispatch.reasons.filter(is_routine=False)
     if actionable.height and len(shown) > 1:
-        parts.append(
-            Text("Reasons you can act on, by the time of the primitives that met them", "bold")
-        )
+        about = "Reasons you can act on, by the time of the primitives that met them"
+        parts.append(Text(about, "bold"))
         parts.append(frame_table(actionable.select("reason", "primitives", "ms", "action").head(5)))
     parts += [render_decision(d, everything, bool(dispatch.dispatch_lines)) for d in shown]
     notes = []
@@ -41,7 +40,7 @@ def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> Ren
         notes.append(f"{more}; `--limit N` shows more, and `why LOG ID` one in full.")
     listed = (r for d in shown for r in d.rejected if everything or not r.is_routine)
     if any(r.by_position or r.named_by_file for r in listed):
-        notes.append(_LEGEND)
+        notes.append(LEGEND)
     parts += [Text(), *(Text(note, "dim") for note in notes)] if notes else []
     return Group(*parts, *([] if dispatch.dispatch_lines else [Text(HOW_TO_RECORD)]))
 
@@ -49,38 +48,47 @@ def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> Ren
 def render_decision(
     decision: Decision, everything: bool = True, log_has_dispatch: bool = True
 ) -> RenderableType:
-    prop = "" if decision.prop == "undef" else decision.prop
-    words = [f"#{decision.id}", decision.kind, prop, decision.dtype, decision.problem]
     rows = list(_in_order(decision) if everything else _folded(decision))
-    if decision.impl is None:
-        outcome = plain("nothing was created: all were rejected, or it was never used", "red")
-    else:
-        style = "bold red" if decision.family == "reference" else "bold green"
-        cost = f"  {counted(decision.calls, 'call')}, {duration(decision.ms)}"
-        outcome = Text.assemble(plain(decision.impl or decision.kind, style), cost)
     if log_has_dispatch and not decision.rejected:
         rows = [("rejected", Text("none logged: it came first, or from the cache", "dim"))]
     attrs = [("with", plain(decision.attrs, "dim"))] if everything and decision.attrs else []
-    chosen = ("chosen", outcome)
+    chosen = ("chosen", outcome(decision))
     grid = Table.grid(Column(width=10), Column(overflow="fold"))
     for row in [*attrs, *rows, chosen] if everything else [chosen, *rows]:
         grid.add_row(*row)
-    title = heading(" ".join(filter(None, words)))
-    return Group(title, Padding(grid, (0, 0, 0, 2), expand=False))
+    return Group(heading(title(decision)), Padding(grid, (0, 0, 0, 2), expand=False))
+
+
+def title(decision: Decision) -> str:
+    prop = "" if decision.prop == "undef" else decision.prop
+    words = [f"#{decision.id}", decision.kind, prop, decision.dtype, decision.problem]
+    return " ".join(filter(None, words))
+
+
+def outcome(decision: Decision, mark: str = "", cost_label: str = "") -> Text:
+    if decision.impl is None:
+        return Text("nothing was created: all were rejected, or it was never used", "red")
+    style = "bold red" if decision.family == "reference" else "bold green"
+    cost = f"  {cost_label}{counted(decision.calls, 'call')}, {duration(decision.ms)}"
+    return Text.assemble(plain(mark + (decision.impl or decision.kind), style), cost)
+
+
+def marked_name(rejected: Rejected) -> str:
+    name = f"{rejected.impl}*" if rejected.named_by_file else rejected.impl
+    return f"{name}~" if rejected.by_position else name
 
 
 def _line(rejected: Rejected, with_location: bool = False) -> Text:
-    marks = "*" * rejected.named_by_file + "~" * rejected.by_position
     return Text.assemble(
         plain(f"↳ inner {rejected.nested}: " if rejected.nested else ""),
-        plain(rejected.impl + marks, "" if rejected.is_routine else "yellow"),
+        plain(marked_name(rejected), "" if rejected.is_routine else "yellow"),
         plain(f": {rejected.reason}"),
         plain(f"  {rejected.location}" if with_location else "", "dim"),
         style="dim" if rejected.is_routine else "",
     )
 
 
-def _actions(decision: Decision) -> Iterator[_Row]:
+def actions_to_try(decision: Decision) -> Iterator[_Row]:
     if decision.family in SLOW_FAMILIES or decision.impl is None:
         actions = Counter(r.action for r in reversed(decision.rejected) if r.action)
         for action, _ in actions.most_common(2):
@@ -101,4 +109,4 @@ def _folded(decision: Decision) -> Iterator[_Row]:
         yield "rejected", _line(first) + Text(f" (and {len(others)} more)" if others else "", "dim")
     if routine := sum(rejected.is_routine for rejected in decision.rejected):
         yield "" if by_reason else "rejected", Text(counted(routine, "routine rejection"), "dim")
-    yield from _actions(decision)
+    yield from actions_to_try(decision)

@@ -1,1 +1,1 @@
-"""The parts of the screen around the views: details, dialogs, help and the status line."""
+"""Builds the text of the detail pane, the help dialog and the status line."""

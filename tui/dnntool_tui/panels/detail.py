@@ -1,4 +1,4 @@
-"""The detail of some calls: what they are, how long each took, and their lines."""
+"""Builds the detail pane for a group of calls: their problem, timings and log lines."""
 
 from __future__ import annotations
 
@@ -50,16 +50,17 @@ def problem_detail(trace: Trace, sig: int) -> Text:
 def calls_detail(
     trace: Trace, calls: pl.DataFrame, row: Row, what: Text, size: tuple[int, int]
 ) -> RenderableType:
-    """`row` has the statistics and rates of `calls`, and `what` says what they are."""
+    """Returns the pane's content. `row` holds the statistics of `calls`; `what` describes them."""
     width, height = size
-    is_wide, is_short = width >= _TWO_COLUMNS, height < _SHORT
+    is_wide = width >= _TWO_COLUMNS
+    is_one_line = height < _SHORT and not is_wide  # both charts then share a line
     chart_width = clamp((width * 9 // 20 if is_wide else width) // 2 - _GAP, 2 * _LABEL, 48)
     title, *facts = what.split()
     parts: list[RenderableType] = [title, _rates(row), *facts]
     colour = kind_colour(row.get("kind") or "convolution")
-    times = distribution(calls["ms"], chart_width - _LABEL * (is_short and not is_wide))
+    times = distribution(calls["ms"], chart_width - _LABEL if is_one_line else chart_width)
     is_spread = calls["ms"].count() > 1  # one call makes no chart
-    if times and is_spread and is_short and not is_wide:
+    if times and is_spread and is_one_line:
         parts.insert(2, charts.sparklines(times, colour))
     elif times and is_spread:
         drawn = [

@@ -1,10 +1,10 @@
-"""The text behind `?`."""
+"""The help that the `?` key opens."""
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from dnntool_tui.views import VIEWS
+from dnntool_tui.navigation import VIEWS
 
 _SECTIONS = {
     "Move": {
@@ -25,7 +25,9 @@ _SECTIONS = {
         "conv nchw": "All these words are in the line",
         "-ref": "This is not; - goes before any term",
         "/k[hw]3/": "A regular expression",
-        "kind=conv,sum": "A field, as in Group by, is or starts with one of these",
+        "kind=conv,sum": "As with --kind; also impl, dtype, source, module",
+        "family=jit": "Any other field is this, or starts with it if none is",
+        "impl==jit:uni": "The field is exactly this; quotes hold spaces and commas",
         "#12  ms>2.5": "The id; the time of a call, also ms<",
     },
     "Act on a row": {

@@ -1,4 +1,4 @@
-"""What the status line says."""
+"""Builds the text of the status line."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from rich.text import Text
 from dnntool.capture.program import ProgramFeed
 from dnntool.report.style import counted, plain
 from dnntool.trace import Selection
-from dnntool_tui.background import Latest
-from dnntool_tui.following import Follower
+from dnntool_tui.background import any_busy
+from dnntool_tui.following import FeedFollower
 from dnntool_tui.navigation import span_text
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
@@ -19,9 +19,9 @@ _BUSY_SECONDS = 0.3  # shorter work goes unmentioned
 
 
 def parts(
-    session: Session, scene: Scene | None, selection: Selection, follower: Follower
+    session: Session, scene: Scene | None, selection: Selection, follower: FeedFollower
 ) -> tuple[Text, list[Text], Text]:
-    """The name of the run, what narrows it, and what is going on."""
+    """Returns the run's name, a label for each active filter, and the current activity."""
     feed = session.feed
     is_program = isinstance(feed, ProgramFeed)
     files = (os.path.basename(os.path.normpath(path)) for path in feed.name.split(", "))
@@ -31,20 +31,20 @@ def parts(
         span_text(selection.span) if selection.span else "",
         selection.query.strip() and f"/{selection.query.strip()}",
     ]
-    states = [Text("working…", "dim")] if Latest.any_busy(_BUSY_SECONDS) else []
+    states = [Text("working…", "dim")] if any_busy(_BUSY_SECONDS) else []
     if running := session.jobs.running:
         states.append(Text(", ".join(job.action for job in running) + "…", "cyan"))
     if isinstance(feed, ProgramFeed) and feed.returncode is not None and not follower.is_paused:
-        states.append(_ending(feed.returncode))
+        states.append(_exit_text(feed.returncode))
     else:
-        states.append(plain(feed.error, "red") if feed.error else follower.state())
+        states.append(plain(feed.error, "red") if feed.error else follower.state_text())
     shown = [plain(f" {chip} ", "reverse yellow") for chip in chips if chip]
     if scene:
         shown.insert(0, Text(f" {counted(scene.whole.events.height, 'event')} ", "dim"))
     return name, shown, Text("  ").join(state for state in states if state)
 
 
-def _ending(status: int) -> Text:
+def _exit_text(status: int) -> Text:
     if status < 0:
         return Text(f"killed by signal {-status}", "bold red")
     return Text(f"exited with status {status}", "bold red" if status else "green")

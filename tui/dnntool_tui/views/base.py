@@ -1,4 +1,4 @@
-"""What all views do: work out their content in the background, or say why there is none."""
+"""The base of all views. A view computes its content in a thread, or says why it has none."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from textual.widgets import Static
 from dnntool.errors import DnntoolError
 from dnntool.report.style import plain
 from dnntool_tui import exporting
-from dnntool_tui.background import Latest
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.widgets.grid import Grid
@@ -24,8 +24,8 @@ from dnntool_tui.widgets.sheet import Sheet
 T = TypeVar("T")
 
 
-class Empty(DnntoolError):
-    """There is nothing to show. The message says why."""
+class NothingToShow(DnntoolError):
+    """Raised when a view has no content. The message is shown in its place."""
 
 
 class View(Container, Generic[T]):
@@ -45,23 +45,23 @@ class View(Container, Generic[T]):
         self.content: T | None = None
         self._presented: Scene | None = None
         self._wanted_place: Mapping[str, Any] = {}
-        self._loader = Latest(self, self._say)
+        self._content_worker = BackgroundWorker(self, self._show_notice)
         self._notice = Static("Working…", classes="cover")
         self._last_focused: Widget | None = None
 
     def panes(self) -> ComposeResult:
         raise NotImplementedError
 
-    def work_out(self, scene: Scene) -> T:
-        """Runs in a thread. Raises Empty."""
+    def compute(self, scene: Scene) -> T:
+        """Returns the view's content, or raises NothingToShow. It runs in a thread."""
         raise NotImplementedError
 
     def fill(self, content: T, place: Mapping[str, Any]) -> None:
-        """`place` is that of the jump that led here, if any."""
+        """Shows `content`. `place` comes from the Jump that opened the view, or is empty."""
         raise NotImplementedError
 
     def settings(self) -> Mapping[str, Any]:
-        """What `go_to` needs to bring the view back to how it is now."""
+        """Returns the `place` with which `go_to` restores the view's current state."""
         return {}
 
     def go_to(self, place: Mapping[str, Any]) -> None:
@@ -69,14 +69,14 @@ class View(Container, Generic[T]):
 
     @property
     def can_step_back(self) -> bool:
-        """Whether the view has a use for Esc, which then calls `step_back`."""
+        """Whether the view handles Esc itself. If so, Esc calls `step_back`."""
         return False
 
     def step_back(self) -> None:
         raise NotImplementedError
 
     def exported(self) -> Callable[[], pl.DataFrame]:
-        """What gives the table that has the focus, or else the first. It is called in a thread."""
+        """Returns a function, run in a thread, that gives the focused or else first table."""
         grids = list(self.query(Grid))
         sheet = next((grid for grid in grids if grid is self._last_focused), grids[0]).sheet
         return lambda: sheet.complete(sheet.rows)
@@ -92,7 +92,7 @@ class View(Container, Generic[T]):
 
     def reload(self) -> None:
         scene = self.scene
-        self._loader.run(lambda: self.work_out(scene), self._show)
+        self._content_worker.run(lambda: self.compute(scene), self._show)
 
     def _show(self, content: T) -> None:
         self.content, self._notice.display = content, False
@@ -100,7 +100,7 @@ class View(Container, Generic[T]):
         self.fill(content, place)
         self.refresh_bindings()
 
-    def _say(self, why: str) -> None:
+    def _show_notice(self, why: str) -> None:
         self.content, self._notice.display = None, True
         self._notice.update(plain(why))
         for grid in self.query(Grid):

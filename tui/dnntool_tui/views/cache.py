@@ -1,4 +1,4 @@
-"""How the primitive cache fared."""
+"""The Cache view shows the hits, misses and evictions of the primitive cache."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from dnntool.report import charts
 from dnntool.report.style import counted, duration, percent
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty
-from dnntool_tui.views.call_view import ActingView, Describe
+from dnntool_tui.views.base import NothingToShow
+from dnntool_tui.views.call_view import CallView, Describe
 from dnntool_tui.widgets import columns as col
-from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
+from dnntool_tui.widgets.title import set_title
 
 _HOW_TO_RECORD = (
     "This log has no create line with a cache state. Record them with `dnntool run -- CMD`, or "
@@ -55,34 +55,32 @@ _PRIMITIVES = [
 class Usage(NamedTuple):
     of_period: CacheUse
     of_run: CacheUse  # a cache cannot be simulated from the middle of a run
-    primitives: pl.DataFrame  # under the query
+    primitives: pl.DataFrame  # only those that pass the query
 
 
-class CacheView(ActingView[Usage]):
+class CacheView(CallView[Usage]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
-        self._lead = Static(classes="lead")
+        self._headline = Static(classes="lead")
         self._primitives = Grid("Primitives", id="primitives")
         self._capacities = Grid(id="capacities")
-        entitle(self.detail, "Over time")
+        set_title(self.detail, "Over time")
 
     def panes(self) -> ComposeResult:
-        yield from (self._lead, self.detail)
+        yield from (self._headline, self.detail)
         yield Container(self._primitives, self._capacities, classes="side-by-side")
 
     def on_mount(self) -> None:
         self._last_focused = self._primitives
 
-    def work_out(self, scene: Scene) -> Usage:
+    def compute(self, scene: Scene) -> Usage:
         # What is evicted depends on all that is created, so the query narrows only the list.
         use = whole = scene.per_trace("cache", lambda: cache_use(scene.whole))
         if not scene.is_whole_period:
             use = scene.per_period("cache", lambda: cache_use(scene.period))
         if use.creates.is_empty():
-            has_none = whole.creates.is_empty()
-            raise Empty(
-                _HOW_TO_RECORD if has_none else scene.why_empty("creations", _HOW_TO_RECORD)
-            )
+            why = scene.why_empty("creations", _HOW_TO_RECORD)
+            raise NothingToShow(_HOW_TO_RECORD if whole.creates.is_empty() else why)
         _ = whole.capacities  # simulated here, off the UI's thread
         signatures, rows = scene.whole.signatures, use.primitives
         rows = rows.filter(scene.selected[rows["sig"]])
@@ -92,9 +90,9 @@ class CacheView(ActingView[Usage]):
 
     def fill(self, content: Usage, place: Mapping[str, Any]) -> None:
         use, whole, rows = content
-        self._lead.update(_lead(use, whole))
+        self._headline.update(_headline(use, whole))
         title = "What each capacity would give" if use is whole else "Capacities, for the whole run"
-        entitle(self._capacities, title)
+        set_title(self._capacities, title)
         self._primitives.show(Sheet(rows, _PRIMITIVES, ["id"], "None matches the filter."))
         self._capacities.show(Sheet(whole.capacities, _CAPACITIES, ["capacity"]))
 
@@ -105,7 +103,7 @@ class CacheView(ActingView[Usage]):
 
     def describe(self) -> Describe | None:
         content, (width, height) = self.content, self.detail.room
-        return (lambda: _course(content.of_period, width, height)) if content else None
+        return (lambda: _chart_over_time(content.of_period, width, height)) if content else None
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         if event.grid is self._primitives:
@@ -116,7 +114,7 @@ class CacheView(ActingView[Usage]):
             self.notify(f"Copied {setting}")
 
 
-def _lead(use: CacheUse, whole: CacheUse) -> Text:
+def _headline(use: CacheUse, whole: CacheUse) -> Text:
     sampled = f"; other capacities are judged by the first {SIMULATED:,} creations"
     return Text.assemble(
         (counted(use.hits, "hit"), "bold green"),
@@ -127,11 +125,11 @@ def _lead(use: CacheUse, whole: CacheUse) -> Text:
         f" ({duration(use.eviction_ms)})" if use.evictions else "",
         f"\n{counted(whole.distinct, 'distinct primitive')}; ",
         f"a capacity of {whole.needed_capacity:,} evicts none (default {DEFAULT_CAPACITY:,})",
-        sampled * whole.sampled,
+        sampled if whole.sampled else "",
     )
 
 
-def _course(use: CacheUse, width: int, height: int) -> RenderableType:
+def _chart_over_time(use: CacheUse, width: int, height: int) -> RenderableType:
     room = max(width - _LABEL, 1)
     buckets = use.timeline(room)
     top = max(buckets.select(pl.max_horizontal(*_SERIES).max()).item(), 1)
@@ -142,7 +140,7 @@ def _course(use: CacheUse, width: int, height: int) -> RenderableType:
             base = Text(line.replace(" ", "·")) if number == 0 else Text(line)
             base.stylize(colour)
             base.highlight_regex("·+", "bright_black")
-            shown = Text.assemble((label * (number == 0)).ljust(_LABEL), base)
+            shown = Text.assemble((label if number == 0 else "").ljust(_LABEL), base)
             lines.insert(len(lines) - number, shown)
     if buckets["start"][0] is None:
         ends = f"line {buckets['line'][0]:,}", f"line {buckets['line'][-1]:,}"

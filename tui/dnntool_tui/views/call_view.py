@@ -1,9 +1,10 @@
-"""Views whose rows stand for calls: they have a detail pane, and actions on the row."""
+"""The base of views whose rows stand for calls. It adds a detail pane and row actions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, TypeVar
 
 from rich.console import Group, RenderableType
@@ -13,10 +14,10 @@ from dnntool.analysis.select import select
 from dnntool.analysis.summary.breakdown import totals_by_signature
 from dnntool.report.style import counted, plain
 from dnntool.trace import Selection, Trace
-from dnntool_tui.background import Latest
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.navigation import Jump
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty, View
+from dnntool_tui.views.base import NothingToShow, View
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.pane import Pane
 
@@ -24,10 +25,10 @@ T = TypeVar("T")
 Describe = Callable[[], RenderableType]
 
 _MAX_COPIED = 100
-_ON_ROW = ("copy", "run", "see")
+_ROW_ACTIONS = ("copy", "run", "see")
 
 
-class ActingView(View[T]):
+class CallView(View[T]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "copy", "copy", tooltip="Copy the row's benchdnn reproducer"),
         Binding("r", "run('replay')", "replay", tooltip="Replay the row"),
@@ -41,20 +42,20 @@ class ActingView(View[T]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self.detail = Pane("Detail", id="detail")
-        self._describer = Latest(self, lambda why: self.detail.show(plain(why)))
+        self._detail_worker = BackgroundWorker(self, lambda why: self.detail.show(plain(why)))
         self._described: object = None
 
     @property
     def target(self) -> str:
-        """The query for the calls of the current row. Empty if it stands for none."""
+        """The query that selects the current row's calls, or "" if the row has none."""
         raise NotImplementedError
 
     def describe(self) -> Describe | None:
-        """What works out the current row's detail, which is then done in a thread."""
+        """Returns a function that builds the current row's detail. It is run in a thread."""
         raise NotImplementedError
 
     def outcomes(self) -> list[RenderableType]:
-        """Of the actions on the current row. They go above its detail."""
+        """Returns the results of actions on the current row, to show above its detail."""
         return self.session.jobs.outcomes(self.target)
 
     def update_detail(self) -> None:
@@ -68,7 +69,7 @@ class ActingView(View[T]):
             self.detail.show(Group(*outcomes, detail), from_top=showing != self._described)
             self._described = showing
 
-        self._describer.run(describe, show)
+        self._detail_worker.run(describe, show)
 
     def on_grid_moved(self, event: Grid.Moved) -> None:
         self.update_detail()
@@ -81,7 +82,7 @@ class ActingView(View[T]):
         self.update_detail()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in _ON_ROW:
+        if action in _ROW_ACTIONS:
             return self.content is not None and bool(self.target) and parameters != (self.id,)
         return super().check_action(action, parameters)
 
@@ -129,8 +130,8 @@ class ActingView(View[T]):
             self.session.jobs.note(target, "reproducer", Group(*shown))
             self.notify(f"Copied {counted(len(commands), 'benchdnn command')}")
 
-        failed = Latest(self, lambda why: self.notify(why, severity="warning", markup=False))
-        failed.run(lambda: _reproducers(calls()), copy)
+        warn = partial(self.notify, severity="warning", markup=False)
+        BackgroundWorker(self, warn).run(lambda: _reproducers(calls()), copy)
 
 
 def _reproducers(trace: Trace) -> tuple[list[str], list[str]]:
@@ -147,7 +148,7 @@ def _reproducers(trace: Trace) -> tuple[list[str], list[str]]:
             commands.append(found.command)
             notes += found.notes
     if not commands:
-        raise Empty(notes[0] if notes else "No call of this row is in the selection.")
+        raise NothingToShow(notes[0] if notes else "No call of this row is in the selection.")
     if len(sigs) > _MAX_COPIED:
         notes.append(f"Only the {_MAX_COPIED} costliest; export with e to get all.")
     return list(dict.fromkeys(commands)), list(dict.fromkeys(notes))

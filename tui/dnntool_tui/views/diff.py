@@ -1,4 +1,4 @@
-"""This run beside another."""
+"""The Diff view compares this run with another."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ from dnntool.report.style import counted, duration, plain
 from dnntool.report.text.diff import STATUS_STYLES, headlines
 from dnntool.trace import Selection, Trace
 from dnntool.trace.read.follow import LogFeed
-from dnntool_tui.panels.dialogs import Prompt
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty
-from dnntool_tui.views.call_view import ActingView, Describe
+from dnntool_tui.views.base import NothingToShow
+from dnntool_tui.views.call_view import CallView, Describe
 from dnntool_tui.widgets import columns as col
-from dnntool_tui.widgets.frame import entitle
+from dnntool_tui.widgets.dialogs import Prompt
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
+from dnntool_tui.widgets.title import set_title
 
 _NO_SECOND_RUN = (
     "There is no second run.\nPress O to open one, or start with "
@@ -44,7 +44,8 @@ def _status_style(row: col.Row) -> str:
 
 
 def _effect(row: col.Row) -> col.Cell:
-    return "+" * (row["delta_ms"] > 0) + duration(row["delta_ms"]), _status_style(row)
+    sign = "+" if row["delta_ms"] > 0 else ""
+    return sign + duration(row["delta_ms"]), _status_style(row)
 
 
 def _impl_style(row: col.Row) -> str:
@@ -66,12 +67,12 @@ _COLUMNS = [
 
 class Comparison(NamedTuple):
     result: Diff
-    changes: pl.DataFrame  # under the query
+    changes: pl.DataFrame  # only those that pass the query
     traces: tuple[Trace, Trace]  # before and after
     own_side: str
 
 
-class DiffView(ActingView[Comparison]):
+class DiffView(CallView[Comparison]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("O", "open", "other run", tooltip="Open a run to compare with"),
         Binding("X", "swap", "swap", tooltip="Swap before and after"),
@@ -79,17 +80,17 @@ class DiffView(ActingView[Comparison]):
 
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
-        self._lead = Static(classes="lead")
+        self._headline = Static(classes="lead")
         self._grid = Grid(id="rows", classes="main")
         self._is_swapped = False
 
     def panes(self) -> ComposeResult:
-        yield from (self._lead, self._grid, self.detail)
+        yield from (self._headline, self._grid, self.detail)
 
-    def work_out(self, scene: Scene) -> Comparison:
+    def compute(self, scene: Scene) -> Comparison:
         feed, is_swapped = self.session.other, self._is_swapped
         if not feed:
-            raise Empty(_NO_SECOND_RUN)
+            raise NothingToShow(_NO_SECOND_RUN)
 
         def compare() -> tuple[Diff, tuple[Trace, Trace]]:
             own, other = scene.period, select(feed.wait(), Selection(steady=scene.selection.steady))
@@ -97,19 +98,19 @@ class DiffView(ActingView[Comparison]):
             return diff(*traces), traces
 
         result, traces = scene.per_period((feed, is_swapped), compare)
-        changes = result.changes
+        changes, own_side = result.changes, "after" if is_swapped else "before"
         if query := scene.query:
             # Each run numbers its own signatures, and the other views show this run's.
             has_id = any(term.field == "id" for term in query.terms)
             passes = (
                 selected_signatures(trace, query)[changes[f"sig_{side}"]].fill_null(False)
                 for side, trace in zip(_SIDES, traces, strict=True)
-                if side == _SIDES[is_swapped] or not has_id
+                if side == own_side or not has_id
             )
             changes = changes.filter(pl.any_horizontal(*passes))
         if changes.is_empty():
-            raise Empty(scene.why_empty("problems", "Neither run has an execution."))
-        return Comparison(result, changes, traces, _SIDES[is_swapped])
+            raise NothingToShow(scene.why_empty("problems", "Neither run has an execution."))
+        return Comparison(result, changes, traces, own_side)
 
     def fill(self, content: Comparison, place: Mapping[str, Any]) -> None:
         result = content.result
@@ -117,10 +118,10 @@ class DiffView(ActingView[Comparison]):
         notes = [plain(note, "dim") for note in result.notes]
         if self.scene.selection.span:
             notes.append(Text(f"The time range narrows only “{content.own_side}”.", "yellow"))
-        self._lead.update(Text("\n").join([plain(first, "bold"), *map(plain, rest), *notes]))
+        self._headline.update(Text("\n").join([plain(first, "bold"), *map(plain, rest), *notes]))
         names = (os.path.basename(side.name) for side in (result.before, result.after))
         title = f"{' → '.join(names)} · {counted(content.changes.height, 'problem')}"
-        entitle(self._grid, title)
+        set_title(self._grid, title)
         self._grid.show(Sheet(content.changes, _COLUMNS, ["sig_before", "sig_after"]))
 
     @property

@@ -1,4 +1,4 @@
-"""Why each implementation was chosen."""
+"""The Dispatch view shows why each implementation was chosen."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from dnntool.report.style import counted
 from dnntool.report.text.dispatch_tree import render_tree
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty
-from dnntool_tui.views.call_view import ActingView, Describe
+from dnntool_tui.views.base import NothingToShow
+from dnntool_tui.views.call_view import CallView, Describe
 from dnntool_tui.widgets import columns as col
-from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
+from dnntool_tui.widgets.title import set_title
 
 
 def _chosen(row: col.Row) -> col.Cell:
@@ -50,7 +50,7 @@ _REASONS = [
 ]
 
 
-class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
+class DispatchView(CallView[tuple[Dispatch, pl.DataFrame]]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "fold", "routine", tooltip="Fold or unfold routine rejections"),
     ]
@@ -60,8 +60,8 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
         self._primitives = Grid(id="primitives", classes="main")
         self._reasons = Grid("Reasons, by the time of the primitives that met them", id="reasons")
         self._is_folded = True
-        self._reason: col.Row | None = None  # a key of the reasons; only what met it is listed
-        entitle(self.detail, "Candidates, in the order tried")
+        self._reason: col.Row | None = None  # if set, only primitives with this reason are listed
+        set_title(self.detail, "Candidates, in the order tried")
 
     def panes(self) -> ComposeResult:
         yield from (self._primitives, self.detail, self._reasons)
@@ -74,9 +74,9 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
         self._reason = place.get("reason")
         super().go_to(place)
 
-    def work_out(self, scene: Scene) -> tuple[Dispatch, pl.DataFrame]:
+    def compute(self, scene: Scene) -> tuple[Dispatch, pl.DataFrame]:
         if scene.whole.rejections.is_empty():
-            raise Empty(HOW_TO_RECORD)
+            raise NothingToShow(HOW_TO_RECORD)
         whole = scene.per_trace("why", lambda: why(scene.whole))
         found = scene.per_period("why", lambda: whole.within(scene.period))
         if query := scene.query:
@@ -85,7 +85,7 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
             passes = query.matches(found.table.rename({"id": "sig"}).fill_null(""))
             found = replace(found, table=found.table.filter(passes))
         if found.table.is_empty():
-            raise Empty(scene.why_empty("primitives", "The log has no primitive."))
+            raise NothingToShow(scene.why_empty("primitives", "The log has no primitive."))
         reasons = found.reasons
         if self._reason is not None:
             ids = found.rejections.filter(**self._reason)["id"].implode()
@@ -101,7 +101,7 @@ class DispatchView(ActingView[tuple[Dispatch, pl.DataFrame]]):
         met = ", slow and fixable ones first"
         if self._reason:
             met = f" that met “{self._reason['reason']}”"
-        entitle(self._primitives, counted(found.table.height, "primitive") + met)
+        set_title(self._primitives, counted(found.table.height, "primitive") + met)
         none = "None of the selected primitives met this reason."
         self._primitives.show(Sheet(found.table, _PRIMITIVES, ["id"], none), place.get("at"))
         none = "No rejection was logged for these primitives."

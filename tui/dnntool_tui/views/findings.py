@@ -1,4 +1,4 @@
-"""What `doctor` found, and what checks run from here found."""
+"""The Findings view lists the findings of `doctor` and of checks started from the UI."""
 
 from __future__ import annotations
 
@@ -17,18 +17,21 @@ from dnntool.report.style import counted, duration, percent, plain
 from dnntool.report.text import check, doctor
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty
-from dnntool_tui.views.call_view import ActingView, Describe
+from dnntool_tui.views.base import NothingToShow
+from dnntool_tui.views.call_view import CallView, Describe
 from dnntool_tui.widgets import columns as col
-from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
+from dnntool_tui.widgets.title import set_title
 
 _NOTHING_TO_FIX = "Nothing to fix was found."
+_SCHEMA = {"rule": str, "cost_ms": float, "share": float, "message": str, "remedy": str}
+_SCHEMA |= {"check": bool}
+Content = tuple[Diagnosis, list[Finding], Sheet]
 _EVIDENCE = [col.text("where", least=10, style="yellow"), col.text("text", least=30)]
 
 
-def _is_of_check(finding: Finding) -> bool:
+def _is_from_check(finding: Finding) -> bool:
     return "reproduce" in finding.details
 
 
@@ -37,33 +40,26 @@ def _signatures(finding: Finding) -> list[int]:
 
 
 def listed_findings(scene: Scene, checked: Sequence[Finding]) -> list[Finding]:
-    """Under a query: those with its words, or with evidence among the calls that it selects."""
+    """Returns the findings that contain the query's words or cite a call that it selects."""
     findings, query = [*checked, *scene.diagnosis.findings], scene.query
     if not query:
         return findings
     selected = set(scene.selected.arg_true())
-    said = query.found_in(pl.Series([f"{f.rule} {f.message}" for f in findings], dtype=pl.String))
+    found = query.found_in(pl.Series([f"{f.rule} {f.message}" for f in findings], dtype=pl.String))
     return [
         finding
-        for finding, is_said in zip(findings, said, strict=True)
-        if is_said or selected.intersection(_signatures(finding))
+        for finding, has_words in zip(findings, found, strict=True)
+        if has_words or selected.intersection(_signatures(finding))
     ]
 
 
 def findings_sheet(scene: Scene, findings: Sequence[Finding]) -> Sheet:
     rows = pl.DataFrame(
         [
-            (f.rule, f.cost_ms or None, f.share, f.message, f.remedy, _is_of_check(f))
+            (f.rule, f.cost_ms or None, f.share, f.message, f.remedy, _is_from_check(f))
             for f in findings
         ],
-        {
-            "rule": str,
-            "cost_ms": float,
-            "share": float,
-            "message": str,
-            "remedy": str,
-            "check": bool,
-        },
+        _SCHEMA,
         orient="row",
     )
     rows = rows.with_row_index("index").with_columns(nth=pl.int_range(pl.len()).over("rule"))
@@ -81,7 +77,7 @@ def findings_sheet(scene: Scene, findings: Sequence[Finding]) -> Sheet:
     return Sheet(rows, columns, ["rule", "nth"], why)
 
 
-class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
+class FindingsView(CallView[Content]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self._list = Grid(id="list", classes="main")
@@ -90,23 +86,21 @@ class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
     def panes(self) -> ComposeResult:
         yield from (self._list, self.detail, self._evidence)
 
-    def work_out(self, scene: Scene) -> tuple[Diagnosis, list[Finding], Sheet]:
+    def compute(self, scene: Scene) -> Content:
         findings = listed_findings(scene, self.session.jobs.findings)
         if not findings:
             remarks = "".join(f"\n\n{remark}" for remark in _remarks(scene.diagnosis))
-            raise Empty(scene.why_empty("findings", _NOTHING_TO_FIX) + remarks)
+            raise NothingToShow(scene.why_empty("findings", _NOTHING_TO_FIX) + remarks)
         return scene.diagnosis, findings, findings_sheet(scene, findings)
 
-    def fill(
-        self, content: tuple[Diagnosis, list[Finding], Sheet], place: Mapping[str, Any]
-    ) -> None:
+    def fill(self, content: Content, place: Mapping[str, Any]) -> None:
         diagnosis, findings, sheet = content
         title = counted(len(findings), "finding")
         # The sum is of all findings, so it would not fit a list that the filter has shortened.
         if diagnosis.at_stake_ms and all(finding in findings for finding in diagnosis.findings):
             stake, total = map(duration, (diagnosis.at_stake_ms, diagnosis.total_ms))
             title += f" · {stake} of {total} at stake"
-        entitle(self._list, title)
+        set_title(self._list, title)
         self._list.show(sheet, place)
 
     @property
@@ -124,7 +118,7 @@ class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
         return f"id={','.join(map(str, ids))}" if ids else ""
 
     def outcomes(self) -> list[RenderableType]:
-        """What a check found has rows of its own here, so its report is not repeated."""
+        """Returns the row's action results, less check findings, which have their own rows."""
         return self.session.jobs.outcomes(self.target, with_findings=False)
 
     def describe(self) -> Describe | None:
@@ -133,14 +127,14 @@ class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
             return None
         diagnosis = self.content[0]
 
-        def work_out() -> RenderableType:
-            if _is_of_check(finding):
+        def compute() -> RenderableType:
+            if _is_from_check(finding):
                 return check.render_finding(replace(finding, evidence=()))
             remarks = (plain(remark, "dim") for remark in _remarks(diagnosis))
             shown = doctor.render_finding(replace(finding, evidence=()), diagnosis)
             return Group(shown, Text(), *remarks)
 
-        return work_out
+        return compute
 
     def on_grid_moved(self, event: Grid.Moved) -> None:
         if event.grid is self._list and (finding := self._finding):
@@ -148,7 +142,7 @@ class FindingsView(ActingView[tuple[Diagnosis, list[Finding], Sheet]]):
             rows = []
             for item in finding.evidence:
                 name = sources[item.source].name if item.source is not None and sources[1:] else ""
-                where = " ".join(filter(None, [name, f"line {item.line}" * bool(item.line)]))
+                where = " ".join(filter(None, [name, f"line {item.line}" if item.line else ""]))
                 rows.append((where, item.text, item.signature, item.source, item.line))
             schema = {"where": str, "text": str, "id": int, "source": int, "line": int}
             frame = pl.DataFrame(rows, schema, orient="row")

@@ -1,4 +1,4 @@
-"""Time by any fields."""
+"""The Hotspots view ranks time, grouped by any fields."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from dnntool.report.style import counted, rate
 from dnntool.trace import tables
 from dnntool.trace.fields import EVENT_FIELDS
 from dnntool.trace.selection import query_for
-from dnntool_tui.background import Latest
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.operations import OPERATIONS
 from dnntool_tui.panels import detail
-from dnntool_tui.panels.dialogs import Choices
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty
-from dnntool_tui.views.call_view import ActingView, Describe
+from dnntool_tui.views.base import NothingToShow
+from dnntool_tui.views.call_view import CallView, Describe
 from dnntool_tui.widgets import columns as col
-from dnntool_tui.widgets.frame import entitle
+from dnntool_tui.widgets.dialogs import MultipleChoice
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Order, Sheet
+from dnntool_tui.widgets.title import set_title
 
 FIELDS = {
     "id": "each primitive on its own",
@@ -69,7 +69,7 @@ _FIGURES = [
 ]
 
 
-class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
+class HotspotsView(CallView[tuple[Hotspots, Sheet]]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("b", "group", "group by", tooltip="Group by fields"),
         Binding("v", "operation", "operation", tooltip="Executions, creations or graph calls"),
@@ -79,7 +79,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         super().__init__(name, session)
         self._fields: tuple[str, ...] = _BY_ID
         self._op = "exec"
-        self._rater = Latest(self, self._say)
+        self._rates_worker = BackgroundWorker(self, self._show_notice)
         self._grid = Grid(id="rows", order=Order("ms"), classes="main")
 
     def panes(self) -> ComposeResult:
@@ -93,7 +93,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         self._fields, self._op = place.get("fields", _BY_ID), place.get("op", self._op)
         super().go_to(place)
 
-    def work_out(self, scene: Scene) -> tuple[Hotspots, Sheet]:
+    def compute(self, scene: Scene) -> tuple[Hotspots, Sheet]:
         fields, op = self._fields, self._op
         if scene.query and not ("id" in fields and scene.query.keeps_whole_signatures):
             found = Hotspots(scene.narrowed, fields, op)
@@ -102,10 +102,9 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
             found = whole.matching(scene.query)
         if found.rows.is_empty():
             others = [OPERATIONS[other] for other in _logged_operations(scene) if other != op]
-            lacking = f"The log has no {OPERATIONS[op]}. " + (
-                f"v shows its {', '.join(others)}." if others else "9 shows its lines."
-            )
-            raise Empty(scene.why_empty(OPERATIONS[op], lacking))
+            hint = f"v shows its {', '.join(others)}." if others else "9 shows its lines."
+            lacking = f"The log has no {OPERATIONS[op]}. {hint}"
+            raise NothingToShow(scene.why_empty(OPERATIONS[op], lacking))
         return found, _sheet(found, scene)
 
     def fill(self, content: tuple[Hotspots, Sheet], place: Mapping[str, Any]) -> None:
@@ -121,8 +120,8 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
         order = self._grid.order
         if order and order.column in RATES and sheet.sort_key and not found.can_rate_at_once:
             title += " · the costliest are sorted; rating the rest…"
-            self._rater.run(found.rate_all, lambda _: self._grid.sort(self._grid.order))
-        entitle(self._grid, title)
+            self._rates_worker.run(found.rate_all, lambda _: self._grid.sort(self._grid.order))
+        set_title(self._grid, title)
 
     @property
     def target(self) -> str:
@@ -138,7 +137,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
             return None
         found = self.content[0]
 
-        def work_out() -> RenderableType:
+        def compute() -> RenderableType:
             calls = found.calls_of(row)
             problems = 1 if "id" in row else calls["sig"].n_unique()
             if problems == 1:
@@ -147,7 +146,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
                 what = detail.group_title(row, found.fields, problems)
             return detail.calls_detail(found.trace, calls, row, what, size)
 
-        return work_out
+        return compute
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         if "id" in event.row:
@@ -162,7 +161,7 @@ class HotspotsView(ActingView[tuple[Hotspots, Sheet]]):
                 self._fields = (*_BY_ID, *others) if "id" in fields else tuple(fields)
                 self.reload()
 
-        self.app.push_screen(Choices("Group by", FIELDS), regroup)
+        self.app.push_screen(MultipleChoice("Group by", FIELDS), regroup)
 
     def action_operation(self) -> None:
         present = _logged_operations(self.scene)

@@ -1,4 +1,4 @@
-"""Every line of the log."""
+"""The Lines view lists every line of the log."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ from dnntool_tui.look import kind_colour
 from dnntool_tui.panels import detail
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty
-from dnntool_tui.views.call_view import ActingView, Describe
+from dnntool_tui.views.base import NothingToShow
+from dnntool_tui.views.call_view import CallView, Describe
 from dnntool_tui.widgets import columns as col
-from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
+from dnntool_tui.widgets.title import set_title
 
 _STYLES = {"exec": "", "create": "red", "dispatch": "dim", "info": "dim", "debug": "dim"}
 _BRIEF = ("kind", "impl", "problem")
 _ANY_WIDTH = 1000
 
 
-class LinesView(ActingView[tuple[Trace, Sheet]]):
+class LinesView(CallView[tuple[Trace, Sheet]]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self._grid = Grid(id="rows", classes="main")
@@ -38,7 +38,7 @@ class LinesView(ActingView[tuple[Trace, Sheet]]):
     def panes(self) -> ComposeResult:
         yield from (self._grid, self.detail)
 
-    def work_out(self, scene: Scene) -> tuple[Trace, Sheet]:
+    def compute(self, scene: Scene) -> tuple[Trace, Sheet]:
         trace = scene.period
 
         def in_period() -> pl.DataFrame:
@@ -46,12 +46,12 @@ class LinesView(ActingView[tuple[Trace, Sheet]]):
 
         rows = matching(trace, scene.per_period("lines", in_period), scene.query)
         if rows.is_empty():
-            raise Empty(scene.why_empty("lines", "The log has no oneDNN line."))
+            raise NothingToShow(scene.why_empty("lines", "The log has no oneDNN line."))
         is_live = self.session.feed.is_live
         return trace, Sheet(rows, _columns(trace), ["source", "line"], follows_tail=is_live)
 
     def fill(self, content: tuple[Trace, Sheet], place: Mapping[str, Any]) -> None:
-        entitle(self._grid, counted(content[1].height, "line"))
+        set_title(self._grid, counted(content[1].height, "line"))
         self._grid.show(content[1], place)
 
     @property
@@ -65,11 +65,11 @@ class LinesView(ActingView[tuple[Trace, Sheet]]):
             return None
         trace = self.content[0]
 
-        def work_out() -> RenderableType:
+        def compute() -> RenderableType:
             what = [] if row["sig"] is None else [detail.problem_detail(trace, row["sig"])]
             return Group(detail.logged_line(trace, row), *what)
 
-        return work_out
+        return compute
 
     def exported(self) -> Callable[[], pl.DataFrame]:
         assert self.content

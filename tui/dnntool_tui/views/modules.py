@@ -1,4 +1,4 @@
-"""Wall time beside oneDNN time, by module."""
+"""The Modules view shows each module's wall time beside its time in oneDNN."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from dnntool.report.text.top import brief, frame_table
 from dnntool.trace import Selection
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty
-from dnntool_tui.views.call_view import ActingView, Describe
+from dnntool_tui.views.base import NothingToShow
+from dnntool_tui.views.call_view import CallView, Describe
 from dnntool_tui.widgets import columns as col
-from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
+from dnntool_tui.widgets.title import set_title
 
 _HOW_TO_RECORD = (
     "This log names no modules. To record them, run `dnntool run --modules -- python script.py`, "
@@ -35,7 +35,7 @@ _CALLS_LISTED = 8
 _BAR = 20
 
 
-class ModulesView(ActingView[pl.DataFrame]):
+class ModulesView(CallView[pl.DataFrame]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "fold", "fold", tooltip="Fold or unfold the module"),
     ]
@@ -48,16 +48,16 @@ class ModulesView(ActingView[pl.DataFrame]):
     def panes(self) -> ComposeResult:
         yield from (self._grid, self.detail)
 
-    def work_out(self, scene: Scene) -> pl.DataFrame:
+    def compute(self, scene: Scene) -> pl.DataFrame:
         if not has_scopes(scene.whole):
-            raise Empty(_HOW_TO_RECORD)
+            raise NothingToShow(_HOW_TO_RECORD)
         rows = module_tree(scene.narrowed)
         if query := scene.query:  # a word may name a module, or select calls
             whole = scene.per_period("modules", lambda: module_tree(scene.period))
             named = whole.filter(query.found_in(whole["module"]))
             rows = rows.filter(pl.col("calls") > 0) if scene.narrowed.events.height else named
         if rows.is_empty():
-            raise Empty(scene.why_empty("modules", _HOW_TO_RECORD))
+            raise NothingToShow(scene.why_empty("modules", _HOW_TO_RECORD))
         has_children = (pl.col("depth").shift(-1) > pl.col("depth")).fill_null(False)
         inside = pl.when(pl.col("wall_ms") > 0).then(pl.col("ms") / pl.col("wall_ms"))
         return rows.with_columns(has_children=has_children, inside=inside)
@@ -100,21 +100,20 @@ class ModulesView(ActingView[pl.DataFrame]):
         row, scene, target = self._grid.row, self.scene, self.target
         if not row:
             return None
-        entitle(self.detail, f"oneDNN calls of {row['module']}")
+        set_title(self.detail, f"oneDNN calls of {row['module']}")
 
-        def work_out() -> RenderableType:
+        def compute() -> RenderableType:
             if not target:
                 return Text("It makes no oneDNN call: its time is spent elsewhere.")
             calls = select(scene.narrowed, Selection(target))
             rows = top(calls, limit=_CALLS_LISTED).rows
             shapes = pl.Series(map(brief, scene.described[rows["id"]]), dtype=pl.String)
-            table = frame_table(
-                rows.select("id", "kind", "impl", shapes.alias("problem"), "calls", "ms")
-            )
+            rows = rows.select("id", "kind", "impl", shapes.alias("problem"), "calls", "ms")
+            table = frame_table(rows)
             table.box = None  # the pane may have only three lines
             return Group(_WHY_AMBIGUOUS, table) if row["module"] == AMBIGUOUS else table
 
-        return work_out
+        return compute
 
     def action_fold(self) -> None:
         row = self._grid.row

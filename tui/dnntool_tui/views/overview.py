@@ -1,4 +1,4 @@
-"""Where the time went, at a glance."""
+"""The Overview shows totals, the top findings and the costliest problems on one screen."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dnntool.analysis.summary.subtotals import subtotals, summary_of
 from dnntool.report.style import counted, duration, plain
 from dnntool.report.text.summary import describe_header
 from dnntool.trace.selection import query_for
-from dnntool_tui.background import Latest
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.look import family_colour
 from dnntool_tui.navigation import Jump
 from dnntool_tui.operations import OPERATIONS
@@ -32,27 +32,28 @@ from dnntool_tui.widgets.sheet import Sheet
 
 _MACHINES_SHOWN = 3
 _NOTED = {"error": "error", "warning": "warning", "damaged": "damaged line"}
+_PLURALS = {"cache_miss": "cache misses"}
 _TOTAL_COLOURS = {"exec": "blue", "create": "red", "inside": "green"}
 
 
 class OverviewView(View[Summary]):
     def panes(self) -> ComposeResult:
-        self._lead = Static(classes="lead")
+        self._headline = Static(classes="lead")
         self._totals = Grid("Time", id="totals", has_header=False)
         self._kinds = Grid("By kind", id="kinds", has_header=False)
         self._families = Grid("By implementation family", id="families", has_header=False)
         self._findings = Grid("Top findings", id="top-findings", has_header=False)
         self._costliest = Grid("Costliest problems", id="costliest", has_header=False)
         self._preview = Preview()
-        self._doctor = Latest(self, lambda why: self._findings.show(_nothing(why)))
+        self._findings_worker = BackgroundWorker(self, self._say_no_findings)
         for grid in (self._totals, self._kinds, self._families, self._findings, self._costliest):
-            grid.at_edge = self._leave
-        self._findings.show(_nothing("Looking…"))
-        yield from (self._lead, self._totals)
+            grid.at_edge = self._focus_next_pane
+        self._say_no_findings("Looking…")
+        yield from (self._headline, self._totals)
         yield Container(self._kinds, self._families, classes="side-by-side")
         yield from (self._findings, self._costliest, self._preview)
 
-    def work_out(self, scene: Scene) -> Summary:
+    def compute(self, scene: Scene) -> Summary:
         result = _summary(scene)
         described = scene.described[result.hotspots["id"]]
         return replace(result, hotspots=result.hotspots.with_columns(described))
@@ -60,23 +61,26 @@ class OverviewView(View[Summary]):
     def fill(self, content: Summary, place: Mapping[str, Any]) -> None:
         scene, found = self.scene, self.session.jobs.findings
         why = scene.why_empty("executions", "The log has no exec line.").partition("\n")[0]
-        self._lead.update(Text("\n").join(_lead(content)))
+        self._headline.update(Text("\n").join(_headline(content)))
         self._kinds.show(self._shares(content.by_kind, col.KIND, col.colour_of_kind, why))
         family = col.text("family", least=9, style=_colour_of_family)
         self._families.show(self._shares(content.by_family, family, _colour_of_family, why))
         self._costliest.show(Sheet(content.hotspots, _COSTLIEST, ["id"], why))
         self._totals.show(_totals(content, scene))
         self._preview.present(scene)
-        self._doctor.run(
+        self._findings_worker.run(
             lambda: findings_sheet(scene, listed_findings(scene, found)), self._findings.show
         )
 
-    def _shares(self, rows: pl.DataFrame, name: col.Column, colour: Any, why: str) -> Sheet:
+    def _say_no_findings(self, why: str) -> None:
+        self._findings.show(Sheet(pl.DataFrame(), (), why_empty=why))
+
+    def _shares(self, rows: pl.DataFrame, name: col.Column, colour: col.StyleOf, why: str) -> Sheet:
         calls = col.CALLS.but(cell=lambda row: (counted(row["calls"], "call"), "dim"), drop=1)
         columns = [name, col.wide_bar(colour), col.SHARE, col.TOTAL, calls]
         return Sheet(rows, columns, [name.name], why)
 
-    def _leave(self, step: int) -> None:
+    def _focus_next_pane(self, step: int) -> None:
         panes = self.focusable_panes
         at = next(index for index, pane in enumerate(panes) if pane.has_focus) + step
         if 0 <= at < len(panes):
@@ -111,7 +115,7 @@ def _summary(scene: Scene) -> Summary:
     if not query.keeps_whole_signatures:
         return summary_of(subtotals(scene.narrowed), whole)
     rows = scene.per_period("subtotals", lambda: subtotals(scene.period))
-    return summary_of(rows.filter(scene.matches[rows["id"]]), whole)
+    return summary_of(rows.filter(scene.selected[rows["id"]]), whole)
 
 
 def _colour_of_family(row: col.Row) -> str:
@@ -122,19 +126,15 @@ _COSTLIEST = [
     col.ID,
     col.KIND,
     col.IMPL.but(drop=1),
-    col.text("dtype", least=4, drop=col.LUXURY + 1, style="magenta"),
+    col.text("dtype", least=4, drop=col.DROP_EARLY + 1, style="magenta"),
     col.DESCRIBED,
-    col.share_bar(16, col.colour_of_kind, drop=col.LUXURY).but(full=None),
+    col.share_bar(16, col.colour_of_kind, drop=col.DROP_EARLY).but(full=None),
     col.SHARE,
     col.TOTAL,
 ]
 
 
-def _nothing(why: str) -> Sheet:
-    return Sheet(pl.DataFrame(), (), why_empty=why)
-
-
-def _lead(result: Summary) -> Iterator[Text]:
+def _headline(result: Summary) -> Iterator[Text]:
     headers = Counter(describe_header(source.header) for source in result.sources)
     for text, count in headers.most_common(_MACHINES_SHOWN):
         yield plain(f"{counted(count, 'source')}: {text}" if len(result.sources) > 1 else text)
@@ -145,15 +145,14 @@ def _lead(result: Summary) -> Iterator[Text]:
     if notes:
         yield Text(f"{', '.join(notes)}; the Lines view has them", "yellow")
     if result.skipped:
-        yield plain(
-            f"Skipped {counted(len(result.skipped), 'file')}: {result.skipped[0]}", "yellow"
-        )
+        files = counted(len(result.skipped), "file")
+        yield plain(f"Skipped {files}: {result.skipped[0]}", "yellow")
 
 
 def _totals(result: Summary, scene: Scene) -> Sheet:
     both = result.exec_ms + result.create_ms
     states = [
-        counted(total.calls, name := state.replace("_", " "), name + "e" * name.endswith("s") + "s")
+        counted(total.calls, state.replace("_", " "), _PLURALS.get(state, ""))
         for state, total in result.by_cache.items()
     ]
     created = ", ".join(states) or counted(result.create_calls, "call")

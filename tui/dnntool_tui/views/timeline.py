@@ -1,4 +1,4 @@
-"""What ran when."""
+"""The Timeline view shows when each call ran, and lets the user select a time range."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from typing import Any
 import polars as pl
 from textual.app import ComposeResult
 
-from dnntool_tui.background import Latest
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.look import kind_colour
 from dnntool_tui.navigation import Select, span_text
-from dnntool_tui.panels.timeline_picture import Picture, draw
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
-from dnntool_tui.views.base import Empty
-from dnntool_tui.views.call_view import ActingView, Describe
+from dnntool_tui.views.base import NothingToShow
+from dnntool_tui.views.call_view import CallView, Describe
 from dnntool_tui.widgets import columns as col
-from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.lanes import Lanes
 from dnntool_tui.widgets.sheet import Sheet
+from dnntool_tui.widgets.timeline_picture import Picture, draw
+from dnntool_tui.widgets.title import set_title
 
 _COLUMNS = [
     col.ID,
@@ -35,23 +35,24 @@ _COLUMNS = [
 ]
 
 
-class TimelineView(ActingView[Scene]):
+class TimelineView(CallView[Scene]):
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self._lanes = Lanes()
         self._grid = Grid(id="under-cursor")
         self._grid.at_edge = lambda step: step < 0 and self._lanes.focus()
-        self._painter, self._lister = Latest(self, self._say), Latest(self, self._say)
+        self._picture_worker = BackgroundWorker(self, self._show_notice)
+        self._calls_worker = BackgroundWorker(self, self._show_notice)
         self.detail.display = False  # until an action has an outcome to show
 
     def panes(self) -> ComposeResult:
         yield from (self._lanes, self._grid, self.detail)
 
-    def work_out(self, scene: Scene) -> Scene:
-        """The scene, whose timeline is then ready."""
+    def compute(self, scene: Scene) -> Scene:
+        """Builds the scene's timeline, which the scene caches, and returns the scene."""
         if scene.timeline.is_empty:
-            unranged = scene.under(replace(scene.selection, span=None))
-            raise Empty(unranged.why_empty("calls", "The log has no exec or create line."))
+            unranged = scene.with_selection(replace(scene.selection, span=None))
+            raise NothingToShow(unranged.why_empty("calls", "The log has no exec or create line."))
         return scene
 
     def fill(self, content: Scene, place: Mapping[str, Any]) -> None:
@@ -60,38 +61,38 @@ class TimelineView(ActingView[Scene]):
         self._paint(content)
 
     def on_lanes_changed(self, event: Lanes.Changed) -> None:
-        if self.content:
-            (self._paint if event.needs_picture else self._list_calls)(self.content)
+        if self.content and event.needs_picture:
+            self._paint(self.content)
+        elif self.content:
+            self._list_calls(self.content)
 
     def _paint(self, scene: Scene) -> None:
         lanes, trace, timeline = self._lanes, scene.whole, scene.timeline
         span = lanes.zoomed or (0, timeline.end)
 
         def show(picture: Picture) -> None:
-            untimed = (
-                "" if trace.has_timestamps else " · no timestamps, so calls are laid end to end"
-            )
-            entitle(lanes, f"{span_text(span)}{untimed}")
+            note = "" if trace.has_timestamps else " · no timestamps, so calls are laid end to end"
+            set_title(lanes, f"{span_text(span)}{note}")
             lanes.show(picture, timeline.end, timeline.sources)
             self._list_calls(scene)
 
-        self._painter.run(partial(draw, scene, span, lanes.lane, lanes.size), show)
+        self._picture_worker.run(partial(draw, scene, span, lanes.lane, lanes.size), show)
 
     def _list_calls(self, scene: Scene) -> None:
         span, trace, timeline = self._lanes.marked, scene.whole, scene.timeline
         source = timeline.sources[min(self._lanes.lane, len(timeline.sources) - 1)]
         where = f" in {trace.sources[source].name}" if len(timeline.sources) > 1 else ""
         what = "At the cursor" if self._lanes.mark_ms is None else "In the range"
-        entitle(self._grid, f"{what}{where}: {span_text(span)}")
+        set_title(self._grid, f"{what}{where}: {span_text(span)}")
 
-        def work_out() -> Sheet:
+        def compute() -> Sheet:
             rows = timeline.calls_in(span, source)
             rows = rows.with_columns(trace.signatures["kind", "impl", "problem"][rows["sig"]])
             rows = rows.with_columns(scene.described[rows["sig"]])
             why = "A gap: no selected call runs here."
             return Sheet(rows.rename({"sig": "id"}), _COLUMNS, ["id", "activity"], why)
 
-        self._lister.run(work_out, self._grid.show)
+        self._calls_worker.run(compute, self._grid.show)
 
     def on_lanes_selected(self, event: Lanes.Selected) -> None:
         self.post_message(Select(replace(self.scene.selection, span=event.span)))
@@ -121,7 +122,7 @@ class TimelineView(ActingView[Scene]):
         return lambda: ""
 
     def exported(self) -> Callable[[], pl.DataFrame]:
-        """Every call in sight."""
+        """Returns a function that gives every call in the visible time range."""
         assert self.content
         return partial(self.content.timeline.calls, self._lanes.span, self.content.whole)
 

@@ -1,1 +1,1 @@
-"""Widgets that know nothing of any one view."""
+"""Widgets and dialogs that do not depend on any view."""

@@ -1,4 +1,4 @@
-"""The lines at the top and the bottom of the screen."""
+"""The tab bar and status bar at the top of the screen, and the key bar at the bottom."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from rich.text import Text
 from textual import events
 from textual.widget import Widget
 
-from dnntool_tui.views import VIEWS
+from dnntool_tui.navigation import VIEWS
 
 _DIGITS = "¹²³⁴⁵⁶⁷⁸⁹"
 _ALWAYS = ("slash", "question_mark", "q")
 _MOST_NEEDED = "x escape p o plus minus right_square_bracket space enter b O s y r t c w tab e"
 
 
-def _pressing(key: str) -> Style:
+def _key_on_click(key: str) -> Style:
     return Style(meta={"key": key})
 
 
 class Bar(Widget):
-    """A click on text that names a key presses that key."""
+    """A one-line widget in which clicking the name of a key presses that key."""
 
     ALLOW_SELECT = False
 
@@ -34,7 +34,7 @@ class TabBar(Bar):
     current = ""
 
     def render(self) -> Text:
-        pad = " " * (self.size.width >= 100)
+        pad = " " if self.size.width >= 100 else ""
         line = Text(no_wrap=True, overflow="crop")
         if self.size.width >= 112:
             line.append(" dnntool  ", "bold yellow")
@@ -43,7 +43,7 @@ class TabBar(Bar):
             title = name.title() if is_current or self.size.width >= 80 else name[:3].title()
             tab = Text.assemble(pad, (_DIGITS[number], "" if is_current else "blue"), title, " ")
             tab.stylize_before("bold reverse blue" if is_current else "")
-            tab.stylize(_pressing(str(number + 1)))
+            tab.stylize(_key_on_click(str(number + 1)))
             line += tab
         return line
 
@@ -68,7 +68,7 @@ class StatusBar(Bar):
 
 
 class KeyBar(Bar):
-    """As many of the keys that work now as there is room for."""
+    """Shows as many of the currently active keys as fit, the most useful first."""
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
@@ -79,7 +79,7 @@ class KeyBar(Bar):
             if binding.show and binding.action not in hints:
                 shown = self.app.get_key_display(binding)
                 hint = Text.assemble(" ", (shown, "bold yellow"), f" {binding.description} ")
-                hint.stylize(_pressing(key))
+                hint.stylize(_key_on_click(key))
                 hints[binding.action] = key, hint
         last = Text().join(hint for key, hint in hints.values() if key in _ALWAYS)
         line, room = Text(), self.size.width - last.cell_len

@@ -1,4 +1,4 @@
-"""The columns of a table: how each shows a row, and how they share the width."""
+"""Defines how a table's columns format their cells and share the available width."""
 
 from __future__ import annotations
 
@@ -15,43 +15,39 @@ from dnntool_tui.look import kind_colour
 
 Row = Mapping[str, Any]
 Cell = tuple[str, str]  # text and style
+StyleOf = Callable[[Row], str]
 
 GAP = 2
-LUXURY = 6  # a column with this `drop` or more goes before any text is cut much
+DROP_EARLY = 6  # a column with this `drop` or more is dropped before text is cut much
 _COMFORTABLE = 38
 
 
 @dataclass(frozen=True)
 class Column:
-    name: str  # in the frame, which is sorted by it
+    name: str  # the frame's column, used for sorting
     title: str
     cell: Callable[[Row], Cell]
-    width: int  # the least that is of use
-    widest: int = 0  # for text, which takes what room is left; 0 to have it measured
+    width: int  # the smallest useful width
+    widest: int = 0  # how wide a text column may grow; 0 means that it is measured
     is_text: bool = False
-    drop: int = 0  # where room is short, the highest goes first; 0 stays
+    drop: int = 0  # when room is short, the highest is dropped first; 0 is never dropped
     is_sortable: bool = True
-    is_bar: bool = False  # of the share in `name`; `cell` gives only its style
+    is_bar: bool = False  # draws the share in `name` as a bar; `cell` gives only its style
     full: float | None = 1.0  # the share that fills the bar; None for the largest in the table
-    shorten: Callable[[str], str] = str  # for all cells, where the widest does not fit
+    shorten: Callable[[str], str] = str  # applied to all cells if the widest does not fit
 
     def but(self, **changes: Any) -> Column:
         return replace(self, **changes)
 
 
 def text(
-    name: str,
-    title: str = "",
-    least: int = 12,
-    drop: int = 0,
-    style: str | Callable[[Row], str] = "",
+    name: str, title: str = "", least: int = 12, drop: int = 0, style: str | StyleOf = ""
 ) -> Column:
     def cell(row: Row) -> Cell:
         return str(row[name] or ""), style if isinstance(style, str) else style(row)
 
-    return Column(
-        name, title or name, cell, max(least, len(title or name)), is_text=True, drop=drop
-    )
+    title = title or name
+    return Column(name, title, cell, max(least, len(title)), is_text=True, drop=drop)
 
 
 def number(
@@ -72,23 +68,13 @@ def time(name: str, title: str, drop: int = 0, style: str = "") -> Column:
     return number(name, title, duration, 8, drop, style)
 
 
-def share_bar(
-    width: int, colour: Callable[[Row], str], name: str = "share", drop: int = 0
-) -> Column:
-    return Column(
-        name,
-        "",
-        lambda row: ("", colour(row)),
-        width,
-        width,
-        drop=drop,
-        is_sortable=False,
-        is_bar=True,
-    )
+def share_bar(width: int, colour: StyleOf, name: str = "share", drop: int = 0) -> Column:
+    column = Column(name, "", lambda row: ("", colour(row)), width, width, drop=drop)
+    return replace(column, is_sortable=False, is_bar=True)
 
 
-def wide_bar(colour: Callable[[Row], str]) -> Column:
-    """It takes the room that is left."""
+def wide_bar(colour: StyleOf) -> Column:
+    """Returns a bar column that takes the width left over by the other columns."""
     return share_bar(4, colour).but(is_text=True, widest=200)
 
 
@@ -112,7 +98,7 @@ GFLOPS = number("gflops", "GFLOP/s", rate)
 
 
 def fit(columns: Sequence[Column], room: int, keep: str | None) -> list[tuple[Column, int]]:
-    """The columns that fit, each with its width. The one named `keep` is not dropped."""
+    """Returns the columns that fit, with their widths. The one named `keep` is never dropped."""
     shown = list(columns)
 
     def least(column: Column) -> int:
@@ -123,7 +109,7 @@ def fit(columns: Sequence[Column], room: int, keep: str | None) -> list[tuple[Co
 
     comfort = sum(max(min(c.widest, _COMFORTABLE) - least(c), 0) for c in shown if c.is_text)
     for column in sorted(columns, key=lambda column: -column.drop):
-        is_short = spare() < (comfort if column.drop >= LUXURY else 0)
+        is_short = spare() < (comfort if column.drop >= DROP_EARLY else 0)
         if column.drop and is_short and not (column.name == keep and column.is_sortable):
             shown.remove(column)
     widths, left = [least(column) for column in shown], spare()
@@ -138,9 +124,9 @@ def fit(columns: Sequence[Column], room: int, keep: str | None) -> list[tuple[Co
 
 
 def bar(share: float, width: int) -> str:
-    """Lower than its line, so that bars do not run into each other."""
+    """Returns a bar that is lower than its line, so that bars in adjacent rows do not touch."""
     cells = min(share, 1) * width
-    return ("▆" * round(cells) or "▏" * (cells > 0.1)).ljust(width)
+    return ("▏" if 0.1 < cells <= 0.5 else "▆" * round(cells)).ljust(width)
 
 
 def padded(text: str, width: int, is_left: bool) -> str:

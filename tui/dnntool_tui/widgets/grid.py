@@ -17,24 +17,24 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from dnntool_tui.background import Latest
-from dnntool_tui.panels.dialogs import Choice
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.widgets.columns import GAP, Column, Row, bar, fit, padded
-from dnntool_tui.widgets.frame import entitle
+from dnntool_tui.widgets.dialogs import Choice
 from dnntool_tui.widgets.sheet import Order, Sheet
+from dnntool_tui.widgets.title import set_title
 
 _GUTTER = 1
 
 
 class Grid(ScrollView, can_focus=True):
-    """The cursor stays on its row, known by `Sheet.key`, when the rows are replaced."""
+    """A table whose cursor stays on its row, found by `Sheet.key`, when the rows change."""
 
     COMPONENT_CLASSES: ClassVar[set[str]] = {"grid--cursor", "grid--header", "grid--sorted"}
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", show=False),
         Binding("up,k", "move(-1)", show=False),
-        Binding("pagedown,ctrl+d,ctrl+f", "turn(1)", show=False),
-        Binding("pageup,ctrl+u,ctrl+b", "turn(-1)", show=False),
+        Binding("pagedown,ctrl+d,ctrl+f", "page(1)", show=False),
+        Binding("pageup,ctrl+u,ctrl+b", "page(-1)", show=False),
         Binding("home,g", "end(False)", show=False),
         Binding("end,G", "end(True)", show=False),
         Binding("enter", "choose", "open", tooltip="Open the row"),
@@ -46,7 +46,7 @@ class Grid(ScrollView, can_focus=True):
 
     @dataclass
     class Moved(Message):
-        """The cursor is on another row, or its row has been replaced."""
+        """Posted when the cursor moves to another row, or the rows are replaced."""
 
         grid: Grid
 
@@ -66,15 +66,15 @@ class Grid(ScrollView, can_focus=True):
     ) -> None:
         super().__init__(id=id, classes=classes)
         self._top = int(has_header)  # the line of the first row
-        entitle(self, title)
-        self.order = order  # None: as given
+        set_title(self, title)
+        self.order = order  # None keeps the rows in their given order
         self.sheet = Sheet(pl.DataFrame(), ())
         self.cursor = 0
         self.at_edge: Callable[[int], object] | None = None  # called on a move past either end
         self._given = self.sheet
         self._adopted = self.sheet.rows
         self._wanted: Row | None = None  # the key of the row for the cursor; None for the first
-        self._arranger = Latest(self, lambda why: self.notify(why, severity="error", markup=False))
+        self._sort_worker = BackgroundWorker(self)
         self._layout_of: tuple[int, list[tuple[Column, int]]] | None = None
         self._strips: LRUCache[tuple[int, bool], Strip] = LRUCache(512)
 
@@ -83,11 +83,11 @@ class Grid(ScrollView, can_focus=True):
         return self.sheet.row(self.cursor) if self.sheet.height else None
 
     def is_showing(self, rows: pl.DataFrame) -> bool:
-        """False while rows that were given are still being sorted."""
+        """Whether `rows` are on the screen. This is false while they are still being sorted."""
         return self._adopted is rows
 
     def show(self, sheet: Sheet, at: Row | None = None) -> None:
-        """`at` has the values of the row to put the cursor on."""
+        """Sorts and shows `sheet`. The cursor goes to the row that has the values in `at`."""
         self._given, self._wanted = sheet, at or self._wanted
         order, wanted = self.order, self._wanted
 
@@ -95,7 +95,7 @@ class Grid(ScrollView, can_focus=True):
             arranged = sheet.arranged(order)
             return arranged, wanted, arranged.find(wanted) if wanted else 0
 
-        self._arranger.run(arrange, lambda result: self._adopt(*result))
+        self._sort_worker.run(arrange, lambda result: self._adopt(*result))
 
     def _adopt(self, sheet: Sheet, wanted: Row | None, found: int | None) -> None:
         if wanted is not self._wanted:  # the cursor moved meanwhile
@@ -141,7 +141,7 @@ class Grid(ScrollView, can_focus=True):
             self.at_edge(step)
         self.move_to(self.cursor + step)
 
-    def action_turn(self, pages: int) -> None:
+    def action_page(self, pages: int) -> None:
         self._scroll_to_row(int(self.scroll_y) + pages * self._rows_in_sight)
         self.move_to(self.cursor + pages * self._rows_in_sight)
 

@@ -1,4 +1,4 @@
-"""The picture of the Timeline view, and the keys and gestures that move about in it."""
+"""The picture in the Timeline view, with its keyboard and mouse handling."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from dnntool.analysis.steps.timeline import MIN_SPAN_MS, Span
-from dnntool_tui.panels.timeline_picture import Picture, columns_in, label_width
+from dnntool_tui.widgets.timeline_picture import Picture, columns_in, label_width
 
 _ZOOM = 2.0
 _WHEEL_ZOOM = 1.4
 
 
 class Lanes(Widget, can_focus=True):
-    """Places are kept as times, so that they stay put when the picture changes."""
+    """Shows the timeline. Positions are stored as times, so they survive zooming and resizing."""
 
     COMPONENT_CLASSES: ClassVar[set[str]] = {"lanes--cursor", "lanes--range"}
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -53,11 +53,11 @@ class Lanes(Widget, can_focus=True):
         span: Span
 
     class Left(Message):
-        """The cursor was moved down past the last lane."""
+        """Posted when the cursor is moved down past the last lane."""
 
     def __init__(self) -> None:
         super().__init__(id="lanes")
-        self.zoomed: Span | None = None  # None: the whole run, however it grows
+        self.zoomed: Span | None = None  # None shows the whole run, even as it grows
         self.cursor_ms = 0.0
         self.mark_ms: float | None = None
         self.lane = 0
@@ -77,7 +77,7 @@ class Lanes(Widget, can_focus=True):
 
     @property
     def marked(self) -> Span:
-        """The range being drawn, or else the column of the cursor."""
+        """The time range that the user is marking, or else that of the cursor's column."""
         ends = [self._column_at(ms) for ms in (self.cursor_ms, self.mark_ms) if ms is not None]
         return self._time_at(min(ends)), self._time_at(max(ends) + 1)
 
@@ -97,9 +97,8 @@ class Lanes(Widget, can_focus=True):
         length = clamp(length, MIN_SPAN_MS, self._end)
         start = clamp(start, 0.0, self._end - length)
         self.zoomed = None if length >= self._end else (start, start + length)
-        self.cursor_ms = clamp(
-            self.cursor_ms, self._time_at(0.5), self._time_at(self.columns - 0.5)
-        )
+        first, last = self._time_at(0.5), self._time_at(self.columns - 0.5)
+        self.cursor_ms = clamp(self.cursor_ms, first, last)
         self.post_message(self.Changed(needs_picture=True))
 
     def _put_cursor(self, column: int) -> None:
@@ -180,24 +179,19 @@ class Lanes(Widget, can_focus=True):
         self.post_message(self.Changed(needs_picture=True))
 
     def render_line(self, y: int) -> Strip:
-        lines, width, base = (
-            self._picture.lines if self._picture else (),
-            self.size.width,
-            self.rich_style,
-        )
+        lines = self._picture.lines if self._picture else ()
+        width, base = self.size.width, self.rich_style
         line = (lines[y] if y < len(lines) else Strip([])).adjust_cell_length(width)
         span = self.selected if self.mark_ms is None else self.marked
         if span:
-            edges = [
-                round((ms - self.span[0]) * self.columns / (self.span[1] - self.span[0]))
-                for ms in span
-            ]
+            start, end = self.span
+            edges = [round((ms - start) * self.columns / (end - start)) for ms in span]
             line = self._tinted(line, y, edges[0], max(edges[1], edges[0] + 1), "range", "━")
         cursor = self._column_at(self.cursor_ms)
         return self._tinted(line, y, cursor, cursor + 1, "cursor", "▼").apply_style(base)
 
     def _tinted(self, line: Strip, y: int, first: int, end: int, part: str, mark: str) -> Strip:
-        """The second line has marks, which need no colour to be seen."""
+        """Highlights columns of a line. The ruler gets `mark`, which shows without colour."""
         left = label_width(self.size.width)
         first, end = (left + clamp(column, 0, self.columns) for column in (first, end))
         if first == end or y == 0:

@@ -11,11 +11,11 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from dnntool_tui.widgets.frame import entitle
+from dnntool_tui.widgets.title import set_title
 
 
 class Pane(ScrollView, can_focus=True):
-    """Unlike a Static, new content does not lay the screen out again."""
+    """Shows a renderable. Unlike Textual's Static, it updates without a new screen layout."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "scroll_down", show=False),
@@ -29,7 +29,7 @@ class Pane(ScrollView, can_focus=True):
 
     def __init__(self, title: str = "", *, id: str | None = None) -> None:
         super().__init__(id=id)
-        entitle(self, title)
+        set_title(self, title)
         self._content: RenderableType = ""
         self._lines: list[Strip] = []
 
@@ -59,6 +59,5 @@ class Pane(ScrollView, can_focus=True):
     def render_line(self, y: int) -> Strip:
         index = int(self.scroll_y) + y
         line = self._lines[index] if index < len(self._lines) else Strip([])
-        return line.apply_style(self.rich_style).adjust_cell_length(
-            self.size.width, self.rich_style
-        )
+        style = self.rich_style
+        return line.apply_style(style).adjust_cell_length(self.size.width, style)

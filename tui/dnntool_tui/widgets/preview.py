@@ -1,4 +1,4 @@
-"""The timeline in small, for the Overview."""
+"""The small timeline at the bottom of the Overview."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.strip import Strip
 
-from dnntool_tui.background import Latest
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.navigation import Jump
-from dnntool_tui.panels.timeline_picture import draw
 from dnntool_tui.scene import Scene
-from dnntool_tui.widgets.frame import entitle
 from dnntool_tui.widgets.pane import Pane
+from dnntool_tui.widgets.timeline_picture import draw
+from dnntool_tui.widgets.title import set_title
 
 
 class Preview(Pane):
@@ -24,11 +24,11 @@ class Preview(Pane):
     def __init__(self) -> None:
         super().__init__(id="preview")
         self._scene: Scene | None = None
-        self._painter = Latest(self, lambda why: self._paint([]))  # the view says what is wrong
+        self._worker = BackgroundWorker(self, lambda _: self._paint([]))  # the view shows the error
 
     def present(self, scene: Scene) -> None:
         self._scene = scene
-        entitle(self, "Over time" if scene.whole.has_timestamps else "Calls, laid end to end")
+        set_title(self, "Over time" if scene.whole.has_timestamps else "Calls, laid end to end")
         self._draw()
 
     def _draw(self) -> None:
@@ -36,13 +36,13 @@ class Preview(Pane):
         if not (scene and self.display and size.area):
             return
 
-        def work_out() -> list[Strip]:
+        def compute() -> list[Strip]:
             timeline = scene.timeline
             if timeline.is_empty:
                 return []
             return draw(scene, scene.span or (0, timeline.end), 0, size).lines
 
-        self._painter.run(work_out, self._paint)
+        self._worker.run(compute, self._paint)
 
     def _paint(self, lines: list[Strip]) -> None:
         self._lines = lines

@@ -1,4 +1,4 @@
-"""The content of a Grid."""
+"""The rows and columns that a Grid shows."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ class Sheet:
     columns: Sequence[Column]
     key: Sequence[str] = ()  # the columns that tell rows apart
     why_empty: str = ""
-    # Adds the columns that are too costly to hold for all rows, to a few of them...
+    # Adds the columns that are too costly to compute for all rows to one page of rows.
     complete: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
-    # ...and the one of them that is named, to all rows, so that they can be sorted by it.
+    # Computes one such column, given its name, for all rows so that they can be sorted by it.
     sort_key: Callable[[str], pl.Series] | None = None
     follows_tail: bool = False  # a cursor on the last row moves on to new ones
     _pages: dict[int, list[Row]] = field(default_factory=dict)
@@ -52,15 +52,14 @@ class Sheet:
         return self.rows.select(same.arg_true().first()).item()
 
     def arranged(self, order: Order | None) -> Sheet:
-        """Sorted, and with every column measured. This may take long."""
+        """Returns a sorted copy with every column's width measured. This may be slow."""
         rows = self.rows
         if order and rows.height and any(column.name == order.column for column in self.columns):
             is_held = order.column in rows.columns or not self.sort_key
             by = pl.col(order.column) if is_held else pl.lit(self.sort_key(order.column))  # type: ignore[misc]
             rows = rows.sort(by, descending=order.descending, nulls_last=True, maintain_order=True)
-        arranged = replace(
-            self, rows=rows, columns=list(map(self._measured, self.columns)), _pages={}
-        )
+        columns = [self._measured(column) for column in self.columns]
+        arranged = replace(self, rows=rows, columns=columns, _pages={})
         if rows.height:
             arranged.row(0)
         return arranged

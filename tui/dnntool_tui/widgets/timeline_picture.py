@@ -1,4 +1,4 @@
-"""Draws a window of the timeline: a lane for each source, and the current one by activity."""
+"""Draws a time range: one lane for each source, then the current source split by activity."""
 
 from __future__ import annotations
 
@@ -55,12 +55,11 @@ def draw(scene: Scene, span: Span, lane: int, size: tuple[int, int]) -> Picture:
     for index, source in list(enumerate(sources))[first : first + room]:
         lane_at[len(lines)] = index
         name = trace.sources[source].name.rpartition("/")[2] if len(sources) > 1 else "all"
-        is_current = index == lane and len(sources) > 1
+        label = f"▸{name}" if index == lane and len(sources) > 1 else name
         cells = _lane(trace, window, source)
-        lines.append(_strip("▸" * is_current + name, "bold" if index == lane else "", left, cells))
-    tracks = _tracks(
-        _shares(window, sources[lane]), activities, idle, (window.columns, height - len(lines))
-    )
+        lines.append(_strip(label, "bold" if index == lane else "", left, cells))
+    size = window.columns, height - len(lines)
+    tracks = _tracks(_shares(window, sources[lane]), activities, idle, size)
     tall = max(min((height - len(lines)) // len(tracks), _TALLEST_TRACK), 1)
     fill = 1 - (0.5 if tall > 1 else 0.125) / tall  # keeps full tracks apart
     for name, shares in tracks.items():
@@ -70,9 +69,8 @@ def draw(scene: Scene, span: Span, lane: int, size: tuple[int, int]) -> Picture:
                 (c, colour) if c != " " else ("_" if row == tall else c, "dim bright_black")
                 for c in text
             ]
-            lines.append(
-                _strip(name * (row == tall), "dim" if name == idle else colour, left, cells)
-            )
+            label = name if row == tall else ""
+            lines.append(_strip(label, "dim" if name == idle else colour, left, cells))
     return Picture(lines, lane_at)
 
 
@@ -91,17 +89,16 @@ def _shares(window: Window, source: int) -> Shares:
 def _tracks(
     shares: Shares, activities: Sequence[str], idle: str | None, size: tuple[int, int]
 ) -> Shares:
-    """Reorders, creations and idle time always have a track. Kinds that have no room share one."""
+    """Returns a track for each activity and for idle time. Kinds that do not fit share one."""
     width, room = size
 
     def total(names: Sequence[str]) -> list[float]:
-        return [
-            sum(each) for each in zip([0.0] * width, *map(shares.__getitem__, names), strict=True)
-        ]
+        tracks = [shares[name] for name in names]
+        return [sum(each) for each in zip([0.0] * width, *tracks, strict=True)]
 
     marked = [name for name in ("reorder", CREATE) if name in activities]
     kinds = [name for name in activities if name not in marked]
-    room = max(room - len(marked) - bool(idle), 1)
+    room = max(room - len(marked) - (1 if idle else 0), 1)
     own = kinds if len(kinds) <= room else kinds[: room - 1]
     tracks = {name: shares[name] for name in own}
     if rest := kinds[len(own) :]:
@@ -135,7 +132,8 @@ def _lane(trace: Trace, window: Window, source: int) -> list[Cell]:
 def _ruler(window: Window) -> Iterator[list[Cell]]:
     start, end = window.span
     unit, scale = ("s", 1e3) if end - start >= 5000 else ("ms", 1.0)
-    least = (end - start) / window.columns * (_TICK_COLUMNS + (end > 1000 * (end - start)) * 4)
+    has_long_labels = end > 1000 * (end - start)
+    least = (end - start) / window.columns * (_TICK_COLUMNS + (4 if has_long_labels else 0))
     power = 10.0 ** math.floor(math.log10(least))
     step = next(power * n for n in (1, 2, 5, 10) if power * n >= least)
     digits = max(-math.floor(math.log10(step / scale) + 1e-9), 0)

@@ -1,4 +1,4 @@
-"""Small questions, asked over the current view. Esc answers None."""
+"""Dialogs that open over the current view. Esc closes one with the answer None."""
 
 from __future__ import annotations
 
@@ -56,8 +56,8 @@ class Choice(Dialog[str]):
         self.answer(self._options[event.option_index])
 
 
-class Choices(Dialog[list[str]]):
-    """Space ticks several. Enter or a click, with none ticked, takes the one under the cursor."""
+class MultipleChoice(Dialog[list[str]]):
+    """A list in which Space ticks options. With none ticked, Enter takes the highlighted one."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "tick")]
 
@@ -74,7 +74,10 @@ class Choices(Dialog[list[str]]):
     def action_tick(self) -> None:
         at = self._list.highlighted or 0
         name = list(self._options)[at]
-        (self._ticked.remove if name in self._ticked else self._ticked.append)(name)
+        if name in self._ticked:
+            self._ticked.remove(name)
+        else:
+            self._ticked.append(name)
         self._list.replace_option_prompt_at_index(at, self._prompt(name))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
@@ -83,15 +86,14 @@ class Choices(Dialog[list[str]]):
 
 class Prompt(Dialog[str]):
     def __init__(self, title: str, about: str, value: str = "") -> None:
-        super().__init__(
-            title, "Enter accepts", Static(about, markup=False), Input(value, compact=True)
-        )
+        parts = Static(about, markup=False), Input(value, compact=True)
+        super().__init__(title, "Enter accepts", *parts)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.answer(event.value.strip() or None)
 
 
-class Reading(Dialog[None]):
+class TextDialog(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "dismiss(None)")]
 
     def __init__(self, title: str, content: RenderableType) -> None:

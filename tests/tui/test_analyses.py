@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dnntool.analysis.select import select
-from dnntool.analysis.steps.timeline import Timeline, with_offsets
 from dnntool.analysis.summary import summary
 from dnntool.analysis.summary.breakdown import top
 from dnntool.analysis.summary.distribution import distribution
 from dnntool.analysis.summary.hotspots import Hotspots
 from dnntool.analysis.summary.lines import log_lines, matching
 from dnntool.analysis.summary.subtotals import subtotals, summary_of
+from dnntool.analysis.timeline import Timeline, with_offsets
 from dnntool.errors import DnntoolError
 from dnntool.report.lines import line_text
 from dnntool.report.words import attributes_in_words, shape_in_words, tensors_in_words

@@ -13,7 +13,7 @@ import polars as pl
 from dnntool.analysis.doctor import Diagnosis, doctor
 from dnntool.analysis.phases import Phases, phases
 from dnntool.analysis.select import select, selected_signatures
-from dnntool.analysis.steps.timeline import MIN_SPAN_MS, Timeline, with_offsets
+from dnntool.analysis.timeline import MIN_SPAN_MS, Timeline, with_offsets
 from dnntool.trace import Selection, Trace
 from dnntool.trace.fields import with_derived
 from dnntool.trace.selection import Span

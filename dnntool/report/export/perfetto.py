@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from dnntool.analysis.steps.timeline import with_offsets
+from dnntool.analysis.timeline import with_offsets
 from dnntool.report.export.lanes import with_lanes
 from dnntool.report.text.summary import describe_header
 from dnntool.trace import Trace

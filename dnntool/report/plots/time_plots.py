@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from dnntool.analysis.steps.timeline import Timeline, with_offsets
 from dnntool.analysis.summary.breakdown import grouped, statistics
 from dnntool.analysis.summary.distribution import distribution
+from dnntool.analysis.timeline import Timeline, with_offsets
 from dnntool.errors import DnntoolError
 from dnntool.report.plots.canvas import BLUE, GREY, axes_for, colour_of, empty, label, log_ticks
 from dnntool.report.style import counted, duration, percent

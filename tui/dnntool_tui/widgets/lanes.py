@@ -15,7 +15,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from dnntool.analysis.steps.timeline import MIN_SPAN_MS, Span
+from dnntool.analysis.timeline import MIN_SPAN_MS, Span
 from dnntool_tui.widgets.timeline_picture import Picture, columns_in, label_width
 
 _ZOOM = 2.0

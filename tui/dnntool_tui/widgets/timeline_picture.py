@@ -11,7 +11,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from dnntool.analysis.steps.timeline import CREATE, Window
+from dnntool.analysis.timeline import CREATE, Window
 from dnntool.report.charts import columns
 from dnntool.report.style import duration
 from dnntool.trace import Trace

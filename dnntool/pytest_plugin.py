@@ -5,14 +5,19 @@ from __future__ import annotations
 import io
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from threading import Event
+from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
     from dnntool.checks.results import CheckResult
+    from dnntool.checks.targets import Checkable
+    from dnntool.execute.journal import Progress
     from dnntool.execute.worker import Worker
+    from dnntool.runtime import Engine, Implementation
 
 
 @pytest.fixture(scope="session")
@@ -26,18 +31,46 @@ def dnntool_worker() -> Iterator[Worker]:
         yield worker
 
 
-@pytest.fixture
-def dnntool_check(dnntool_worker: Worker) -> Callable[..., CheckResult]:
-    """Like `dnntool.checks.check`. A finding fails the test, and so does checking nothing."""
-    from rich.console import Console
+@dataclass(frozen=True)
+class Checker:
+    """The value of the `dnntool_check` fixture."""
 
-    from dnntool.checks.runner import check
-    from dnntool.report.text.check import render
-    from dnntool.runtime import EngineUnavailable
+    worker: Worker
 
-    def run(target: Any, engine: Any = "numpy", **options: Any) -> CheckResult:
+    def __call__(
+        self,
+        target: Checkable,
+        engine: str | Engine = "numpy",
+        *,
+        impl: str | type[Implementation] | None = None,
+        checks: str | Iterable[str] = ("guard", "stack", "poison", "reference"),
+        top: int | None = None,
+        seed: int = 0,
+        timeout: float | None = None,
+        memory_limit: int | None = None,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+    ) -> CheckResult:
+        from rich.console import Console
+
+        from dnntool.checks import check
+        from dnntool.report.text.check import render
+        from dnntool.runtime import EngineUnavailable
+
         try:
-            result = check(target, engine, worker=dnntool_worker, **options)
+            result = check(
+                target,
+                engine,
+                impl=impl,
+                checks=checks,
+                top=top,
+                seed=seed,
+                timeout=timeout,
+                memory_limit=memory_limit,
+                progress=progress,
+                cancel=cancel,
+                worker=self.worker,
+            )
         except EngineUnavailable as error:
             pytest.skip(str(error))
         if not result.ok:
@@ -45,9 +78,13 @@ def dnntool_check(dnntool_worker: Worker) -> Callable[..., CheckResult]:
             Console(file=report, width=120).print(render(result, one_line=True), crop=False)
             pytest.fail(report.getvalue(), pytrace=False)
         for case in result.skipped:
-            warnings.warn(f"not checked: {case.problem}: {case.to_json()['reason']}", stacklevel=2)
+            warnings.warn(f"not checked: {case.problem}: {case.why_skipped}", stacklevel=2)
         for note in result.notes:
             warnings.warn(note, stacklevel=2)
         return result
 
-    return run
+
+@pytest.fixture
+def dnntool_check(dnntool_worker: Worker) -> Checker:
+    """Like `dnntool.checks.check`. A finding fails the test, and so does checking nothing."""
+    return Checker(dnntool_worker)

@@ -1,163 +1,150 @@
-"""The wording of each rule, and the details that front ends draw from."""
+"""The findings of `check`, with a class for each kind of fault."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import MISSING, dataclass, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
 from dnntool.model import Finding
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from dnntool.checks.sanitizers.stack import StackLimits
-    from dnntool.execute.pages import Placement
     from dnntool.execute.verify.compare import Comparison
+    from dnntool.runtime.arrays import Array
+
+T = TypeVar("T")
 
 _INDICES_KEPT = 8
 
 
-def _bytes(count: int) -> str:
-    return f"{count:,} byte{'s' * (count != 1)}"
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def _finding(cls: type[T]) -> type[T]:
+    return dataclass(frozen=True, kw_only=True, eq=False)(cls)
 
 
-def bad_access(
-    buffer: Placement, offset: int, access: str, regions: Iterable[Placement]
-) -> Finding:
-    """Distances count as in AddressSanitizer: the first byte past the end is 0 bytes after it."""
-    is_region = buffer.kind == "scratchpad"
-    what = (
-        f"{buffer.size:,}-byte {'scratchpad region' if is_region else 'argument'} {buffer.name!r}"
-    )
-    if 0 <= offset < buffer.size:
-        rule, side, distance = "input-modified", "inside", 0
-        message = f"write at offset {offset:,} of the {what}, which is an input"
-        remedy = "Work on a copy in the scratchpad: the caller may use its input again."
-    else:
-        rule = "scratchpad-overrun" if is_region else "buffer-overrun"
-        side, distance = ("before", -offset) if offset < 0 else ("after", offset - buffer.size)
-        message = f"{access} at offset {offset:,}, {_bytes(distance)} {side} the {what}"
-        remedy = (
-            "Book as much as the kernel uses, for every thread and for padded sizes."
-            if is_region
-            else "Check the loop bounds, and mask the tail of vector loads and stores."
-        )
-    details = {
-        "buffer": buffer.name,
-        "kind": buffer.kind,
-        "size": buffer.size,
-        "offset": offset,
-        "distance": distance,
-        "side": side,
-        "access": access,
-        "regions": [
-            {"name": each.name, "kind": each.kind, "size": each.size, "guard": each.guard}
-            for each in regions
-        ],
-    }
-    return Finding(rule, message, remedy, details=details)
+@dataclass(frozen=True)
+class Origin:
+    """What was running when the fault was found."""
+
+    problem: str
+    impl: str
+    engine: str
+    reproduce: str  # a shell command, or empty if there is none
 
 
-def gap_written(buffer: str, size: int, offset: int) -> Finding:
-    return Finding(
-        "buffer-overrun",
-        f"write at offset {offset:,} of {buffer!r}, in a gap between its strided rows",
-        "Follow the strides: the gaps may belong to another tensor.",
-        details={"buffer": buffer, "size": size, "offset": offset, "access": "write"},
-    )
+@dataclass(frozen=True)
+class Region:
+    name: str
+    kind: str  # scratchpad or argument
+    size: int
+    guard: int
 
 
-def stack_limit(phase: str, used: int | None, limits: StackLimits) -> Finding:
-    """`used` is None after an overflow."""
-    limit = "hard" if used is None or used > limits.hard else "soft"
-    did = "overflowed the stack" if used is None else f"used {_bytes(used)} of stack"
-    return Finding(
-        "stack-limit",
-        f"{phase} {did}; the {limit} limit is {_bytes(getattr(limits, limit))}",
-        "Move large arrays into the scratchpad: a caller's thread may have a small stack.",
-        details={
-            "phase": phase,
-            "used": used,
-            "limit": limit,
-            "soft_limit": limits.soft,
-            "hard_limit": limits.hard,
-        },
-    )
+@dataclass(frozen=True)
+class Points:
+    """How many points of a tensor are affected, and the indices of the first few."""
+
+    count: int
+    total: int
+    indices: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, mask: Array) -> Points:
+        from numpy import flatnonzero, unravel_index  # reports import this module without numpy
+
+        found = flatnonzero(mask)
+        first = (unravel_index(at, mask.shape) for at in found[:_INDICES_KEPT])
+        return cls(found.size, mask.size, tuple(tuple(map(int, index)) for index in first))
+
+    def __str__(self) -> str:
+        return f"{self.count:,} of {self.total:,} points (first at {list(self.indices[0])})"
 
 
-def _points(mask: NDArray[np.bool_]) -> tuple[str, dict[str, Any]]:
-    from numpy import flatnonzero, unravel_index
+@_finding
+class CheckFinding(Finding):
+    """A fault in a kernel. `details` repeats the typed fields as one flat JSON object."""
 
-    found = flatnonzero(mask)
-    indices = [[int(i) for i in unravel_index(at, mask.shape)] for at in found[:_INDICES_KEPT]]
-    text = f"{found.size:,} of {mask.size:,} points (first at {indices[0]})"
-    return text, {"count": found.size, "total": mask.size, "indices": indices}
+    origin: Origin | None = None  # None for a finding in the caller's own process
+    frames: tuple[str, ...] | None = None  # innermost first, if the kernel was stopped
 
-
-def unwritten_output(buffer: str, mask: NDArray[np.bool_]) -> Finding:
-    text, points = _points(mask)
-    return Finding(
-        "unwritten-output",
-        f"{text} of {buffer!r} were never written",
-        "Look for a tail or a border that the loops leave out.",
-        details={"buffer": buffer, **points},
-    )
-
-
-def uninitialised_read(
-    output: str, mask: NDArray[np.bool_], source: str, is_region: bool, offset: int | None
-) -> Finding:
-    text, points = _points(mask)
-    what = f"scratchpad region {source!r}" if is_region else repr(source)
-    at = "" if offset is None else f" around offset {offset:,}"
-    return Finding(
-        "uninitialised-read",
-        f"{what} is read{at} before it is written; {text} of {output!r} depend on its old contents",
-        "Write before you read. Multiplying by zero is not enough: the old value may be NaN.",
-        details={"buffer": source, "offset": offset, "output": output, **points},
-    )
+    def __post_init__(self) -> None:
+        details = dict(self.details)
+        for each in fields(self)[len(fields(Finding)) :]:
+            value = getattr(self, each.name)
+            if is_dataclass(value):
+                details |= _plain(value)
+            elif value is not None or each.default is MISSING:
+                details[each.name] = _plain(value)
+        object.__setattr__(self, "details", details)
 
 
-def poisoned_input(buffer: str, mask: NDArray[np.bool_], allocated: str) -> Finding:
-    text, points = _points(mask)
-    return Finding(
-        "uninitialised-read",
-        f"{text} of the input {buffer!r} are uninitialised; it was allocated at {allocated}",
-        "Fill the memory, or run the primitive that computes it, before this one.",
-        details={"buffer": buffer, "allocated": allocated, **points},
-    )
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {name: _plain(each) for name, each in vars(value).items()}
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def nonzero_padding(buffer: str, padded: NDArray[Any], mask: NDArray[np.bool_]) -> Finding:
-    """Indices are into the tensor with its padding."""
-    _, points = _points(mask)
-    values = [float(padded[tuple(index)]) for index in points["indices"]]
-    return Finding(
-        "nonzero-padding",
-        f"the padding of {buffer!r} is not zero in {points['count']:,} of its points "
-        f"(first at {points['indices'][0]}: {values[0]:g})",
-        "Keep the padding of blocked layouts zero: the next primitive computes with it.",
-        details={
-            "buffer": buffer,
-            **points,
-            "values": [value if math.isfinite(value) else str(value) for value in values],
-        },
-    )
+@_finding
+class BadAccess(CheckFinding):
+    """A read or write where the kernel has no right to one, such as between strided rows."""
+
+    buffer: str
+    size: int
+    offset: int
+    access: str
 
 
-def mismatch(buffer: str, comparison: Comparison, where: str = "") -> Finding:
-    return Finding(
-        "mismatch",
-        f"{buffer!r}{where and f' of {where}'} is not the reference's: {comparison}",
-        "The worst points often share an index: a border, a tail or one channel.",
-        details={"buffer": buffer, **comparison.to_json()},
-    )
+@_finding
+class OutOfBounds(BadAccess):
+    """An access outside the memory that the kernel may write, with the buffers around it."""
+
+    kind: str
+    side: str  # before, after, or inside an input
+    distance: int  # as in AddressSanitizer, the first byte past the end is 0 bytes after it
+    regions: tuple[Region, ...]
 
 
-def stopped(rule: str, phase: str, cause: str, frames: Sequence[str]) -> Finding:
+@_finding
+class StackOverLimit(CheckFinding):
+    phase: str
+    used: int | None  # None after an overflow
+    limit: str  # soft or hard
+    soft_limit: int
+    hard_limit: int
+
+
+@_finding
+class BadPoints(CheckFinding):
+    """Points that were never written, or depend on uninitialised memory, or are dirty padding."""
+
+    buffer: str
+    points: Points
+    allocated: str | None = None  # where an uninitialised input was allocated
+    values: tuple[float, ...] | None = None  # of dirty padding
+
+
+@_finding
+class UninitialisedRead(BadPoints):
+    output: str  # the points are in this tensor, and depend on `buffer`
+    offset: int | None
+
+
+@_finding
+class Mismatch(CheckFinding):
+    buffer: str
+    comparison: Comparison
+
+
+@_finding
+class GraphMismatch(Mismatch):
+    op: dict[str, Any]  # its id, kind and name
+    primitive: str | None  # None if the engine ran a whole partition
+
+
+@_finding
+class Stopped(CheckFinding):
     """A crash, a hang or an exception."""
-    remedy = "If it is only slow, give a longer --timeout." if rule == "hang" else ""
-    details = {"phase": phase, "frames": list(frames)}
-    return Finding(rule, f"{phase} {cause}", remedy, details=details)
+
+    phase: str

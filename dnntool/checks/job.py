@@ -1,4 +1,4 @@
-"""What every job in the worker shares: steps, the painted stack, and turning errors into cases."""
+"""What all jobs of `check` share: phases, the painted stack, and turning errors into findings."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
-from dnntool.checks import findings
-from dnntool.checks.results import Case, CheckFailed
+from dnntool.checks import wording
+from dnntool.checks.results import Checked, CheckFailed
 from dnntool.checks.sanitizers.guard import GuardPages
 from dnntool.checks.sanitizers.stack import DEFAULT_SIZE, PaintedStack
 from dnntool.checks.settings import Settings
-from dnntool.errors import NotationError
 from dnntool.execute import journal
 from dnntool.execute.frames import users_frames
 from dnntool.execute.kernels import class_settings
+from dnntool.execute.outcome import REFUSALS
 from dnntool.execute.pages import Side
 from dnntool.execute.verify.tolerance import is_winograd
-from dnntool.runtime import Unimplemented, primitive_cache
+from dnntool.runtime import primitive_cache
 
 T = TypeVar("T")
 
@@ -29,14 +29,13 @@ ON_DEVICE = "device memory cannot be protected; only changes to the inputs were 
 _painted_stack = lru_cache(maxsize=None)(PaintedStack)
 
 
-class Job:
-    """Calling it gives a Case. Findings go through the journal, so that they survive a crash."""
+class CheckJob:
+    """Checks one target when called. Findings go through the journal, to survive a crash."""
 
     def __init__(self, settings: Settings, title: str) -> None:
         self.settings, self.title = settings, title
         self.impl = ""
         self.phase = ""
-        self.may_misalign = True  # the parent clears it if the worker died of that
         self.misaligned = False
         self.ran: list[str] = []
         self.not_run: dict[str, str] = {}
@@ -46,17 +45,18 @@ class Job:
     def examine(self) -> None:
         raise NotImplementedError
 
-    def __call__(self) -> Case:
-        self.engine = self.settings.engine
-        if any(map(class_settings.is_altered, [self.settings.forced, *self.engine.registered])):
+    def __call__(self, may_misalign: bool = True) -> Checked:
+        self.may_misalign = may_misalign
+        self.engine, self.forced = self.settings.kernels
+        if any(map(class_settings.is_altered, [self.forced, *self.engine.registered])):
             journal.tell(journal.Altered())
         primitive_cache.clear()  # so that create does its work under the checks
-        case = Case(self.title)
+        case = Checked(self.title)
         try:
             self.examine()
         except CheckFailed:
             pass
-        except (Unimplemented, NotationError, MemoryError) as error:
+        except REFUSALS as error:
             case = replace(case, reason=str(error) or "out of memory")
             self.ran.clear()
         except (Exception, SystemExit) as error:
@@ -74,7 +74,7 @@ class Job:
         stack = reversed(traceback.extract_tb(error.__traceback__))
         frames = users_frames((frame.filename, frame.lineno, frame.name) for frame in stack)
         cause = f"raised {type(error).__name__}: {str(error)[:500]}"
-        journal.tell(findings.stopped("exception", self.phase, cause, frames))
+        journal.tell(wording.stopped("exception", self.phase, cause, frames))
 
     def wants(self, check: str) -> bool:
         return check in self.settings.checks and check not in self.not_run
@@ -83,9 +83,9 @@ class Job:
         return GuardPages(side) if self.wants("guard") else nullcontext()
 
     def run_flush(self, run: Callable[[Side], T]) -> T | None:
-        """Alignment leaves a few bytes before the guard, where a read would go unseen.
+        """Run with unaligned buffers that touch the guard, to catch reads just past their end.
 
-        This run gives up the alignment. A kernel may rely on it, so it is free to fail otherwise.
+        A kernel may rely on alignment, so any other failure in this run is ignored.
         """
         self.misaligned = True
         try:
@@ -97,12 +97,12 @@ class Job:
         finally:
             self.misaligned = False
 
-    def step(self, phase: str, *, tested: bool = True, stack_guard: range = range(0)) -> None:
+    def begin(self, phase: str, *, tested: bool = True, stack_guard: range = range(0)) -> None:
         self.phase = phase
-        journal.tell(journal.Step(phase, tested, self.misaligned, stack_guard))
+        journal.tell(journal.Phase(phase, tested, self.misaligned, stack_guard))
 
     def measured(self, phase: str, work: Callable[[], T]) -> T:
-        """A step of the kernel's own, on the painted stack."""
+        """Run a phase of the kernel on the painted stack, and record how much it used."""
         painted = None
         try:
             if self.wants("stack"):
@@ -111,9 +111,9 @@ class Job:
         except OSError as error:
             self.not_run["stack"] = f"no painted stack can be had ({error.strerror})"
         if painted is None:
-            self.step(phase)
+            self.begin(phase)
             return work()
-        self.step(phase, stack_guard=painted.guard)
+        self.begin(phase, stack_guard=painted.guard)
         result, used = painted.run(work)
         self.stack[phase] = max(self.stack.get(phase, 0), used)
         return result
@@ -125,7 +125,7 @@ class Job:
         over = {phase: used for phase, used in self.stack.items() if used > limits.soft}
         if not is_winograd(self.impl):
             for phase, used in over.items():
-                journal.tell(findings.stack_limit(phase, used, limits))
+                journal.tell(wording.stack_limit(phase, used, limits.soft, limits.hard))
         elif over:
             self.notes.append(
                 f"Winograd may pass the stack limit; used {max(over.values()):,} bytes"

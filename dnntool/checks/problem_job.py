@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import partial
 
-import numpy as np
-
-from dnntool.checks import findings
-from dnntool.checks.job import ON_DEVICE, Job
+from dnntool.checks import wording
+from dnntool.checks.job import ON_DEVICE, CheckJob
 from dnntool.checks.sanitizers.fills import Examination, FillProbe, Snapshot, same_bytes
 from dnntool.checks.settings import Settings
 from dnntool.execute import journal
 from dnntool.execute.pages import Side
-from dnntool.execute.verify.compare import Comparison, compare
-from dnntool.execute.verify.post_op_slack import post_op_slack
-from dnntool.execute.verify.tolerance import tolerance_for
+from dnntool.execute.verify.outputs import Expected, nonzero_padding
 from dnntool.model import MemoryDesc, Problem
 from dnntool.runtime import Implementation, Unimplemented, arrays
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.inputs import make_inputs
-from dnntool.runtime.reference import reference
 from dnntool.runtime.requests import dispatch_logged
 from dnntool.runtime.trial import Trial, require_memory
 
@@ -28,15 +22,13 @@ ARGUMENT_ALIGNMENT = 64
 
 
 def offered(settings: Settings, problem: Problem) -> list[str]:
-    """The names of the implementations that take a problem."""
-    journal.tell(journal.Step("create"))
-    with suppress(Exception):  # the problem's own job meets it again, and reports it
-        request = dispatch_logged(settings.engine, problem, "ref")[0].request
-        return list(dict.fromkeys(each.name for each in settings.engine.offers(request)))
-    return []
+    """Return the names of the implementations that take a problem."""
+    engine, _ = settings.kernels
+    request = dispatch_logged(engine, problem, "ref")[0].request
+    return list(dict.fromkeys(each.name for each in engine.offers(request)))
 
 
-class ProblemJob(Job):
+class ProblemJob(CheckJob):
     def __init__(
         self, settings: Settings, problem: Problem, logged_impl: str, wanted: str | None
     ) -> None:
@@ -46,7 +38,7 @@ class ProblemJob(Job):
     def examine(self) -> None:
         require_memory(self.problem, self.settings.memory_limit)
         impl = self._create()
-        self.step("making the inputs", tested=False)
+        self.begin("making the inputs", tested=False)
         self.inputs = make_inputs(self.problem, self.settings.seed)
         earlier = self._guarded_runs(impl) if self.wants("guard") and self.engine.is_host else []
         trial, seen = self._run(impl, "after", examine=self.wants("poison"))
@@ -61,7 +53,7 @@ class ProblemJob(Job):
             self._compare(trial.problem, [seen.outputs, *others])
 
     def _create(self) -> Implementation:
-        wanted = self.settings.forced or self.wanted
+        wanted = self.forced or self.wanted
         search = partial(dispatch_logged, self.engine, self.problem, self.logged_impl, impl=wanted)
         impl, note = self.measured("create", search)
         self.impl = impl.name
@@ -75,7 +67,7 @@ class ProblemJob(Job):
         self, impl: Implementation, side: Side, *, examine: bool = False
     ) -> tuple[Trial, Examination]:
         with self.guard_pages(side):
-            self.step("prepare")
+            self.begin("prepare")
             trial = Trial(self.engine, impl, self.inputs)
 
             def execute() -> None:
@@ -86,7 +78,7 @@ class ProblemJob(Job):
             return trial, probe.examine() if examine else Examination(probe.run())
 
     def _guarded_runs(self, impl: Implementation) -> list[Snapshot]:
-        """Their outputs count too: a kernel may be wrong only on its first call, or by chance."""
+        """Run with the guards elsewhere, and keep the outputs: a kernel may be wrong only once."""
 
         def outputs(side: Side) -> Snapshot:
             return self._run(impl, side)[1].outputs
@@ -95,11 +87,12 @@ class ProblemJob(Job):
         runs = [outputs("before")]
         if flush and not same_bytes(flush, runs[0]):
             again = self.run_flush(outputs)
-            runs += [flush] if again and not same_bytes(flush, again) else []  # else: alignment
+            if again and not same_bytes(flush, again):  # a repeatable difference is from alignment
+                runs.append(flush)
         return runs
 
     def _compare(self, problem: Problem, runs: list[Snapshot]) -> None:
-        self.step("computing the reference", tested=False)
+        self.begin("computing the reference", tested=False)
         outputs = runs[0]
         for name, raw in outputs.items():
             _check_padding(name, raw, problem[name])
@@ -107,26 +100,19 @@ class ProblemJob(Job):
             self.not_run["reference"] = f"the layout of {opaque[0]} is private to the library"
             return
         try:
-            expected = reference(self.problem, self.inputs)
+            expected = Expected(self.problem, self.inputs)
         except Unimplemented as error:
             self.not_run["reference"] = f"there is no reference: {error}"
             return
         for name in outputs:
-            results = (self._comparison(problem, name, run[name], expected[name]) for run in runs)
+            values = (arrays.decode(run[name], problem[name]) for run in runs)
+            results = (expected.compare(name, got, self.impl, problem) for got in values)
             worst = max(results, key=lambda each: (not each.passed, each.failing))
             if not worst:
-                journal.tell(findings.mismatch(name, worst))
+                journal.tell(wording.mismatch(name, worst))
             elif worst.passed_by_norm:
                 self.notes.append(f"{name} passed only by norm: {worst}")
         self.ran.append("reference")
-
-    def _comparison(self, problem: Problem, name: str, raw: Array, expected: Array) -> Comparison:
-        got, tolerance = arrays.decode(raw, problem[name]), tolerance_for(problem, name, self.impl)
-        comparison = compare(got, expected, tolerance)
-        if comparison.failing and name == "dst" and problem.attrs.post_ops:
-            slack = post_op_slack(self.problem, self.inputs, expected)
-            return compare(got, expected, tolerance, slack=slack)
-        return comparison
 
 
 def _has_slack(impl: Implementation) -> bool:
@@ -141,7 +127,5 @@ def _has_slack(impl: Implementation) -> bool:
 def _check_padding(name: str, raw: Array, desc: MemoryDesc) -> None:
     if desc.padded_dims != desc.dims:
         padded = arrays.decode(raw, desc, padded=True)
-        mask = np.asarray(padded != 0)
-        mask[tuple(map(slice, desc.dims))] = False
-        if mask.any():
-            journal.tell(findings.nonzero_padding(name, padded, mask))
+        if (mask := nonzero_padding(padded, desc)).any():
+            journal.tell(wording.dirty_padding(name, padded, mask))

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from dnntool.checks.job import ON_DEVICE, Job
-from dnntool.checks.results import Case
+from dnntool.checks.job import ON_DEVICE, CheckJob
+from dnntool.checks.results import Checked
 from dnntool.checks.sanitizers.guard import GuardPages
 from dnntool.checks.sanitizers.poison import Poison
 from dnntool.checks.settings import Settings
@@ -19,15 +19,15 @@ from dnntool.execute.pages import Side
 from dnntool.runtime import Call, Engine, Observer
 
 
-class GraphJob(Job):
+class GraphJob(CheckJob):
     def __init__(self, settings: Settings, path: Path, wanted: str | None) -> None:
         super().__init__(settings, str(path))
         self.path, self.wanted = path, wanted
         self.reason = ""
         self.error: DnntoolError | None = None
 
-    def __call__(self) -> Case:
-        case = super().__call__()
+    def __call__(self, may_misalign: bool = True) -> Checked:
+        case = super().__call__(may_misalign)
         if self.error:
             raise self.error
         return replace(case, reason=case.reason or self.reason)
@@ -48,7 +48,7 @@ class GraphJob(Job):
         if not (self.wants("guard") or self.wants("reference")):
             return
         # Each run computes the reference again, so only a user's kernels get all three.
-        if self.wants("guard") and (self.settings.forced or self.engine.registered):
+        if self.wants("guard") and (self.forced or self.engine.registered):
             self.run_flush(self._run)
             self._run("before")
         case = self._run("after")
@@ -58,20 +58,20 @@ class GraphJob(Job):
         if case.ran:
             self.ran = [check for check in ("guard", "reference") if self.wants(check)]
 
-    def _run(self, side: Side) -> Case:
+    def _run(self, side: Side) -> Checked:
         from dnntool.checks.graph import check_graph
 
         def step(text: str) -> None:
-            self.step(text, tested=not text.startswith("reference"))
+            self.begin(text, tested=not text.startswith("reference"))
 
-        self.step("reading the graph", tested=False)
+        self.begin("reading the graph", tested=False)
         with _Subjects(), self.guard_pages(side):
             return check_graph(
                 self.path,
                 self.engine,
                 seed=self.settings.seed,
                 step=step,
-                impl=self.settings.forced or self.wanted,
+                impl=self.forced or self.wanted,
                 memory_limit=self.settings.memory_limit,
             )
 
@@ -81,8 +81,8 @@ class _Subjects(Observer):
         journal.tell(journal.Subject.of(call.problem, call.impl))
 
 
-class _Steps(_Subjects):
-    """Each execute of a function is a step, with a time limit of its own."""
+class _Phases(_Subjects):
+    """Makes each execute inside a function a phase, with a time limit of its own."""
 
     def __init__(self, step: Callable[[str], None]) -> None:
         self._step = step
@@ -100,8 +100,8 @@ class _Steps(_Subjects):
             self._step("the function")
 
 
-class FunctionJob(Job):
-    """The function runs once for each place of the guards."""
+class FunctionJob(CheckJob):
+    """Checks a user's function, which runs once for each placement of the guard pages."""
 
     def __init__(self, settings: Settings, title: str, function: Callable[[Engine], object]):
         super().__init__(settings, title)
@@ -122,16 +122,17 @@ class FunctionJob(Job):
         )
         if steps.on_device:
             self.not_run |= self.settings.without(ON_DEVICE, "guard")
-            self.notes += ["device memory has no shadow"] * self.wants("poison")
+            if self.wants("poison"):
+                self.notes.append("device memory has no shadow")
         elif guard and guard.unguarded:
             names = ", ".join(sorted(guard.unguarded))
             self.notes.append(f"arrays that the engine did not allocate have no guards: {names}")
         self.ran += [c for c in ("guard", "poison") if self.wants(c)]
         self.judge_stack()
 
-    def _run(self, side: Side) -> tuple[_Steps, GuardPages | None]:
+    def _run(self, side: Side) -> tuple[_Phases, GuardPages | None]:
         poisons = self.wants("poison") and side == "after"
         poison = Poison(exact=True) if poisons else nullcontext()
-        with _Steps(self.step) as steps, self.guard_pages(side) as guard, poison:
+        with _Phases(self.begin) as steps, self.guard_pages(side) as guard, poison:
             self.measured("the function", partial(self.function, self.engine))
         return steps, guard

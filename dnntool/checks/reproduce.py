@@ -27,10 +27,11 @@ def command_for(
     settings: Settings,
     timeout: float | None,
 ) -> str:
-    """Empty if a command line cannot say it: the engine is not installed, or the disk is full."""
+    """Return the command, or "" if the engine is not installed or a snapshot cannot be saved."""
     if engine.name not in engine_names():
         return ""
-    words = ["dnntool", "check", "--engine", engine.name + f":{engine.index}" * bool(engine.index)]
+    name = f"{engine.name}:{engine.index}" if engine.index else engine.name
+    words = ["dnntool", "check", "--engine", name]
     if library := engine.options.get("lib"):
         words += ["--lib", str(Path(library).resolve())]
     if engine.isa != isa.host_isa():
@@ -40,8 +41,8 @@ def command_for(
         impl, picked = forced.name if forced else str(asked or ""), set()
     try:
         for kernel in _kernels(engine, forced, picked):
-            name = user_code.snapshot_of if journal.has_altered_kernel else user_code.spec_of
-            words += ["--kernels", name(kernel)]
+            spec = user_code.snapshot_of if journal.has_altered_kernel else user_code.spec_of
+            words += ["--kernels", spec(kernel)]
         words += ["--impl", impl] if impl else []
         if isinstance(target, ProblemTarget):
             what = ["--problem", str(target)]
@@ -61,7 +62,7 @@ def command_for(
 def _kernels(
     engine: Engine, forced: type[Implementation] | None, picked: set[str]
 ) -> list[type[Implementation]]:
-    """Those that were picked, or all if that is not known."""
+    """Return the user's kernels that were picked, or all of them if that is not known."""
     kernels = [k for k in engine.registered if not forced or k.name != forced.name or k is forced]
     kernels += [forced] if forced and forced not in kernels else []
     return [kernel for kernel in kernels if not picked or kernel.name in picked]

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from dnntool.errors import DnntoolError
-from dnntool.model import Finding
+from dnntool.model import Finding, Result
+
+if TYPE_CHECKING:
+    from dnntool.execute.outcome import Status
 
 CHECKS = ("guard", "stack", "poison", "reference")
 
-Status = Literal["passed", "failed", "skipped"]
-
 
 class CheckFailed(DnntoolError):
-    """A finding in this process."""
+    """Raised by GuardPages and Poison for a finding in the caller's own process."""
 
     exit_status = 1
 
@@ -26,8 +27,8 @@ class CheckFailed(DnntoolError):
 
 
 @dataclass(frozen=True)
-class Case:
-    """One problem on one implementation, one graph, or one function."""
+class Checked:
+    """The result of checking one problem on one implementation, one graph, or one function."""
 
     problem: str
     impl: str = ""
@@ -44,10 +45,14 @@ class Case:
     def status(self) -> Status:
         return "failed" if self.findings else "passed" if self.ran else "skipped"
 
+    @property
+    def why_skipped(self) -> str:
+        return self.reason or "; ".join(dict.fromkeys(self.not_run.values()))
+
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {"problem": self.problem, "impl": self.impl}
         if self.status == "skipped":
-            return data | {"reason": self.reason or "; ".join(dict.fromkeys(self.not_run.values()))}
+            return data | {"reason": self.why_skipped}
         return data | {
             "checks": list(self.ran),
             "skipped_checks": dict(self.not_run),
@@ -59,9 +64,9 @@ class Case:
 
 
 @dataclass(frozen=True, repr=False)
-class CheckResult:
+class CheckResult(Result):
     engine: str
-    cases: tuple[Case, ...]
+    cases: tuple[Checked, ...]
     notes: tuple[str, ...] = ()  # such as a library version that differs from the log's
     cancelled: bool = False  # the cases not reached are among the skipped
     unused_kernels: tuple[str, ...] = ()  # registered, and picked for no problem
@@ -76,22 +81,22 @@ class CheckResult:
         return (
             f"{len(self.passed):,} passed, {len(self.failed):,} failed, "
             f"{len(self.skipped):,} skipped on {self.engine}"
-            f"{found and f': {found}'}{' (cancelled)' * self.cancelled}"
+            f"{found and f': {found}'}{' (cancelled)' if self.cancelled else ''}"
         )
 
-    def _with(self, status: Status) -> tuple[Case, ...]:
+    def _with(self, status: Status) -> tuple[Checked, ...]:
         return tuple(case for case in self.cases if case.status == status)
 
     @property
-    def passed(self) -> tuple[Case, ...]:
+    def passed(self) -> tuple[Checked, ...]:
         return self._with("passed")
 
     @property
-    def failed(self) -> tuple[Case, ...]:
+    def failed(self) -> tuple[Checked, ...]:
         return self._with("failed")
 
     @property
-    def skipped(self) -> tuple[Case, ...]:
+    def skipped(self) -> tuple[Checked, ...]:
         return self._with("skipped")
 
     @property
@@ -100,7 +105,7 @@ class CheckResult:
 
     @property
     def ok(self) -> bool:
-        """Something was checked, and nothing was found."""
+        """Whether something was checked and nothing was found."""
         return bool(self.passed) and not self.failed
 
     @property
@@ -114,7 +119,7 @@ class CheckResult:
             "passed": [case.to_json() for case in self.passed],
             "skipped": [case.to_json() for case in self.skipped],
             "failed": [case.to_json() for case in self.failed],
-            "findings": [asdict(finding) for finding in self.findings],
+            "findings": [finding.to_json() for finding in self.findings],
             "skipped_checks": [
                 {"check": check, "reason": reason, "problems": count}
                 for (check, reason), count in self.skipped_checks.items()

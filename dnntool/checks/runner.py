@@ -1,30 +1,32 @@
-"""`check`: hand each target to the worker, and make a report of whatever comes back."""
+"""`check`: runs each target in the worker, and turns the outcomes into a report."""
 
 from __future__ import annotations
 
-import math
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from threading import Event
 
 from dnntool.checks import targets
-from dnntool.checks.job import Job
+from dnntool.checks.findings import Origin
+from dnntool.checks.job import CheckJob
 from dnntool.checks.problem_job import ProblemJob, offered
 from dnntool.checks.program_jobs import FunctionJob, GraphJob
 from dnntool.checks.reproduce import command_for
-from dnntool.checks.results import CHECKS, Case, CheckResult
-from dnntool.checks.sanitizers import crash_report as autopsy
+from dnntool.checks.results import CHECKS, Checked, CheckResult
+from dnntool.checks.sanitizers import crash_report
 from dnntool.checks.sanitizers.stack import StackLimits
-from dnntool.checks.settings import EVERY_IMPLEMENTATION, Settings
-from dnntool.checks.targets import ProblemTarget, Target
+from dnntool.checks.settings import EVERY_IMPLEMENTATION, Settings, make_kernels
+from dnntool.checks.targets import Checkable, ProblemTarget, Target, title_of
 from dnntool.errors import DnntoolError
-from dnntool.execute.kernels import transfer as shipping
+from dnntool.execute.journal import Progress
 from dnntool.execute.kernels.class_settings import is_kernel
-from dnntool.execute.worker import Cancelled, Death, Worker
+from dnntool.execute.kernels.transfer import made_in_worker
+from dnntool.execute.outcome import Outcome
+from dnntool.execute.runner import Runner, require_positive
+from dnntool.execute.worker import Worker
 from dnntool.runtime import Engine, Implementation, get_engine
 
 _LEAST_TIMEOUT_S = 20.0
@@ -34,7 +36,7 @@ _SLOWEST_FLOPS, _SLOWEST_BYTES = 2e7, 2e6
 
 
 def check(
-    target: Any,
+    target: Checkable,
     engine: str | Engine = "numpy",
     *,
     impl: str | type[Implementation] | None = None,
@@ -43,8 +45,8 @@ def check(
     seed: int = 0,
     timeout: float | None = None,
     memory_limit: int | None = None,
-    progress: Callable[[int, int, str], object] | None = None,
-    cancel: threading.Event | None = None,
+    progress: Progress | None = None,
+    cancel: Event | None = None,
     worker: Worker | None = None,
 ) -> CheckResult:
     """Run kernels in a worker process under guard pages, a painted stack, poison and a reference.
@@ -55,29 +57,30 @@ def check(
     total, text)` is called before each target, and setting `cancel` ends the run at once.
     """
     chosen = _chosen(checks)
-    if timeout is not None and not 0 < timeout < math.inf:
-        raise DnntoolError(f"the timeout must be a positive number of seconds, not {timeout}")
+    require_positive(timeout=timeout)
     if not (impl is None or isinstance(impl, str) or is_kernel(impl)):
         raise DnntoolError(f"impl must be a name or a subclass of Implementation, not {impl!r}")
     limits = StackLimits.from_environment()
-    with nullcontext(worker) if worker else Worker() as process:
+    with nullcontext(worker) if worker else Worker(preload=ProblemJob) as process:
         process.start()  # it loads while the logs are read
         engine = get_engine(engine)
         forced = impl if isinstance(impl, type) else None
-        settings = Settings(
-            shipping.pack((engine.spec, forced)), limits, chosen, seed, memory_limit
-        )
+        kernels = made_in_worker(partial(make_kernels, engine.spec, forced))
+        settings = Settings(kernels, limits, chosen, seed, memory_limit)
         todo, notes = targets.expand(target, engine, top)
         if not todo:
             raise DnntoolError("there is nothing to check: the input has no primitive or graph")
-        run = _Run(process, engine, impl, settings, timeout, cancel, len(todo) > 1)
-        cases, cancelled = run.all(todo, progress or (lambda *_: None))
+        runner = Runner(process, progress, cancel)
+        run = _Run(runner, engine, impl, settings, timeout, len(todo) > 1)
+        done = runner.map(run.check, todo, title_of)
+    left = [Checked(title_of(each), reason="cancelled") for each in todo[len(done) :]]
+    cases = (*(case for each in done for case in each), *left)
     # When a user's kernel refuses a problem, another takes it, and it is that one that passes.
-    names = [kernel.name for kernel in engine.registered] * (impl in (None, EVERY_IMPLEMENTATION))
-    if unused := tuple(name for name in names if name not in run.picked):
-        listed = ", ".join(unused[:5]) + ", …" * (len(unused) > 5)
+    expected = engine.registered if impl in (None, EVERY_IMPLEMENTATION) else ()
+    if unused := tuple(kernel.name for kernel in expected if kernel.name not in run.picked):
+        listed = ", ".join([*unused[:5], "…"] if len(unused) > 5 else unused)
         notes.append(f"Not checked, since never picked: {listed}. --impl NAME shows why.")
-    return CheckResult(engine.name, tuple(cases), tuple(dict.fromkeys(notes)), cancelled, unused)
+    return CheckResult(engine.name, cases, tuple(dict.fromkeys(notes)), bool(left), unused)
 
 
 def _chosen(checks: str | Iterable[str]) -> tuple[str, ...]:
@@ -89,12 +92,11 @@ def _chosen(checks: str | Iterable[str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class _Run:
-    worker: Worker
+    runner: Runner
     engine: Engine
     impl: str | type[Implementation] | None
     settings: Settings
     timeout: float | None
-    cancel: threading.Event | None
     goes_on_after_errors: bool
     picked: set[str] = field(default_factory=set)  # every implementation so far
 
@@ -102,26 +104,16 @@ class _Run:
     def wanted(self) -> str | None:
         return self.impl if isinstance(self.impl, str) else None
 
-    def all(
-        self, todo: list[Target], progress: Callable[[int, int, str], object]
-    ) -> tuple[list[Case], bool]:
-        cases: list[Case] = []
-        for done, target in enumerate(todo):
-            progress(done, len(todo), targets.title_of(target))
-            try:
-                cases += self._cases(target)
-            except Cancelled:
-                left = [Case(targets.title_of(each), reason="cancelled") for each in todo[done:]]
-                return cases + left, True
-            except DnntoolError as error:
-                if not (isinstance(target, Path) and self.goes_on_after_errors):
-                    raise
-                cases.append(Case(str(target), reason=str(error), is_invalid=True))
-        progress(len(todo), len(todo), "")
-        return cases, False
+    def check(self, target: Target) -> list[Checked]:
+        try:
+            return list(self._cases(target))
+        except DnntoolError as error:
+            if not (isinstance(target, Path) and self.goes_on_after_errors):
+                raise
+            return [Checked(str(target), reason=str(error), is_invalid=True)]
 
-    def _cases(self, target: Target) -> Iterator[Case]:
-        if isinstance(target, Case):
+    def _cases(self, target: Target) -> Iterator[Checked]:
+        if isinstance(target, Checked):
             yield target
         elif isinstance(target, Path):
             yield self._case(target, GraphJob(self.settings, target, self.wanted))
@@ -131,14 +123,14 @@ class _Run:
                 case = self._case(target, job)
                 yield replace(case, notes=(*case.notes, *target.notes))
         else:
-            yield self._case(target, FunctionJob(self.settings, targets.title_of(target), target))
+            yield self._case(target, FunctionJob(self.settings, title_of(target), target))
 
     def _names(self, target: ProblemTarget) -> list[str | None]:
         if self.impl != EVERY_IMPLEMENTATION:
             return [self.wanted]
         job = partial(offered, self.settings, target.problem)
-        names = self.worker.run(job, timeout=self._timeout(target), cancel=self.cancel).value
-        return names if names and not isinstance(names, Death) else [None]
+        # If this fails, the problem's own job meets the same fault and reports it.
+        return self.runner.run(job, self._timeout(target)).value or [None]
 
     def _timeout(self, target: Target) -> float:
         if self.timeout:
@@ -149,39 +141,41 @@ class _Run:
         work = flops / _SLOWEST_FLOPS + nbytes / _SLOWEST_BYTES + target.logged_ms / 10
         return _LEAST_TIMEOUT_S + work
 
-    def _case(self, target: Target, job: Job) -> Case:
-        outcome = self.worker.run(job, timeout=self._timeout(target), cancel=self.cancel)
+    def _may_be_misalignment(self, outcome: Outcome) -> bool:
+        assert outcome.death
+        found = crash_report.explain(outcome.death, outcome.journal, self.settings.limits)
+        return crash_report.may_be_misalignment(found, outcome.journal)
+
+    def _case(self, target: Target, job: CheckJob) -> Checked:
+        # Any other crash is a finding, even if it would not happen a second time.
+        aligned, retry_if = partial(job, may_misalign=False), self._may_be_misalignment
+        outcome = self.runner.run(job, self._timeout(target), retry_if=retry_if, retry_with=aligned)
         case, journal = outcome.value, outcome.journal
         found = journal.findings
-        if isinstance(case, Death):
-            death, last = case, autopsy.explain(case, journal, self.settings.limits)
-            if job.may_misalign and autopsy.may_be_misalignment(last, journal):
-                job.may_misalign = False
-                return self._case(target, job)
-            case = Case(job.title, journal.subject.impl)
-            if journal.step.tested or not (death.hung or "SIGKILL" in death.cause):
+        if death := outcome.death:
+            case = Checked(job.title, journal.subject.impl)
+            last = crash_report.explain(death, journal, self.settings.limits)
+            if journal.phase.tested or not (death.hung or "SIGKILL" in death.cause):
                 found = [*found, last]
             else:  # our own work ran out of time or memory
                 case = replace(case, reason=last.message)
+        elif outcome.status != "passed":
+            raise DnntoolError(outcome.reason)
         self.picked.update(journal.impls)
         if not found:
             return case
         if any(finding.rule == "exception" for finding in found):
-            self.worker.close()  # after one failure, libdnnl's code generator fails for good
+            self.runner.restart()  # after one failure, libdnnl's code generator fails for good
         unreached = set(self.settings.checks) - {*case.ran, *case.not_run}
         stopped = self.settings.without("a finding came first", *sorted(unreached))
         command = command_for(
             target, case.impl, journal, self.engine, self.impl, self.settings, self.timeout
         )
-        in_function = isinstance(job, FunctionJob) and journal.step.phase == "execute"
-        context = {
-            "problem": journal.subject.problem if in_function else case.problem,
-            "impl": journal.subject.impl if in_function else case.impl,
-            "engine": self.engine.name,
-            "reproduce": command,
-        }
+        in_function = isinstance(job, FunctionJob) and journal.phase.name == "execute"
+        subject = journal.subject if in_function else case
+        origin = Origin(subject.problem, subject.impl, self.engine.name, command)
         evidence = target.evidence if isinstance(target, ProblemTarget) else ()
-        findings = (replace(f, details=context | dict(f.details), evidence=evidence) for f in found)
+        findings = (replace(f, origin=origin, evidence=evidence) for f in found)
         return replace(
             case,
             findings=tuple(findings),

@@ -1,16 +1,16 @@
-"""From what a user names to the things that the worker can check."""
+"""Turns what a user asks to check into problems, graphs and functions."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dnntool.analysis.modernize import modernize
-from dnntool.checks.results import Case
+from dnntool.checks.results import Checked
 from dnntool.errors import DnntoolError
 from dnntool.model import Evidence, Problem
 from dnntool.runtime import Engine
@@ -24,7 +24,7 @@ _GRAPH_KEY = re.compile(rb'"graph"\s*:\s*\[')  # beside logs, other JSON files a
 @dataclass(frozen=True)
 class ProblemTarget:
     problem: Problem
-    logged_impl: str = "ref"  # a reference will do: the layouts that were asked for are kept
+    logged_impl: str = "ref"  # the default keeps the layouts that were asked for
     logged_ms: float = 0.0
     evidence: tuple[Evidence, ...] = ()
     notes: tuple[str, ...] = ()
@@ -34,17 +34,20 @@ class ProblemTarget:
 
 
 Function = Callable[[Engine], object]
-Target = ProblemTarget | Path | Function | Case  # a path is a graph's; a case is already skipped
+_Item: TypeAlias = "Trace | Problem | str | os.PathLike[str] | Function"
+Checkable: TypeAlias = "_Item | Sequence[_Item]"
+# A path names a graph, and a Checked is a problem that was skipped already.
+Target = ProblemTarget | Path | Function | Checked
 
 
 def title_of(target: Target) -> str:
-    if isinstance(target, Case):
+    if isinstance(target, Checked):
         return target.problem
     return getattr(target, "__qualname__", None) or str(target)
 
 
 def split_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[str]]:
-    """Graphs and logs. A folder may hold both."""
+    """Sort paths into graphs and logs. A folder may hold both."""
     graphs: list[Path] = []
     logs: list[str] = []
     for given in paths:
@@ -65,7 +68,7 @@ def split_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], li
 
 
 def expand(what: Any, engine: Engine, top: int | None = None) -> tuple[list[Target], list[str]]:
-    """The targets, and notes on the logs that some of them came from."""
+    """Return the targets, and notes on the logs that some of them came from."""
     targets: list[Target] = []
     traces: list[Trace] = []
     paths = []
@@ -108,7 +111,7 @@ def _from_problem(problem: Problem) -> Target:
     try:
         modern, notes = modernize(problem)
     except DnntoolError as error:
-        return Case(str(problem), reason=str(error))
+        return Checked(str(problem), reason=str(error))
     return ProblemTarget(modern, notes=notes)
 
 
@@ -126,7 +129,7 @@ def _from_trace(
         evidence = (Evidence(trace.where(source, line), line, source, logged.sig),)
         yield ProblemTarget(logged.problem, logged.impl, logged.min_ms or 0, evidence, logged.notes)
     for skipped in found.skipped:
-        yield Case(skipped.problem, reason=skipped.reason)
+        yield Checked(skipped.problem, reason=skipped.reason)
     if found.left_out:
         notes.append(f"{found.left_out:,} cheaper problems were left out.")
     if engine.name == "onednn":  # its kernels may not be the log's

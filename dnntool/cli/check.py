@@ -75,7 +75,7 @@ def command(
     if not (inputs or problems or functions):
         raise click.UsageError("give a log, a graph, --problem or --function")
     graphs, logs = split_paths(inputs)
-    with Worker() as worker:
+    with Worker(preload=check) as worker:
         worker.start()  # it loads while the logs are read
         register_kernels(engine, kernels)
         targets = [*map(from_text, problems), *map(user_code.load, functions), *graphs]
@@ -95,11 +95,11 @@ def command(
 
 def _exit(result: CheckResult, kernels: int) -> None:
     if invalid := [case for case in result.cases if case.is_invalid]:
-        more = f" (and {len(invalid) - 1} more files)" * (len(invalid) > 1)
+        more = f" (and {len(invalid) - 1} more files)" if len(invalid) > 1 else ""
         raise DnntoolError(invalid[0].reason + more)
     if result.failed:
         sys.exit(1)
     if not result.passed:
-        raise DnntoolError(f"nothing was checked: {result.skipped[0].to_json()['reason']}")
+        raise DnntoolError(f"nothing was checked: {result.skipped[0].why_skipped}")
     if kernels and len(set(result.unused_kernels)) == kernels:
         raise DnntoolError("none of your kernels was checked: each refused every problem")

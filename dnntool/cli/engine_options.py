@@ -53,7 +53,7 @@ def engine_options(default: str = "numpy") -> Callable[[Command], Command]:
 
 
 def register_kernels(engine: "Engine", specs: tuple[str, ...]) -> None:
-    """The first one named is tried first."""
+    """Register the user's kernels, so that the first one named is tried first."""
     from dnntool.execute.kernels.user_code import load_kernels
 
     for kernel in reversed([each for spec in specs for each in load_kernels(spec)]):
@@ -61,7 +61,7 @@ def register_kernels(engine: "Engine", specs: tuple[str, ...]) -> None:
 
 
 def kernels_option(function: Command) -> Command:
-    """Below `engine_options`: adds --kernels, and registers them with the command's engine."""
+    """Add --kernels and register them with the engine. Put it below `engine_options`."""
 
     @kernel_specs_option
     @functools.wraps(function)

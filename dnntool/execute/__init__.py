@@ -1,1 +1,1 @@
-"""Runs problems on an engine in a worker process, for replay, tune, check and conformance."""
+"""Runs jobs in a worker process, and verifies and times kernels. Start at `runner.Runner`."""

@@ -16,14 +16,14 @@ _STATISTICS = "/proc/thread-self/schedstat"
 
 
 def queued_ms() -> float:
-    """How long this thread has waited for a core so far; 0 where the system does not say."""
+    """Return how long this thread has waited for a core, or 0 if the system does not say."""
     with suppress(OSError), open(_STATISTICS, "rb") as statistics:
         return int(statistics.read().split()[1]) / 1e6
     return 0.0
 
 
 class Clock:
-    """For the thread that makes it."""
+    """A stopwatch, to be used only by the thread that creates it."""
 
     def __init__(self) -> None:
         self.queued_ns = 0
@@ -32,7 +32,7 @@ class Clock:
             self._statistics = os.open(_STATISTICS, os.O_RDONLY)
 
     def time_ms(self, steps: Iterable[Callable[[], object]], *, is_alone: bool) -> float:
-        """Unless the thread works alone, its own helpers may be what it waits behind."""
+        """Time the steps. The wait for a core is left out only if they use no other thread."""
         outer_start, queued_before = perf_counter_ns(), self._queued()
         start = perf_counter_ns()
         for step in steps:

@@ -49,7 +49,7 @@ class Fault:
 
 
 def _machine_handler(pipe: int) -> int:
-    """Python cannot run here: the thread that holds the GIL may be waiting for this one."""
+    """Return a handler in machine code, since the GIL's holder may wait for this thread."""
     code = b"".join([
         b"\x48\x89\xd6",                          # mov rsi, rdx      the ucontext
         b"\xba" + struct.pack("I", FRAME_SIZE),   # mov edx, FRAME_SIZE
@@ -65,7 +65,7 @@ def _machine_handler(pipe: int) -> int:
 
 
 def _python_handler(pipe: int) -> int | None:
-    """For other processors. It gives the address, but not whether it was read or written."""
+    """Return a handler for processors other than x86-64. It cannot tell a read from a write."""
 
     def handle(_signal: int, info: int, _context: int) -> None:
         os.write(pipe, bytes(_CONTEXT) + ctypes.string_at(info, _INFO))
@@ -81,14 +81,14 @@ def handler_for(pipe: int) -> int | None:
 
 
 def install(handler: int | None) -> None:
-    """Call it again after loading a library: LLVM, for one, takes these signals for itself."""
+    """Install the handler. Repeat this after loading a library: LLVM replaces it."""
     action = struct.pack("P128xiP", handler, _SA_SIGINFO | _SA_ONSTACK, 0)
     for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE):
         libc.call("sigaction", number, action, None)
 
 
 def new_signal_stack() -> bytes:
-    """For `sigaltstack`: a thread that has overflowed its stack has no room for a handler."""
+    """Return a stack for `sigaltstack`, on which the handler can run after a stack overflow."""
     return struct.pack("PiN", libc.reserve(_SIGNAL_STACK, libc.READ_WRITE), 0, _SIGNAL_STACK)
 
 

@@ -8,7 +8,7 @@ _FRAMES_SHOWN = 6
 
 
 def users_frames(frames: Iterable[tuple[str, int | None, str]]) -> tuple[str, ...]:
-    """Without those of the checks, the runtime and the standard library."""
+    """Format the first few frames that are neither dnntool's nor the standard library's."""
     ours = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen")
     standard = re.compile(re.escape(os.path.dirname(os.__file__)) + "/(?!site-packages)")
     kept = [

@@ -1,4 +1,4 @@
-"""What the worker tells its parent as it goes, since after a fault it can say nothing."""
+"""What the worker tells its parent during a job, so that a crash can be explained."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ from dnntool.model import Finding
 if TYPE_CHECKING:
     from dnntool.runtime import Implementation
 
+Progress = Callable[[int, int, str], object]  # items done, items in all, and the current one
+
 
 @dataclass(frozen=True)
-class Step:
-    """A piece of work begins. It restarts the timer that detects a hang."""
+class Phase:
+    """A part of a job begins, which restarts the timer that detects a hang."""
 
-    phase: str
+    name: str
     tested: bool = True  # false for our own work, such as computing the reference
-    misaligned: bool = False  # on purpose, so that only a near overrun is the kernel's fault
+    misaligned: bool = False  # buffers lack alignment, so only a near overrun counts as a fault
     stack_guard: range = range(0)
 
 
@@ -48,25 +50,41 @@ class Altered:
     """A kernel's class attributes are not those that its file gives it."""
 
 
-Entry = Step | Subject | Placement | Finding | Altered
+@dataclass(frozen=True)
+class Printed:
+    """Text that the parent should print as its own output."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Advanced:
+    """The arguments for the parent's progress callback."""
+
+    position: tuple[int, int, str]
+
+
+Entry = Phase | Subject | Placement | Finding | Altered | Printed | Advanced
+STARTING = Phase("start", tested=False)
 
 
 @dataclass
 class Journal:
     """The parent's record of one job."""
 
-    step: Step = Step("start", tested=False)
+    phase: Phase = STARTING
     subject: Subject = field(default_factory=lambda: Subject("", ""))
     placements: deque[Placement] = field(default_factory=lambda: deque(maxlen=4096))
     stack_guard: range = range(0)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Any] = field(default_factory=list)  # of the classes that the job reports
     impls: set[str] = field(default_factory=set)  # all that were picked, nested ones too
     has_altered_kernel: bool = False
+    printed: str = ""
 
     def add(self, entry: Entry) -> None:
         match entry:
-            case Step():
-                self.step = entry
+            case Phase():
+                self.phase = entry
                 self.stack_guard = entry.stack_guard or self.stack_guard
             case Subject():
                 self.subject = entry
@@ -78,14 +96,21 @@ class Journal:
                 self.findings.append(entry)
             case Altered():
                 self.has_altered_kernel = True
+            case Printed():
+                self.printed += entry.text
 
     def buffer_at(self, address: int) -> Placement | None:
-        """The newest one: address space is used again."""
+        """Return the newest buffer at an address; older ones there have been freed."""
         return next((each for each in reversed(self.placements) if each.covers(address)), None)
 
 
 def _ignore(entry: Entry) -> None:
-    """Outside a worker, nobody is listening."""
+    """Drop the entry. The worker replaces `tell` by a function that sends it."""
 
 
 tell: Callable[[Entry], Any] = _ignore
+
+
+def tell_progress(done: int, total: int, text: str) -> None:
+    """Report progress from inside a job to the runner that started it."""
+    tell(Advanced((done, total, text)))

@@ -1,4 +1,4 @@
-"""The few C library calls that the checks need. Linux only."""
+"""The few C library calls that the worker and the sanitizers need. Linux only."""
 
 import ctypes
 import mmap
@@ -32,7 +32,7 @@ _SIGNATURES: dict[str, list[Any]] = {
 
 def require_linux() -> None:
     if sys.platform != "linux":
-        raise DnntoolError("checks need Linux, for guard pages and the worker process")
+        raise DnntoolError("this needs Linux, for the worker process and guard pages")
 
 
 @cache
@@ -57,5 +57,5 @@ def round_up(size: int, multiple: int = PAGE) -> int:
 
 
 def reserve(size: int, protection: int = NO_ACCESS) -> int:
-    """Inaccessible address space costs no memory."""
+    """Map address space and return its start. While inaccessible, it costs no memory."""
     return call("mmap", None, size, protection, _PRIVATE_ANONYMOUS, -1, 0)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from dnntool.runtime import Engine
-from dnntool.trace import Trace
+
+if TYPE_CHECKING:
+    from dnntool.trace import Trace
 
 # A header describes the instruction set in words that change between versions. Best first.
 _ISA_WORDS = {
@@ -28,12 +31,12 @@ _ISA_WORDS = {
 
 
 def isa_name(described: str) -> str:
-    """`Intel AVX2` gives `avx2`. What is not recognised comes back as it is."""
+    """Turn a description such as `Intel AVX2` into `avx2`, or return it as it is if unknown."""
     return next((n for n, words in _ISA_WORDS.items() if re.search(words, described)), described)
 
 
 def logged_threads(trace: Trace, engine: Engine) -> int | None:
-    """The log's thread count, if the engine can use as many and was not given a count itself."""
+    """Return the log's thread count, if the engine can use as many and has no count set."""
     counts = {source.header.threads for source in trace.sources} - {None, 0}
     if len(counts) != 1 or engine.kind != "cpu" or engine.options.get("threads"):
         return None
@@ -42,7 +45,7 @@ def logged_threads(trace: Trace, engine: Engine) -> int | None:
 
 
 def differences(trace: Trace, engine: Engine, threads: int | None = None) -> tuple[str, ...]:
-    """Each reason why times here may differ from the log's, as a sentence."""
+    """Return each reason why times here may differ from the log's, as a sentence."""
     headers = [source.header for source in trace.sources]
     versions = {header.version for header in headers} - {""}
     isas = {isa_name(header.isa) for header in headers} - {""}

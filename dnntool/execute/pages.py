@@ -46,7 +46,7 @@ def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
 
 
 class GuardedBuffer:
-    """`numpy.asarray(buffer)` gives its bytes. The pages go with the last view of them.
+    """Guarded memory. `numpy.asarray` gives its bytes, and it is freed with the last view.
 
     Protection comes in whole pages. What is left of them around the buffer, the slack, holds a
     canary that shows stray writes.
@@ -74,7 +74,7 @@ class GuardedBuffer:
         libc.call("mprotect", self._first, self._length, protection)
 
     def stray_write(self) -> int | None:
-        """The offset of the changed byte of slack that is nearest to the buffer."""
+        """Return the offset of the nearest overwritten canary byte, if there is one."""
         before, after = self._slack()
         if (changed := np.flatnonzero(after != self._canary)).size:
             return self.size + int(changed[0])

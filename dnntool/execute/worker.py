@@ -10,55 +10,39 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from multiprocessing import connection
 from typing import Any, Self
 
 from dnntool.errors import DnntoolError
 from dnntool.execute import faults, libc
 from dnntool.execute.frames import users_frames
-from dnntool.execute.journal import Journal, Step
-from dnntool.execute.kernels import transfer as shipping
+from dnntool.execute.journal import STARTING, Advanced, Journal, Phase, Progress
+from dnntool.execute.kernels import transfer
+from dnntool.execute.outcome import Cancelled, Death, Outcome, Work
 
 _POLL_S = 0.05
 _OWN_WORK_S = 600.0  # the least that start-up and references get, however short the timeout
 _OUTPUT_TAIL = 2000
 # Threads that spin between kernels would take the cores from the checks.
-_NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
+NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
-class Cancelled(Exception):
-    """The caller set the `cancel` event."""
-
-
-@dataclass(frozen=True)
-class Death:
-    """How a job ended without a result."""
-
-    cause: str  # such as "was killed by SIGABRT"
-    frames: tuple[str, ...] = ()  # innermost first
-    fault: faults.Fault | None = None
-    hung: bool = False
-
-
-@dataclass(frozen=True)
-class Outcome:
-    value: Any  # what the job returned, or a Death
-    journal: Journal
-    output: str
-
-
 class Worker:
-    """Starts on first use, and again after a death. It never outlives its parent.
+    """A process that runs jobs. It starts on first use and after a death, and ends with its parent.
 
-    It is a fresh interpreter: a fork would hang once OpenMP has run.
+    It is a fresh interpreter, because a fork would hang once OpenMP has run. `environment` is
+    added to this process's. The module that defines `preload` is imported before the first job.
     """
 
-    def __init__(self, environment: Mapping[str, str] = _NO_SPINNING) -> None:
+    def __init__(
+        self, environment: Mapping[str, str] = NO_SPINNING, preload: object = None
+    ) -> None:
+        self.is_used = False  # the running process has finished a job
         self._overrides = environment
+        self._preload = [preload.__module__] if preload else []
         self._process: subprocess.Popen[bytes] | None = None
         self._environment: dict[str, str] = {}
         self._resources = ExitStack()
@@ -75,10 +59,11 @@ class Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)  # with whatever a kernel started
             self._process.wait()
             self._process = None
+        self.is_used = False
         self._resources.close()
 
     def start(self) -> subprocess.Popen[bytes]:
-        """Returns at once; the worker gets ready in the background."""
+        """Start the process unless it is running, without waiting for it to get ready."""
         libc.require_linux()
         environment = {**os.environ, **self._overrides}
         environment.pop("PYTEST_CURRENT_TEST", None)
@@ -96,7 +81,7 @@ class Worker:
             inherited = [channel.fileno(), fault_pipe.fileno(), self._traceback.fileno()]
             program = ["-P", "-u", "-m", "dnntool.execute.worker_main", str(os.getpid())]
             self._process = subprocess.Popen(
-                [sys.executable, *program, *map(str, inherited)],
+                [sys.executable, *program, *map(str, inherited), *self._preload],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -108,31 +93,39 @@ class Worker:
         return self._process
 
     def run(
-        self, job: Callable[[], Any], *, timeout: float, cancel: threading.Event | None = None
+        self,
+        job: Work,
+        *,
+        timeout: float,
+        cancel: threading.Event | None = None,
+        progress: Progress | None = None,
     ) -> Outcome:
-        """`timeout` is for each step of the job. A DnntoolError in the job is raised here."""
-        packed = shipping.pack(job)
+        """Run a job once, allowing `timeout` seconds for each of its phases."""
+        packed = transfer.pack(job)
         process, journal = self.start(), Journal()
         try:
             self._output.truncate(0)
-            modules = shipping.module_files() if len(sys.modules) != self._modules_sent else {}
+            modules = transfer.module_files() if len(sys.modules) != self._modules_sent else {}
             self._modules_sent = len(sys.modules)
             with suppress(ConnectionError):  # its death is reported below
                 self._channel.send((sys.path, os.getcwd(), modules, packed))
-            value = self._follow(process, journal, timeout, cancel)
+            end = self._follow(process, journal, timeout, cancel, progress)
             size = self._output.seek(0, os.SEEK_END)
             self._output.seek(max(size - _OUTPUT_TAIL, 0))
             output = self._output.read(_OUTPUT_TAIL).decode(errors="replace")
         except BaseException:
             self.close()
             raise
-        if isinstance(value, Death):
+        if isinstance(end, Death):
             self.close()
-            if journal.step == Journal().step and value.cause.startswith("ended"):
+            if journal.phase == STARTING and end.cause.startswith("ended"):
                 raise DnntoolError(f"the worker could not start: {output.strip()[-300:]}")
-        if isinstance(value, DnntoolError):
-            raise value
-        return Outcome(value, journal, output)
+            reason = f"{journal.phase.name} {end.cause}"
+            return Outcome("failed", None, reason, end, journal, output)
+        if journal.phase == STARTING:
+            raise DnntoolError(f"the worker could not load its job: {end['reason']}")
+        self.is_used = True
+        return Outcome(**end, journal=journal, output=output)
 
     def _follow(
         self,
@@ -140,25 +133,28 @@ class Worker:
         journal: Journal,
         timeout: float,
         cancel: threading.Event | None,
-    ) -> Any:
+        progress: Progress | None,
+    ) -> dict[str, Any] | Death:
         began = time.monotonic()
         while not (cancel and cancel.is_set()):
             ready = connection.wait([self._channel, self._faults], _POLL_S)
             if self._channel in ready:  # first, so that the journal is complete at a fault
                 try:
-                    finished, message = self._channel.recv()
+                    message = self._channel.recv()
                 except (EOFError, OSError):
                     return self._exited(process)
-                if finished:
+                if isinstance(message, dict):
                     return message
                 journal.add(message)
-                if isinstance(message, Step):
+                if isinstance(message, Phase):
                     began = time.monotonic()
+                elif progress and isinstance(message, Advanced):
+                    progress(*message.position)
             elif ready and (frame := os.read(self._faults.fileno(), faults.FRAME_SIZE)):
                 return self._faulted(process, faults.Fault.parse(frame))
             elif ready or process.poll() is not None:
                 return self._exited(process)
-            limit = timeout if journal.step.tested else max(timeout, _OWN_WORK_S)
+            limit = timeout if journal.phase.tested else max(timeout, _OWN_WORK_S)
             if time.monotonic() - began > limit:
                 return Death(f"did not finish in {limit:.3g} s", self._frames(process), hung=True)
         raise Cancelled
@@ -178,7 +174,7 @@ class Worker:
         return Death(f"was killed by {name}", frames)
 
     def _frames(self, process: subprocess.Popen[bytes], ask: bool = True) -> tuple[str, ...]:
-        """The Python stacks, which the worker prints as SIGUSR1 or an abort ends it."""
+        """Return the Python frames that the worker prints as SIGUSR1 or an abort ends it."""
         if ask:
             process.send_signal(signal.SIGUSR1)
         with suppress(subprocess.TimeoutExpired):

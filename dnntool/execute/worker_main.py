@@ -6,17 +6,20 @@ import pickle
 import signal
 import sys
 import threading
+from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 
-from dnntool.errors import DnntoolError
 from dnntool.execute import faults, journal, libc
-from dnntool.execute.kernels import transfer as shipping
+from dnntool.execute.kernels import transfer
+from dnntool.execute.outcome import attempt
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
-def serve(parent: int, channel_fd: int, fault_fd: int, traceback_fd: int) -> None:
+def serve(
+    parent: int, channel_fd: int, fault_fd: int, traceback_fd: int, preload: list[str]
+) -> None:
     import resource
 
     libc.call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
@@ -30,26 +33,28 @@ def serve(parent: int, channel_fd: int, fault_fd: int, traceback_fd: int) -> Non
     channel, sending = Connection(channel_fd), threading.Lock()
 
     def tell(entry: journal.Entry) -> None:
-        if isinstance(entry, journal.Step):
+        if isinstance(entry, journal.Phase):
             faults.install(handler)
         with sending:
-            channel.send((False, entry))
+            channel.send(entry)
 
     journal.tell = tell
-    import_module("dnntool.checks.problem_job")  # while the parent is still reading its input
-    sys.meta_path.append(modules := shipping.ParentsModules())
+    for module in preload:  # while the parent is still reading its input
+        import_module(module)
+    sys.meta_path.append(modules := transfer.ParentsModules())
     while True:
         sys.path[:], directory, files, packed = channel.recv()
         os.chdir(directory)
         modules.files |= files
-        try:
-            result = pickle.loads(packed)()
-        except DnntoolError as error:
-            result = DnntoolError(str(error))
-        except Exception as error:
-            result = DnntoolError(f"the worker could not start its job: {error!r}")
-        channel.send((True, result))
+        outcome = attempt(partial(pickle.loads, packed))
+        if outcome.status == "passed":
+            tell(journal.Phase("the job"))
+            outcome = attempt(outcome.value)
+        with sending:
+            channel.send({name: getattr(outcome, name) for name in ("status", "value", "reason")})
+        del outcome  # it may be large
 
 
 if __name__ == "__main__":
-    serve(*map(int, sys.argv[1:]))
+    parent, channel_fd, fault_fd, traceback_fd = map(int, sys.argv[1:5])
+    serve(parent, channel_fd, fault_fd, traceback_fd, sys.argv[5:])

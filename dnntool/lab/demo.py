@@ -18,7 +18,7 @@ _BATCHES = (8,) * 11 + (1,)  # the last is left over, and too small for some imp
 
 
 class Network:
-    """Each call creates its primitives, which the cache makes cheap. Weights are packed once."""
+    """The classifier. Each call creates its primitives anew; weights are packed only once."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -64,7 +64,7 @@ class Network:
         return dst
 
     def _on_host(self, problem: Problem, layer: str, sources: dict[str, Memory]) -> Memory:
-        """For what a device lacks."""
+        """Run a problem that the device refuses on the numpy engine."""
         host = Network(get_engine("numpy"))
         host.parameters = self.parameters
         copies = {name: host._upload(x.read()) for name, x in sources.items()}
@@ -90,7 +90,7 @@ def _any(dims: Dims) -> MemoryDesc:
 
 
 def record(engine: Engine) -> str:
-    """The verbose log of a few batches."""
+    """Run a few batches and return their verbose log."""
     network, random = Network(engine), np.random.default_rng(1)
     # Layers this small gain nothing from threads, and on a busy machine lose a lot.
     with engine.using_threads(1), Recorder() as recorder:

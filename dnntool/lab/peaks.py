@@ -1,16 +1,19 @@
-"""What this machine reaches, for the roofline of a log that the user says came from it."""
+"""Measures this machine's compute and memory peaks, for the roofline of a log made on it."""
 
+import math
 import os
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from timeit import timeit
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dnntool.analysis.roofline import INT8, Peaks
 from dnntool.errors import DnntoolError
+from dnntool.execute.timing import repeat
 from dnntool.model import Problem
 from dnntool.runtime import EngineUnavailable, Unimplemented, get_engine
 from dnntool.trace import Trace
@@ -27,12 +30,12 @@ _DENSE_PROBLEMS = (
 
 
 def measure_peaks(threads: int | None = None) -> Peaks:
-    """The best that oneDNN reaches in each type, and the best copy of a large array."""
+    """Measure oneDNN's best rate in each data type, and the speed of copying a large array."""
     if threads is not None and threads < 1:
         raise DnntoolError(f"the number of threads must be at least 1, not {threads}")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     used = min(filter(None, [threads, cores or 1]))
-    origin = f"measured on this machine with {used} thread{'s' * (used > 1)}"
+    origin = f"measured on this machine with {used} {'thread' if used == 1 else 'threads'}"
     if threads and threads > used:
         origin += f", not {threads}"
     try:
@@ -47,7 +50,7 @@ def measure_peaks(threads: int | None = None) -> Peaks:
 
 
 def measure_peaks_for(trace: Trace) -> Peaks:
-    """With as many threads as the log's header names."""
+    """Measure the peaks with as many threads as the log's header names."""
     if trace.signatures["engine"][trace.execs["sig"].unique()].str.starts_with("gpu").any():
         raise DnntoolError("this log has GPU calls, and only the CPU can be measured; give peaks")
     return measure_peaks(max((s.header.threads or 0 for s in trace.sources), default=0) or None)
@@ -76,9 +79,4 @@ def _of_blas(threads: int) -> float:
 
 
 def _best_seconds(work: Callable[[], object]) -> float:
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < _SECONDS:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(repeat(partial(timeit, work, number=1), 5, math.inf, _SECONDS))

@@ -8,7 +8,7 @@ import pytest
 
 from dnntool.checks import CheckFailed, GuardPages
 from dnntool.execute import faults
-from dnntool.execute.journal import Step
+from dnntool.execute.journal import Phase
 from dnntool.model import MemoryDesc, build
 from dnntool.runtime import Implementation, get_engine
 from tests.checks.kernels import RELU, compiled, only_finding, relu, touch
@@ -105,11 +105,11 @@ def test_the_handler_for_other_processors_gives_the_address(worker):
 
         from dnntool.execute import journal
 
-        journal.tell(Step("execute"))
+        journal.tell(Phase("execute"))
         faults.install(faults._python_handler(int(sys.argv[3])))
         ctypes.memset(4242, 0, 1)
 
-    fault = worker.run(job, timeout=60).value.fault
+    fault = worker.run(job, timeout=60).death.fault
     assert (fault.address, fault.access) == (4242, "access")
 
 

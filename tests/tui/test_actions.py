@@ -56,7 +56,7 @@ def broken_engines(tmp_path, monkeypatch):
     points = "".join(f"{name.lower()} = broken_engines:{name}\n" for name in names)
     (folder / "broken-1.dist-info/entry_points.txt").write_text(f"[dnntool.engines]\n{points}")
     (folder / "broken-1.dist-info/METADATA").write_text("Name: broken\nVersion: 1\n")
-    monkeypatch.setenv("PYTHONPATH", str(folder))
+    monkeypatch.syspath_prepend(folder)
 
 
 @piloted
@@ -120,7 +120,7 @@ async def test_a_job_that_dies_or_hangs_leaves_the_ui_whole(log_of, broken_engin
     before = set(psutil.Process().children(recursive=True))
     async with opened(log_of(relu(2)), **on("crashing")) as user:
         await user.press("2", "r")
-        await user.until("killed by signal 9")
+        await user.until("killed by SIGKILL")
         assert r"\x1b[2Jlast words" in user.sees
         user.app.session.jobs.engine = EngineChoice("hanging")
         await user.press("r")

@@ -18,7 +18,7 @@ from dnntool.runtime.trial import Trial
 
 
 def _any_problem(engine: Engine) -> Problem:
-    """An engine need not have any particular kind."""
+    """Return the first example that the engine takes; it need not have any particular kind."""
     for problem in problems().values():
         if next(engine.offers(problem), None):
             return problem
@@ -95,7 +95,7 @@ def user_scratchpad(engine: Engine) -> None:
 
 
 def stream_order(engine: Engine) -> None:
-    """Each step reads what the last wrote, and nothing waits in between."""
+    """Run a chain of calls that each read the last one's output, without waiting in between."""
     desc = MemoryDesc.plain((64, 33))
     step, stream = engine.create(build.eltwise(desc, "linear", 2, 1)), engine.stream()
     ends = [engine.memory(desc).write(0), engine.memory(desc)]

@@ -79,11 +79,11 @@ def _library() -> ctypes.CDLL:
 
 
 def _class_name(language: str, rule: str, fixed: bool) -> str:
-    return f"{language}-{rule}{'-fixed' * fixed}".title().replace("-", "")
+    return f"{language}-{rule}{'-fixed' if fixed else ''}".title().replace("-", "")
 
 
 def kernel(language: str, rule: str, *, fixed: bool = False) -> type[Implementation]:
-    """`language` is python or c. The twin is the same code with the bug switched off."""
+    """Return the kernel for a rule, in python or c. `fixed` switches its bug off."""
     return globals()[_class_name(language, rule, fixed)]
 
 
@@ -92,7 +92,7 @@ def _define(language: str, base: type[Implementation]) -> None:
         for fixed in False, True:
             name = _class_name(language, rule, fixed)
             members = {
-                "name": f"{language}:{rule}{':fixed' * fixed}",
+                "name": f"{language}:{rule}{':fixed' if fixed else ''}",
                 "function": rule.replace("-", "_"),
                 "bug": int(not fixed),
             }

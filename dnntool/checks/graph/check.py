@@ -1,11 +1,10 @@
-"""One graph file on one engine."""
+"""Checks one graph file on one engine."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
-from dnntool.checks.findings import mismatch
+from dnntool.checks.findings import GraphMismatch
 from dnntool.checks.graph.fused import Fused
 from dnntool.checks.graph.inputs import graph_inputs
 from dnntool.checks.graph.model import CannotRun
@@ -18,9 +17,9 @@ from dnntool.checks.graph.runners import (
     OnEngine,
     Tensors,
 )
-from dnntool.checks.results import Case
+from dnntool.checks.results import Checked
 from dnntool.checks.settings import EVERY_IMPLEMENTATION
-from dnntool.model import Finding
+from dnntool.checks.wording import mismatch
 from dnntool.runtime import Engine, Unimplemented, trial
 
 
@@ -32,8 +31,8 @@ def check_graph(
     seed: int = 0,
     memory_limit: int | None = None,
     step: Announce = lambda text: None,
-) -> Case:
-    """Runs in this process. `step` hears of each piece of work before it starts.
+) -> Checked:
+    """Check a graph in this process. `step` is called before each piece of work.
 
     Raises GraphError if the file is malformed or has an unknown op.
     """
@@ -45,12 +44,12 @@ def check_graph(
         plan.require_room(memory_limit or trial.memory_limit())
         return _run(str(path), OnEngine(plan, step, engine, impl, notes=list(plan.notes)), seed)
     except CannotRun as reason:
-        return Case(str(path), reason=str(reason))
+        return Checked(str(path), reason=str(reason))
     except Unimplemented as reason:
-        return Case(str(path), reason=f"there is no reference for it: {reason}")
+        return Checked(str(path), reason=f"there is no reference for it: {reason}")
 
 
-def _run(name: str, unfused: OnEngine, seed: int) -> Case:
+def _run(name: str, unfused: OnEngine, seed: int) -> Checked:
     graph, engine = unfused.plan.graph, unfused.engine
     unfused.announce("reference: drawing the inputs")
     tensors = Tensors(graph, graph_inputs(unfused.plan, seed))
@@ -64,7 +63,9 @@ def _run(name: str, unfused: OnEngine, seed: int) -> Case:
             for op in graph.ops:
                 unfused.run(op, tensors)
     except Diverged as first:
-        return Case(name, first.impl, (_finding(first),), ("reference",), notes=(*unfused.notes,))
+        return Checked(
+            name, first.impl, (_finding(first),), ("reference",), notes=(*unfused.notes,)
+        )
     if unfused.refusals:
         more = len(unfused.refusals) - 1
         also = f" (and {more} more)" if more else ""
@@ -72,16 +73,18 @@ def _run(name: str, unfused: OnEngine, seed: int) -> Case:
     if unfused.impl not in (None, EVERY_IMPLEMENTATION) and not unfused.forced:
         raise CannotRun(f"{getattr(unfused.impl, 'name', unfused.impl)} takes none of its ops")
     counts = {"partition": fused.compared if fused else 0, "primitive": unfused.compared}
-    impl = ", ".join(f"{n} {what}{'s' * (n > 1)}" for what, n in counts.items() if n)
+    impl = ", ".join(f"{n} {what}{'s' if n > 1 else ''}" for what, n in counts.items() if n)
     notes = (*unfused.notes, *(fused.notes if fused else ()))
-    return Case(name, impl, ran=("reference",), notes=notes)
+    return Checked(name, impl, ran=("reference",), notes=notes)
 
 
-def _finding(first: Diverged) -> Finding:
-    finding = mismatch(first.buffer, first.comparison, str(first.op))
-    op = {"id": first.op.id, "kind": first.op.kind, "name": first.op.name}
-    return replace(
-        finding,
-        message=f"{first.op} is the first to diverge. In {first.buffer!r}, {first.comparison}",
-        details={**finding.details, "op": op, "primitive": first.problem and str(first.problem)},
+def _finding(first: Diverged) -> GraphMismatch:
+    return GraphMismatch(
+        "mismatch",
+        f"{first.op} is the first to diverge. In {first.buffer!r}, {first.comparison}",
+        mismatch(first.buffer, first.comparison).remedy,
+        buffer=first.buffer,
+        comparison=first.comparison,
+        op={"id": first.op.id, "kind": first.op.kind, "name": first.op.name},
+        primitive=str(first.problem) if first.problem else None,
     )

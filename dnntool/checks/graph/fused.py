@@ -37,7 +37,7 @@ class Partition(Protocol):
     def op_ids(self) -> frozenset[int]: ...
 
     def run(self, inputs: Mapping[int, Array]) -> dict[int, Array]:
-        """Logical arrays by tensor id: all that are read outside. Raises CannotRun to refuse."""
+        """Return, by tensor id, the arrays that are read outside. May raise CannotRun."""
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Fused:
                 tensors.release(op)
 
     def _first_wrong(self, part: Graph, tensors: Tensors) -> Diverged | None:
-        """A partition hides its inner tensors, so cut it after each op in turn and run that."""
+        """Find the first wrong op of a partition, by cutting it after each op and running that."""
         for op in part.ops:
             start = part.leading_to(op)
             trial = Fused(self.partitions, replace(self.unfused, notes=[], refusals=[]), self.seed)
@@ -141,7 +141,7 @@ def _row_sizes(values: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _spread(expected: Array, samples: list[Array], tolerance: Tolerance) -> tuple[float, int]:
-    """How far the disturbed reference strays, and at how many points it is out of tolerance.
+    """Return the disturbed reference's largest error, and its count of points out of tolerance.
 
     Log, Round or a Quantize between two ops can turn a small error into a large one.
     """

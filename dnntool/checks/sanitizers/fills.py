@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dnntool.checks import findings
+from dnntool.checks import wording
+from dnntool.checks.findings import BadPoints
 from dnntool.checks.sanitizers.instrument import inputs_of, outputs_of, overlap, regions_of
 from dnntool.execute.verify.compare import failing_points
 from dnntool.execute.verify.tolerance import Tolerance
-from dnntool.model import Finding
 from dnntool.runtime import Call, Memory, arrays
 from dnntool.runtime.arrays import Array
 
@@ -33,7 +33,7 @@ Snapshot = dict[str, Array]
 @dataclass
 class Examination:
     outputs: Snapshot  # the bytes after a run over zeroed memory
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[BadPoints] = field(default_factory=list)
     unwritten: dict[str, Array] = field(default_factory=dict)  # masks of logical points
 
 
@@ -52,7 +52,7 @@ def _same_bits(one: Array, other: Array) -> Array:
 
 
 class FillProbe:
-    """`execute` runs the call's kernel to its end."""
+    """Runs a call over different fills. `execute` must run its kernel and wait for it."""
 
     def __init__(self, call: Call, execute: Callable[[], None]) -> None:
         self._execute = execute
@@ -70,7 +70,7 @@ class FillProbe:
             _store(memory, raw)
 
     def run(self, fill: int = 0, only: Memory | None = None, size: int | None = None) -> Snapshot:
-        """With `only`, just the first `size` bytes of that memory get the fill; the rest zero."""
+        """Fill and run once. With `only`, just `size` bytes of that memory get the fill."""
         filled = {id(memory) for _, memory in self._fresh}
         for memory, raw in self._saved:
             if id(memory) not in filled:
@@ -99,17 +99,17 @@ class FillProbe:
             changed = {f: self._differing(name, runs[f], clean) & ~ignored for f in _POISONS}
             if fill := next((fill for fill, mask in changed.items() if mask.any()), 0):
                 found = self._trace_back(name, clean, fill, np.any([*changed.values()], 0))
-                if found.details["buffer"] not in [f.details["buffer"] for f in result.findings]:
+                if found.buffer not in [f.buffer for f in result.findings]:
                     result.findings.append(found)
-                if found.details["buffer"] == name:
+                if found.buffer == name:
                     continue  # adding zero to the old value looks like not writing
             if unwritten.any():
                 result.unwritten[name] = unwritten
-                result.findings.append(findings.unwritten_output(name, unwritten))
+                result.findings.append(wording.unwritten_output(name, unwritten))
         return result
 
     def _fill(self, memory: Memory, fill: int, size: int | None) -> None:
-        """Padding is zero and gaps between strides stay as they are, as for any real caller."""
+        """Fill a memory, but keep its padding zero and its stride gaps, as a real caller would."""
         desc, raw = memory.desc, memory.raw
         is_sparse = desc.has_layout and (desc.strides or desc.padded_dims != desc.dims)
         image = np.empty_like(raw) if is_sparse else raw
@@ -134,8 +134,8 @@ class FillProbe:
         noise = Tolerance(self._outputs[name].desc.dtype, _NOISE, _NOISE)
         return failing_points(self._values(name, one[name]), self._values(name, other[name]), noise)
 
-    def _trace_back(self, output: str, clean: Snapshot, fill: int, mask: Array) -> Finding:
-        """Poison one buffer at a time, then ever less of the one that matters."""
+    def _trace_back(self, output: str, clean: Snapshot, fill: int, mask: Array) -> BadPoints:
+        """Find the buffer and offset that an output depends on, by poisoning less and less."""
 
         def matters(memory: Memory, size: int | None = None) -> bool:
             return bool((self._differing(output, self.run(fill, memory, size), clean) & mask).any())
@@ -143,10 +143,10 @@ class FillProbe:
         source = next(((name, memory) for name, memory in self._fresh if matters(memory)), None)
         if source is None:  # it takes several at once
             names = " with ".join(name for name, _ in self._fresh)
-            return findings.uninitialised_read(output, mask, names, is_region=False, offset=None)
+            return wording.uninitialised_read(output, mask, names, is_region=False, offset=None)
         name, memory = source
         granule = max(memory.nbytes // max(memory.desc.elements, 1), _MIN_GRANULE)
         offsets = range(0, memory.nbytes, granule)
         first = bisect_left(offsets, True, key=lambda offset: matters(memory, offset + granule))
         is_region = memory is self._regions.get(name)
-        return findings.uninitialised_read(output, mask, name, is_region, first * granule)
+        return wording.uninitialised_read(output, mask, name, is_region, first * granule)

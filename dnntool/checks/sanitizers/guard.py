@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from dnntool.checks import findings
+from dnntool.checks import wording
 from dnntool.checks.sanitizers.instrument import (
     Instrument,
     inputs_of,
@@ -26,7 +26,7 @@ _GAP_CANARY = 0xA5
 
 
 class GuardPages(Instrument):
-    """Primitives created inside `with` have a private scratchpad, one mapping to a region.
+    """Puts guard pages around each buffer and scratchpad region allocated inside `with`.
 
     Touching a guard is a segmentation fault, which `check` survives by using a worker process.
     Inputs that cannot be protected, the user's arrays and device memory, are compared instead.
@@ -96,7 +96,7 @@ class GuardPages(Instrument):
 
 
 class _Watch:
-    """What must be the same after one execute."""
+    """The memory that one execute must leave unchanged."""
 
     def __init__(self) -> None:
         self.guarded: list[tuple[GuardedBuffer, Placement]] = []
@@ -108,17 +108,17 @@ class _Watch:
         return tuple(placement for _, placement in self.guarded)
 
     def damage(self) -> list[Finding]:
-        found = []
+        found: list[Finding] = []
         for buffer, placement in self.guarded:
             if (offset := buffer.stray_write()) is not None:
-                found.append(findings.bad_access(placement, offset, "write", self.placements))
+                found.append(wording.bad_access(placement, offset, "write", self.placements))
         for name, memory, before in self.copies:
             if (changed := np.flatnonzero(memory.raw != before)).size:
                 place = Placement(name, "argument", 0, memory.nbytes, 0)
-                found.append(findings.bad_access(place, int(changed[0]), "write", [place]))
+                found.append(wording.bad_access(place, int(changed[0]), "write", [place]))
         for name, memory, gaps, before in self.gaps:
             if (changed := gaps[memory.raw[gaps] != before]).size:
-                found.append(findings.gap_written(name, memory.nbytes, int(changed[0])))
+                found.append(wording.gap_written(name, memory.nbytes, int(changed[0])))
         return found
 
 
@@ -132,7 +132,7 @@ def _has_gaps(desc: MemoryDesc) -> bool:
 
 
 def _gaps(desc: MemoryDesc) -> Array:
-    """The offsets of the bytes that belong to no element."""
+    """Return the offsets of the bytes that belong to no element."""
     raw = np.full(desc.nbytes, 0xFF, np.uint8)
     arrays.encode(0, raw, desc)
     return np.flatnonzero(raw == 0xFF)

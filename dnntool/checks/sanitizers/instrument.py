@@ -1,4 +1,4 @@
-"""What the guard pages and the poison share: they take over allocation and watch each execute."""
+"""The base class of GuardPages and Poison."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dnntool.runtime.arrays import Array
 
 
 class Instrument(Observer):
-    """Active on every engine and thread inside `with`.
+    """Takes over allocation and watches each execute, on every engine and thread inside `with`.
 
     A finding is added to `findings`, and raised as CheckFailed unless `halt` is false.
     """
@@ -56,7 +56,7 @@ def regions_of(call: Call) -> dict[str, Memory]:
 
 
 def overlap(one: Memory, other: Memory) -> bool:
-    """As source and destination do in place."""
+    """Return whether two memories share bytes, as source and destination do in place."""
     if not (one.engine.is_host and other.engine.is_host):
         return one.buffer is other.buffer
     return one.address < other.address + other.nbytes and other.address < one.address + one.nbytes

@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 
-from dnntool.checks import findings
+from dnntool.checks import wording
 from dnntool.checks.sanitizers.fills import FillProbe
 from dnntool.checks.sanitizers.instrument import Instrument, inputs_of, outputs_of, regions_of
 from dnntool.execute import journal
@@ -25,7 +25,7 @@ def _as_integers(desc: MemoryDesc) -> MemoryDesc:
 
 
 class _Shadow:
-    """0xFF for each poisoned byte of one buffer."""
+    """The poison state of one buffer: 0xFF for each poisoned byte."""
 
     def __init__(self, data: Array, desc: MemoryDesc) -> None:
         stack = [(frame.filename, frame.lineno, frame.name) for frame in traceback.extract_stack()]
@@ -42,14 +42,14 @@ class _Shadow:
         if desc.has_layout:
             arrays.encode(-poisoned.astype(np.int8), self.state, _as_integers(desc))
         else:
-            self.state[:] = 0xFF * bool(poisoned.any())
+            self.state[:] = 0xFF if poisoned.any() else 0
 
     def settle(self, data: Array) -> None:
-        """What the buffer holds now is accounted for."""
+        """Remember the buffer's contents, so that later writes to it can be detected."""
         self._seen[:] = data
 
     def points(self, data: Array, desc: MemoryDesc) -> Array:
-        """Writes through a numpy view or a pointer are not announced, so look for them."""
+        """Return a mask of the poisoned points, allowing for writes through views or pointers."""
         changed = data != self._seen
         if changed.any():
             # A single byte can equal the pattern by chance, so bytes are judged four at a time.
@@ -76,7 +76,7 @@ class Poison(Instrument):
         self._still_poisoned: dict[Call, dict[str, Array]] = {}
 
     def shadow(self, memory: Memory) -> Array:
-        """True for each logical point that is poisoned. Memory from elsewhere has none."""
+        """Return a mask of the poisoned points. Memory allocated elsewhere has none."""
         shadow = self._shadow_of(memory)
         if shadow is None:
             return np.zeros(memory.desc.dims, bool)
@@ -99,7 +99,7 @@ class Poison(Instrument):
     def before_execute(self, call: Call) -> None:
         for name, memory in inputs_of(call).items():
             if (shadow := self._shadow_of(memory)) and (mask := self.shadow(memory)).any():
-                self.report(findings.poisoned_input(name, mask, shadow.allocated))
+                self.report(wording.poisoned_input(name, mask, shadow.allocated))
         if self.exact:
             self._examine(call)
         for memory in regions_of(call).values():
@@ -114,7 +114,7 @@ class Poison(Instrument):
 
     def _examine(self, call: Call) -> None:
         def execute() -> None:
-            journal.tell(journal.Step("execute"))
+            journal.tell(journal.Phase("execute"))
             call.impl.execute(call)
             call.stream.wait()
 

@@ -33,7 +33,7 @@ _Start = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
 
 @dataclass(frozen=True)
 class StackLimits:
-    """In bytes."""
+    """How much stack a kernel may use, in bytes."""
 
     soft: int = DEFAULT_SOFT_LIMIT
     hard: int = DEFAULT_SIZE
@@ -61,7 +61,7 @@ def _setting(name: str, default: int) -> int:
 
 
 def _stack_address() -> int:
-    """`dl_iterate_phdr` hands its callback the address of one of its local variables."""
+    """Return an address on this stack: `dl_iterate_phdr` passes its callback a local's."""
     found: list[int] = []
 
     def note(address: int, _size: int, _data: int) -> int:
@@ -73,7 +73,7 @@ def _stack_address() -> int:
 
 
 class PaintedStack:
-    """One thread, which lives as long as the process so that OpenMP keeps one team for it.
+    """A thread with a painted stack. It never ends, so that OpenMP keeps one team for it.
 
     Threads that a function starts have stacks of their own, which are not measured.
     """
@@ -100,7 +100,7 @@ class PaintedStack:
         self._baseline = self._mark
 
     def run(self, function: Callable[[], T]) -> tuple[T, int]:
-        """Its result, and the bytes of stack that it used."""
+        """Call a function on the thread, and return its result and the bytes of stack used."""
         future: Future[T] = Future()
         self._jobs.put((partial(contextvars.copy_context().run, function), future))
         future.exception()  # waits

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def stored_file(name: str, write: Callable[[Path], object]) -> Path:
-    """The name must stand for the contents: an existing file is kept."""
+    """Return a file's path, writing it only if absent. The name must identify the contents."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dnntool")
     if not (folder / name).exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -14,9 +14,12 @@ import marshal
 import os
 import pickle
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 import numpy as np
@@ -24,6 +27,8 @@ import numpy as np
 from dnntool.errors import DnntoolError
 from dnntool.execute import libc
 from dnntool.execute.kernels import class_settings
+
+T = TypeVar("T")
 
 
 class _Symbol(ctypes.Structure):
@@ -49,7 +54,7 @@ def _declare(sources: list[str]) -> Any:
 
 
 def _reduce_cffi(obj: Any) -> Any:
-    """An FFI, or a library that it opened, which keeps its origin only in closures."""
+    """Pickle an FFI or a library that it opened; cffi keeps their origin only in closures."""
     if type(obj).__name__ == "FFI":
         return _declare, (obj._cdefsources,)
     ffi = inspect.getclosurevars(type(obj).__dir__).nonlocals["ffi"]
@@ -109,8 +114,29 @@ def pack(value: object) -> bytes:
     return file.getvalue()
 
 
+def made_in_worker(make: Callable[[], T]) -> T:
+    """Return a placeholder for a job's argument, which arrives in the worker as `make()`.
+
+    `make` is pickled once, and the worker keeps the latest value for the jobs that follow.
+    """
+    return cast(T, _Placeholder(pack(make)))
+
+
+@dataclass(frozen=True)
+class _Placeholder:
+    packed: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _make, (self.packed,)
+
+
+@lru_cache(maxsize=1)
+def _make(packed: bytes) -> object:
+    return pickle.loads(packed)()
+
+
 def module_files() -> dict[str, str]:
-    """The source file of each loaded module; none for a package that is only a name."""
+    """Return the source file of each loaded module, and "" for a package without one."""
     found = {}
     for name, module in sys.modules.copy().items():
         file = getattr(module, "__dict__", {}).get("__file__")
@@ -122,7 +148,7 @@ def module_files() -> dict[str, str]:
 
 
 class ParentsModules:
-    """The last entry of the worker's `sys.meta_path`."""
+    """Finds the modules that the parent has loaded and the worker cannot import by itself."""
 
     def __init__(self) -> None:
         self.files: dict[str, str] = {}

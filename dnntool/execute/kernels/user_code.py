@@ -1,4 +1,4 @@
-"""Naming a user's kernels and functions on a command line, in both directions."""
+"""Loads a user's kernels and functions by their command-line names, and makes such names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from dnntool.errors import DnntoolError
-from dnntool.execute.kernels import transfer as shipping
+from dnntool.execute.kernels import transfer
 from dnntool.execute.kernels.class_settings import is_kernel
 from dnntool.execute.kernels.store import stored_file
 from dnntool.runtime import Implementation
@@ -22,7 +22,7 @@ _SNAPSHOT = ".snapshot"
 
 
 def load(spec: str) -> Any:
-    """`file.py` or `package.module`, either with an optional `:Name`; or a snapshot."""
+    """Load `file.py` or `package.module`, either with an optional `:Name`, or a snapshot."""
     source, colon, name = spec.rpartition(":")
     if not (colon and name.isidentifier()):
         source, name = spec, ""
@@ -30,7 +30,7 @@ def load(spec: str) -> Any:
     if is_file and not Path(source).is_file():
         raise DnntoolError(f"{source}: no such file")
     try:
-        with redirect_stdout(sys.stderr):  # what it prints is not our data
+        with redirect_stdout(sys.stderr):  # what it prints must stay out of our JSON
             if source.endswith(_SNAPSHOT):
                 return _restore(Path(source))
             module = _import_file(Path(source)) if is_file else importlib.import_module(source)
@@ -42,7 +42,7 @@ def load(spec: str) -> Any:
 
 
 def load_kernels(spec: str) -> list[type[Implementation]]:
-    """The class that is named, or all the named implementations that a module defines."""
+    """Return the class that is named, or all the named implementations that a module defines."""
     found = load(spec)
     candidates = [found]
     if isinstance(found, ModuleType):
@@ -55,7 +55,7 @@ def load_kernels(spec: str) -> list[type[Implementation]]:
 
 
 def spec_of(value: Any) -> str:
-    """What `load` finds it by. Whatever has no importable name is saved as a snapshot."""
+    """Return a name for `load`. A value with no importable name is saved as a snapshot."""
     module = sys.modules.get(getattr(value, "__module__", ""))
     name, file = getattr(value, "__qualname__", ""), getattr(module, "__file__", None) or ""
     if module and module.__name__ != "__main__" and getattr(module, name, None) is value:
@@ -67,7 +67,7 @@ def spec_of(value: Any) -> str:
 
 
 def snapshot_of(value: Any) -> str:
-    data = pickle.dumps((sys.path, shipping.module_files(), shipping.pack(value)))
+    data = pickle.dumps((sys.path, transfer.module_files(), transfer.pack(value)))
     stem = f"kernel-{hashlib.sha256(data).hexdigest()[:12]}"
     return str(stored_file(stem + _SNAPSHOT, lambda path: path.write_bytes(data)))
 
@@ -86,6 +86,6 @@ def _import_file(path: Path) -> ModuleType:
 def _restore(path: Path) -> Any:
     folders, files, packed = pickle.loads(path.read_bytes())
     sys.path += [folder for folder in folders if folder not in sys.path]
-    sys.meta_path.append(modules := shipping.ParentsModules())
+    sys.meta_path.append(modules := transfer.ParentsModules())
     modules.files = files
     return pickle.loads(packed)

@@ -42,14 +42,10 @@ class Point:
     def __str__(self) -> str:
         return f"{list(self.index)}: got {self.got:.9g}, expected {self.expected:.9g}"
 
-    def to_json(self) -> dict[str, Any]:
-        got, expected = (v if math.isfinite(v) else str(v) for v in (self.got, self.expected))
-        return {"index": list(self.index), "got": got, "expected": expected}
-
 
 @dataclass(frozen=True)
 class Comparison:
-    """True if the result is accepted."""
+    """How a result differs from its reference. It is truthy if the result is accepted."""
 
     total: int
     failing: int = 0  # points out of tolerance
@@ -76,20 +72,11 @@ class Comparison:
             text += f"; the norm check gives {self.norm_error:.2g}, {verdict} {NORM_LIMIT:g}"
         return text if self.passed else f"{text}; worst at {self.worst[0]}"
 
-    def to_json(self) -> dict[str, Any]:
-        norm = self.norm_error
-        return {
-            "total": self.total,
-            "failing": self.failing,
-            "worst": [point.to_json() for point in self.worst],
-            "norm_error": norm if norm is None or math.isfinite(norm) else str(norm),
-        }
-
 
 def compare(
     got: ArrayLike, expected: ArrayLike, tolerance: Tolerance, *, slack: ArrayLike = 0.0
 ) -> Comparison:
-    """Both are logical arrays of one shape. `slack` is an extra absolute allowance per point."""
+    """Compare two arrays of one shape. `slack` is an extra absolute allowance per point."""
     result, reference = np.asarray(got), np.asarray(expected)
     if result.shape != reference.shape:
         raise ValueError(f"cannot compare shape {result.shape} with {reference.shape}")
@@ -111,7 +98,7 @@ def compare(
 
 
 def failing_points(got: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> NDArray[Any]:
-    """A mask in the shape of the arrays."""
+    """Return a mask of the points that are out of tolerance."""
     mask = np.zeros(got.size, bool)
     with np.errstate(all="ignore"):
         for where, _, is_bad in _differences(got, expected, tolerance, 0.0):
@@ -120,7 +107,7 @@ def failing_points(got: NDArray[Any], expected: NDArray[Any], tolerance: Toleran
 
 
 def allowance(expected: NDArray[Any], tolerance: Tolerance) -> NDArray[np.float64]:
-    """For each point, before it is rounded to the destination's type."""
+    """Return the error allowed at each point, before rounding to the destination's type."""
     return _floor(expected.reshape(-1), tolerance) + tolerance.relative * _magnitude(expected)
 
 
@@ -131,7 +118,7 @@ def _floor(flat: NDArray[Any], tolerance: Tolerance) -> float:
 def _differences(
     result: NDArray[Any], reference: NDArray[Any], tolerance: Tolerance, slack: ArrayLike
 ) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
-    """For the points that are not equal: flat index, error, and whether that is too much."""
+    """Yield the flat indices of unequal points, their errors, and which errors are too large."""
     if tolerance.relative and (reference.dtype.itemsize < 4 or reference.dtype.kind in "iu"):
         # Two results that were each rounded can land on either side of a tie.
         tolerance = replace(tolerance, steps=max(tolerance.steps, 1.0))
@@ -156,7 +143,7 @@ def _magnitude(values: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _norm(flat: NDArray[Any]) -> float:
-    """Of the finite values."""
+    """Return the Euclidean norm of the finite values."""
     chunks = (_magnitude(flat[at : at + _CHUNK]) for at in range(0, flat.size, _CHUNK))
     return math.sqrt(sum(float(np.square(chunk).sum()) for chunk in chunks))
 
@@ -164,7 +151,7 @@ def _norm(flat: NDArray[Any]) -> float:
 def _unexplained(
     result: NDArray[Any], reference: NDArray[Any], tolerance: Tolerance
 ) -> NDArray[np.float64]:
-    """The error that storing in the destination's type does not account for."""
+    """Return the error that storing in the destination's type does not account for."""
     got, expected = result.astype(np.float64), reference.astype(np.float64)
     if tolerance.dtype in _FLOATS:
         bits, tiny, high = _FLOATS[tolerance.dtype]

@@ -18,7 +18,7 @@ from dnntool.runtime.reference import reference
 
 
 def post_op_slack(problem: Problem, inputs: Mapping[str, Array], expected: Array) -> Array:
-    """For each point of `dst`. It takes three references for each post-op."""
+    """Return the extra error allowed at each point of `dst`. Costs three references a post-op."""
     slack = np.zeros(expected.shape)
     with np.errstate(all="ignore"):
         for position in range(len(problem.attrs.post_ops)):
@@ -46,7 +46,7 @@ def _up_to(problem: Problem, position: int) -> Problem:
 def _nudged(
     problem: Problem, inputs: Mapping[str, Array], position: int, nudge: Array
 ) -> tuple[Problem, dict[str, Array]]:
-    """With an addition of `nudge` put into the chain."""
+    """Return the problem and its inputs with an addition of `nudge` put into the chain."""
     chain = list(problem.attrs.post_ops)
     later = range(position, len(chain))
     renamed = {f"post_op{index}": f"post_op{index + 1}" for index in later}

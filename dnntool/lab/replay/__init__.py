@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import statistics
-import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dnntool.analysis.problems import LoggedProblem, Skipped, logged_problems
 from dnntool.errors import DnntoolError
+from dnntool.execute.engine_runner import EngineRunner
+from dnntool.execute.journal import Progress
 from dnntool.execute.machine import differences, logged_threads
-from dnntool.execute.worker import Cancelled
-from dnntool.lab.replay.timing import NotTimed, Plan, Timed, time_problem
-from dnntool.lab.replay.worker import isolated
-from dnntool.model import Problem
-from dnntool.runtime import Engine, get_engine
-from dnntool.runtime.observers import hooks
-from dnntool.runtime.trial import memory_limit as default_memory_limit
-from dnntool.trace import Trace
+from dnntool.execute.outcome import Outcome
+from dnntool.execute.timing import spread
+from dnntool.lab.replay.timing import Timed, Timer
+from dnntool.model import Result
+from dnntool.runtime import Engine, get_engine, trial
 
-Progress = Callable[[int, int, str], object]  # problems done, problems in all, the current one
+if TYPE_CHECKING:  # these load Polars, and the worker imports this package
+    from dnntool.analysis.problems import LoggedProblem, Skipped
+    from dnntool.trace import Trace
 
 
 @dataclass(frozen=True)
-class Replayed:
+class Replayed(Timed):
+    """A logged problem with its times here."""
+
     logged: LoggedProblem
-    impl: str
-    times_ms: tuple[float, ...]
-    warmups: int
-    notes: tuple[str, ...]  # how the run differs from what the log says
-    is_disturbed: bool = False  # other processes took much of the core meanwhile
 
     @property
     def ms(self) -> float:
@@ -42,14 +37,11 @@ class Replayed:
     @property
     def spread(self) -> float | None:
         """The interquartile range, as a share of the median."""
-        if len(self.times_ms) < 2 or not self.ms:
-            return None
-        low, _, high = statistics.quantiles(self.times_ms, method="inclusive")
-        return (high - low) / self.ms
+        return spread(self.times_ms)
 
     @property
     def ratio(self) -> float | None:
-        """Over 1: slower than in the log."""
+        """The time here divided by the time in the log."""
         return self.ms / self.logged.median_ms if self.logged.median_ms else None
 
     def to_json(self) -> dict[str, Any]:
@@ -69,7 +61,9 @@ class Replayed:
 
 
 @dataclass(frozen=True)
-class Replay:
+class Replay(Result):
+    """The result of `replay`."""
+
     engine: str
     device: str
     threads: int
@@ -83,7 +77,7 @@ class Replay:
 
     @property
     def totals_ms(self) -> tuple[float, float]:
-        """All timed calls of the replayed problems at their median: in the log, and here."""
+        """The time of all replayed calls at their median, in the log and here."""
         timed = [each for each in self.replayed if each.logged.median_ms is not None]
         logged = sum(each.logged.calls * (each.logged.median_ms or 0) for each in timed)
         return logged, sum(each.logged.calls * each.ms for each in timed)
@@ -121,10 +115,13 @@ def replay(
     progress: Progress | None = None,
     cancel: Event | None = None,
 ) -> Replay:
-    """Costliest problems first. `timeout` is in seconds, for one call of a kernel.
+    """Time each distinct problem of a log on an engine, the costliest first.
 
-    Kernels run in a worker process, unless `in_process` is set or something here watches them.
+    `timeout` is in seconds, for one call of a kernel. Kernels run in a worker process, unless
+    `in_process` is set or an observer in this process watches them.
     """
+    from dnntool.analysis.problems import Skipped, logged_problems
+
     for name, value, least in (
         ("warmup", warmup, 0),
         ("repeats", repeats, 1),
@@ -134,44 +131,37 @@ def replay(
             raise DnntoolError(f"{name} must be at least {least}, not {value}")
     if not timeout > 0:
         raise DnntoolError(f"timeout must be a positive number, not {timeout}")
-    engine, cancel = get_engine(engine), cancel or Event()
-    limit = default_memory_limit() if memory_limit is None else memory_limit
-    plan = Plan(impl, warmup, repeats, limit, seed)
-    with ExitStack() as stack, suppress(Cancelled):
-        if threads := threads or logged_threads(trace, engine):
-            stack.enter_context(engine.using_threads(threads))
-        used_threads = engine.threads
-        time: Callable[[Problem, str], Timed | NotTimed]
-        if in_process or hooks.are_local or engine.allocator or sys.platform != "linux":
-            time = partial(time_problem, engine, plan, cancel=cancel)
-        else:
-            time = stack.enter_context(isolated(engine, plan, timeout, cancel))
+    engine = get_engine(engine)
+    limit = trial.memory_limit() if memory_limit is None else memory_limit
+    threads = threads or logged_threads(trace, engine)
+    with (
+        engine.using_threads(threads) if threads else nullcontext(),
+        # The environment stays the user's, because how threads wait is part of the time.
+        EngineRunner(engine, {}, in_process, progress, cancel, preload=Timer) as runner,
+    ):
+        threads = engine.threads
+        timer = Timer(impl, warmup, repeats, limit, seed, None if runner.worker else cancel)
         problems = logged_problems(trace, top)
-        replayed, skipped, failed = [], list(problems.skipped), list[Skipped]()
-        pending = len(problems.runnable)
-        for done, logged in enumerate(problems.runnable):
-            if progress:
-                progress(done, len(problems.runnable), f"{logged.kind} {logged.shape}")
-            if cancel.is_set():
-                break
-            found = time(logged.problem, logged.impl)
-            if isinstance(found, NotTimed):
-                (failed if found.is_failure else skipped).append(Skipped(logged, found.reason))
-            elif found.times_ms:
-                notes = (*logged.notes, *filter(None, [found.note]))
-                measured = found.impl, found.times_ms, found.warmups
-                replayed.append(Replayed(logged, *measured, notes, found.is_disturbed))
-            else:
-                break
-            pending -= 1
-    if progress and not pending:
-        progress(len(problems.runnable), len(problems.runnable), "")
+
+        def time(logged: LoggedProblem) -> Outcome:
+            return runner.run_on_engine(partial(timer.time, logged.problem, logged.impl), timeout)
+
+        outcomes = runner.map(time, problems.runnable, lambda each: f"{each.kind} {each.shape}")
+    replayed, skipped, failed = [], list(problems.skipped), list[Skipped]()
+    for logged, outcome in zip(problems.runnable, outcomes, strict=False):
+        if outcome.status == "passed":
+            timed = replace(outcome.value, notes=(*logged.notes, *outcome.value.notes))
+            replayed.append(Replayed(**vars(timed), logged=logged))
+        else:
+            listed = failed if outcome.status == "failed" else skipped
+            listed.append(Skipped(logged, outcome.explanation))
+    pending = len(problems.runnable) - len(outcomes)
     return Replay(
         engine=engine.name,
         device=f"{engine.banner} on {engine.device}",
-        threads=used_threads,
+        threads=threads,
         memory_limit=limit,
-        notes=differences(trace, engine, used_threads),
+        notes=differences(trace, engine, threads),
         replayed=tuple(replayed),
         skipped=tuple(sorted(skipped, key=lambda each: -each.logged.total_ms)),
         failed=tuple(failed),

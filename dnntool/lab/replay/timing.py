@@ -1,23 +1,19 @@
-"""Timing one logged problem. This is what replay's worker runs, so it does not load Polars."""
+"""Times one logged problem. Replay's worker runs this module, so it must not load Polars."""
 
 from __future__ import annotations
 
-import io
-import sys
-from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
-from functools import lru_cache
 from threading import Event
 from time import monotonic
-from typing import NamedTuple, NoReturn
 
-from dnntool.errors import DnntoolError, NotationError
 from dnntool.execute import journal
 from dnntool.execute.clock import CROWDED, queued_ms
+from dnntool.execute.outcome import Cancelled
+from dnntool.execute.timing import repeat
 from dnntool.model import Problem
-from dnntool.runtime import Engine, EngineSpec, Unimplemented
+from dnntool.runtime import Engine
 from dnntool.runtime.inputs import make_inputs
-from dnntool.runtime.requests import dispatch_logged, refusal_reason
+from dnntool.runtime.requests import dispatch_logged
 from dnntool.runtime.trial import Trial, require_memory
 
 # Without explicit counts, each phase runs until it has had its time or its most runs.
@@ -28,90 +24,53 @@ _HEARTBEAT_S = 0.25  # waking the parent after every call would disturb the next
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What is the same for every problem of a replay."""
+class Timed:
+    """The measurements of one problem."""
+
+    impl: str
+    times_ms: tuple[float, ...]
+    warmups: int
+    notes: tuple[str, ...]  # how the run differs from what the log says
+    is_disturbed: bool  # other processes took much of the core meanwhile
+
+
+@dataclass(frozen=True)
+class Timer:
+    """Times problems with the settings that all problems of one replay share."""
 
     impl: str | None
     warmup: int | None
     repeats: int | None
     memory_limit: int
     seed: int
+    cancel: Event | None  # only needed in this process: a cancel kills a worker
 
-
-class Timed(NamedTuple):
-    impl: str
-    warmups: int
-    times_ms: tuple[float, ...]  # empty after a cancel
-    note: str  # how the request differs from the logged one
-    is_disturbed: bool  # other processes took much of the core
-
-
-class NotTimed(NamedTuple):
-    reason: str
-    is_failure: bool  # the engine accepted it, so it should have run
-
-
-def time_problem(
-    engine: Engine, plan: Plan, problem: Problem, logged_impl: str, cancel: Event
-) -> Timed | NotTimed:
-    try:
-        journal.tell(journal.Step("create"))
-        require_memory(problem, plan.memory_limit)
-        found, note = dispatch_logged(engine, problem, logged_impl, impl=plan.impl)
-        require_memory(found, plan.memory_limit)  # now with padding and scratchpad
-        trial = Trial(engine, found, make_inputs(problem, plan.seed))
+    def time(self, problem: Problem, logged_impl: str, engine: Engine) -> Timed:
+        journal.tell(journal.Phase("preparing it"))
+        require_memory(problem, self.memory_limit)
+        found, note = dispatch_logged(engine, problem, logged_impl, impl=self.impl)
+        require_memory(found, self.memory_limit)  # now with padding and scratchpad
+        trial = Trial(engine, found, make_inputs(problem, self.seed))
         start, queued = monotonic(), queued_ms()
-        warmups, times = _measure(trial, plan, cancel)
+        warmups, times = self._measure(trial)
         is_disturbed = queued_ms() - queued > CROWDED * (monotonic() - start) * 1e3
-        return Timed(trial.primitive.name, warmups, times, note, is_disturbed)
-    except (Unimplemented, NotationError, MemoryError) as error:
-        return NotTimed(refusal_reason(error), is_failure=False)
-    except Exception as error:  # a kernel's bug ends this problem, not the run
-        named = "" if isinstance(error, DnntoolError) else f"{type(error).__name__}: "
-        return NotTimed(f"{named}{error}", is_failure=True)
+        return Timed(trial.primitive.name, times, warmups, (note,) if note else (), is_disturbed)
 
+    def _measure(self, trial: Trial) -> tuple[int, tuple[float, ...]]:
+        told = -_HEARTBEAT_S
 
-def _measure(trial: Trial, plan: Plan, cancel: Event) -> tuple[int, tuple[float, ...]]:
-    told = -_HEARTBEAT_S
-
-    def runs(least: int, most: int, budget_ms: float) -> list[float]:
-        nonlocal told
-        times: list[float] = []
-        while not cancel.is_set() and (
-            len(times) < least or (len(times) < most and sum(times) < budget_ms)
-        ):
+        def call_ms() -> float:
+            nonlocal told
+            if self.cancel and self.cancel.is_set():
+                raise Cancelled
             if monotonic() - told >= _HEARTBEAT_S:
-                journal.tell(journal.Step(trial.primitive.name))
+                journal.tell(journal.Phase(trial.primitive.name))
                 told = monotonic()
-            times.append(trial.time_ms())
-        return times
+            return trial.time_ms()
 
-    warmup, repeats = plan.warmup, plan.repeats
-    warm = runs(*(_WARMUPS if warmup is None else (warmup, warmup)), _WARMUP_MS)
-    counts = _SLOW_REPEATS if warm and warm[-1] > _SLOW_MS else _REPEATS
-    return len(warm), tuple(runs(*((repeats, repeats) if repeats else counts), _MEASURE_MS))
-
-
-def time_in_worker(
-    spec: EngineSpec, threads: int, plan: Plan, problem: Problem, logged_impl: str
-) -> tuple[Timed | NotTimed, str]:
-    """Also gives what was printed meanwhile, by ONEDNN_VERBOSE or by a kernel."""
-    with redirect_stdout(io.StringIO()) as printed:
-        outcome = time_problem(_engine(spec, threads), plan, problem, logged_impl, Event())
-    return outcome, printed.getvalue()
-
-
-def leave_worker() -> NoReturn:
-    """Unlike a kill, this lets libraries finish their own logs and profiles."""
-    journal.tell(journal.Step("exit"))
-    sys.exit()
-
-
-_until_exit = ExitStack()
-
-
-@lru_cache(maxsize=1)
-def _engine(spec: EngineSpec, threads: int) -> Engine:
-    engine = spec.create()
-    _until_exit.enter_context(engine.using_threads(threads))
-    return engine
+        counts = _WARMUPS if self.warmup is None else (self.warmup, self.warmup)
+        warm = repeat(call_ms, *counts, _WARMUP_MS)
+        counts = _SLOW_REPEATS if warm and warm[-1] > _SLOW_MS else _REPEATS
+        if self.repeats:
+            counts = self.repeats, self.repeats
+        return len(warm), tuple(repeat(call_ms, *counts, _MEASURE_MS))

@@ -8,18 +8,15 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from statistics import fmean, median
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from dnntool.errors import DnntoolError
 from dnntool.execute import journal
 from dnntool.execute.clock import Clock
-from dnntool.execute.verify.compare import compare
-from dnntool.execute.verify.tolerance import tolerance_for
+from dnntool.execute.verify.outputs import Expected
 from dnntool.lab.tune.options import Option, Task, options
 from dnntool.model import MemoryDesc, Problem, build, dtypes
 from dnntool.runtime import Call, Memory
 from dnntool.runtime.inputs import make_inputs
-from dnntool.runtime.reference import reference
 from dnntool.runtime.trial import Trial, memory_limit, require_memory
 
 _SAMPLE_S, _MOST_REPEATS = 0.002, 50
@@ -28,8 +25,8 @@ _STALE_INTEGER = 5  # fits every type
 
 
 @dataclass(frozen=True)
-class Entry:
-    """An option, as the parent knows it."""
+class OptionSummary:
+    """The facts about an option that the worker sends to its parent."""
 
     impl: str
     change: str | None
@@ -46,7 +43,7 @@ class Sample(NamedTuple):
     queued_ms: float  # waiting for a core
 
 
-class _Steps(NamedTuple):
+class _Calls(NamedTuple):
     before: list[Call]
     kernel: Call
     after: list[Call]
@@ -54,21 +51,23 @@ class _Steps(NamedTuple):
 
 
 class Bench:
+    """Holds the options, inputs and buffers of one problem."""
+
     def __init__(self, task: Task) -> None:
         require_memory(task.problem, memory_limit() // 2)  # it is kept in several layouts
         self._task, self._problem = task, task.problem
         self._engine = task.engine.create()
         self._options, self.note = options(self._engine, task)
         self._inputs = make_inputs(self._problem, task.seed)
-        self._expected = reference(self._problem, self._inputs)
+        self._expected = Expected(self._problem, self._inputs)
         # Options share buffers, so that none is lucky in its addresses.
         self._buffers: dict[tuple[str, MemoryDesc], Memory] = {}
-        self._built: dict[int, _Steps] = {}
+        self._built: dict[int, _Calls] = {}
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[OptionSummary]:
         return [
-            Entry(
+            OptionSummary(
                 option.impl.name,
                 option.change,
                 option.tradeoff,
@@ -81,25 +80,22 @@ class Bench:
         ]
 
     def verify(self, index: int) -> tuple[Sample, str]:
-        """One run from the program's layouts back to them, and what is wrong with its output."""
+        """Run an option once with its reorders. Returns the time, and what is wrong if anything."""
         option = self._options[index]
         descs = option.descs(self._problem)
         with self._engine.using_threads(option.threads):
             steps = self._steps(index)
-            for name in self._expected:
+            for name in self._expected.outputs:
                 stale = _STALE_INTEGER if dtypes.is_integer(descs[name].dtype) else math.nan
                 for desc in {descs[name], option.held[name]}:
                     self._buffer(name, desc).write(self._inputs.get(name, stale))
             sample = _time(steps)
-        for name, expected in self._expected.items():
-            got = self._buffer(name, self._kept(option, name)).read()
-            tolerance = tolerance_for(_judged_as(option, self._problem), name, option.impl.name)
-            if not (comparison := compare(got, expected, tolerance)):
-                return sample, f"wrong {name}: {comparison}"
-        return sample, ""
+        got = {n: self._buffer(n, self._kept(option, n)).read() for n in self._expected.outputs}
+        ran = _judged_as(option, self._problem)
+        return sample, self._expected.first_error(got, option.impl.name, ran)
 
     def sample(self, index: int) -> Sample:
-        """The median of a few milliseconds of calls."""
+        """Call an option for a few milliseconds, and return the median time."""
         with self._engine.using_threads(self._options[index].threads):
             steps = self._steps(index)
             samples = [_time(steps)]
@@ -122,12 +118,12 @@ class Bench:
                 memory.write(self._inputs[name])
         return self._buffers[name, desc]
 
-    def _steps(self, index: int) -> _Steps:
+    def _steps(self, index: int) -> _Calls:
         if index not in self._built:
             self._built[index] = self._build(self._options[index])
         return self._built[index]
 
-    def _build(self, option: Option) -> _Steps:
+    def _build(self, option: Option) -> _Calls:
         engine = self._engine
         require_memory(option.impl)
         primitive = engine.create(option.impl)
@@ -142,7 +138,7 @@ class Bench:
             return engine.create(build.reorder(src.desc, dst.desc)).bind(src=src, dst=dst)
 
         kernel = primitive.bind(**memory)
-        steps = _Steps([], kernel, [], option.threads == 1 and not kernel.stream.is_asynchronous)
+        steps = _Calls([], kernel, [], option.threads == 1 and not kernel.stream.is_asynchronous)
         for name in option.reordered(self._problem):
             argument, held = primitive.arguments[name], self._buffer(name, option.held[name])
             if argument.is_read:
@@ -158,7 +154,7 @@ def _judged_as(option: Option, problem: Problem) -> Problem:
     return problem
 
 
-def _time(steps: _Steps) -> Sample:
+def _time(steps: _Calls) -> Sample:
     clock, wait = _clock(), steps.kernel.stream.wait
     wait()
     queued_ns = clock.queued_ns
@@ -173,21 +169,15 @@ _clock = cache(Clock)
 _bench: list[Bench] = []  # the worker's one problem, between the parent's requests
 
 
-def set_up(task: Task) -> tuple[list[Entry], str]:
+def set_up(task: Task) -> tuple[list[OptionSummary], str]:
+    """Prepare the worker for a problem. Returns its options, and a note on the pick."""
+    journal.tell(journal.Phase("preparing it"))
     _bench.clear()
-    _bench.append(_guarded(Bench, task))
+    _bench.append(Bench(task))
     return _bench[0].entries, _bench[0].note
 
 
-def serve(method: str, *arguments: int) -> Any:
-    return _guarded(getattr(_bench[0], method), *arguments)
-
-
-def _guarded(work: Callable[..., Any], *arguments: object) -> Any:
-    journal.tell(journal.Step("tune"))  # starts the parent's timer
-    try:
-        return work(*arguments)
-    except DnntoolError:
-        raise
-    except Exception as error:  # a kernel's bug ends this candidate, not the run
-        raise DnntoolError(f"{type(error).__name__}: {error}") from None
+def call(method: Callable[[Bench, int], object], index: int) -> object:
+    """Call a method of the worker's Bench for one option."""
+    journal.tell(journal.Phase(_bench[0].entries[index].impl))
+    return method(_bench[0], index)

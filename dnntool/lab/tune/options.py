@@ -6,14 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from dnntool.model import MemoryDesc, Problem, layout
+from dnntool.model import MemoryDesc, Problem, kinds, layout
 from dnntool.runtime import Engine, EngineSpec, Implementation, InvalidArguments, Unimplemented
-from dnntool.runtime.requests import WEIGHTED, dispatch_logged
+from dnntool.runtime.requests import dispatch_logged
 
-_SPATIAL = (
-    *("convolution", "deconvolution", "pooling", "resampling", "lrn"),
-    *("batch_normalization", "group_normalization"),
-)
 _DATA = ("src", "dst", "diff_src", "diff_dst")
 _WEIGHTS = ("weights", "diff_weights")
 _PACKED = "weights packed once"
@@ -42,7 +38,7 @@ class Option:
     tradeoff: str | None = None  # `precision` or `threads`: the user's decision, not a free win
 
     def descs(self, sized: Problem) -> dict[str, MemoryDesc]:
-        """What the kernel takes. `sized` has the real sizes of runtime dimensions."""
+        """Return the kernel's descriptors, with runtime dimensions taken from `sized`."""
         return {
             name: sized[name] if argument.desc.has_runtime_dims else argument.desc
             for name, argument in self.impl.problem.arguments.items()
@@ -54,7 +50,7 @@ class Option:
 
 
 def options(engine: Engine, task: Task) -> tuple[list[Option], str]:
-    """The engine's pick first, then the rest without repeats; and a note on the pick."""
+    """Return the distinct options, the engine's pick first, and a note on the pick."""
     problem = task.problem.but(attrs=task.problem.attrs.but(scratchpad="library"))
     with engine.using_threads(task.threads):
         first, note = dispatch_logged(engine, problem, task.logged_impl)
@@ -81,7 +77,7 @@ def _is_packed(weights: MemoryDesc) -> bool:
 def _implementations(
     engine: Engine, picked: Option, problem: Problem
 ) -> Iterator[tuple[Option, int]]:
-    """Each with its number among those of the same name and layouts."""
+    """Yield each implementation, with its number among those of the same name and layouts."""
     requests = [picked.impl.request]
     if not any(argument.desc.has_runtime_dims for argument in requests[0].arguments.values()):
         requests.append(problem)  # with the logged layouts, others may accept
@@ -104,12 +100,12 @@ def _thread_counts(engine: Engine, picked: Option, task: Task) -> Iterator[Optio
                 impl = engine.dispatch(picked.impl.request)
         except (Unimplemented, InvalidArguments):  # some builds have a fixed count
             continue
-        change = f"{threads} thread{'s' * (threads > 1)}"
+        change = "1 thread" if threads == 1 else f"{threads} threads"
         yield Option(impl, threads, picked.held, change, "threads")
 
 
 def _changes(engine: Engine, picked: Option, problem: Problem, task: Task) -> Iterator[Option]:
-    """For each request that a program could make instead, the engine's first choice."""
+    """Yield the engine's first choice for each request that a program could make instead."""
     asked, words = picked.impl.request, []
     if any(argument.desc.has_runtime_dims for argument in asked.arguments.values()):
         aux = tuple(item for item in problem.aux if "runtime" not in item[0])
@@ -125,14 +121,15 @@ def _changes(engine: Engine, picked: Option, problem: Problem, task: Task) -> It
             yield Option(impl, task.threads, held, " + ".join(words + change) or None, tradeoff)
         if can_pack:
             packed = {name: desc for name, desc in held.items() if name != "weights"}
-            label = " + ".join(words + change * (change != ["any weights"]) + [_PACKED])
+            named = [] if change == ["any weights"] else change  # packing implies it
+            label = " + ".join([*words, *named, _PACKED])
             yield Option(impl, task.threads, packed, label, tradeoff)
 
 
 def _has_constant_weights(problem: Problem, task: Task) -> bool:
-    """A batch of matrices is not a layer's weights: attention multiplies two activations."""
+    """Return whether the weights stay the same; a batch of matrices, as in attention, does not."""
     is_batch = problem.kind == "matmul" and max(problem["weights"].dims[:-2], default=1) > 1
-    return problem.kind in WEIGHTED and not (task.trains or is_batch)
+    return kinds.of(problem.kind).multiplies_weights and not (task.trains or is_batch)
 
 
 def _requests(
@@ -143,7 +140,7 @@ def _requests(
 
     data, held = present(_DATA), picked.held
     yield asked, [], held
-    if asked.kind in WEIGHTED:
+    if kinds.of(asked.kind).multiplies_weights:
         asked = asked.with_descs(**dict.fromkeys(present(_WEIGHTS), "any"))
         yield asked, ["any weights"], held
         opened = asked.with_descs(**dict.fromkeys(data, "any"))
@@ -154,7 +151,7 @@ def _requests(
         if all(asked[name].dtype == "f32" for name in inputs):
             narrow = {name: opened[name].but(dtype="bf16") for name in inputs}
             yield opened.with_descs(**narrow), ["bf16"], held
-    if asked.kind in _SPATIAL and len(asked[data[0]].dims) > 2:
+    if kinds.of(asked.kind).is_spatial and len(asked[data[0]].dims) > 2:
         tag = layout.channels_last(len(asked[data[0]].dims))
         last = asked.with_descs(**dict.fromkeys(data, tag))
         yield last, ["channels-last"], held

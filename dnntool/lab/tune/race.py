@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from threading import Event
 from time import monotonic
 from typing import Any
 
 from dnntool.errors import DnntoolError
 from dnntool.execute.clock import CROWDED
-from dnntool.execute.worker import Death, Worker
-from dnntool.lab.tune import bench as tune_bench
-from dnntool.lab.tune.bench import Entry, Sample
+from dnntool.execute.outcome import Outcome
+from dnntool.execute.runner import Runner
+from dnntool.execute.timing import ENOUGH_ROUNDS
+from dnntool.lab.tune import bench
+from dnntool.lab.tune.bench import Bench, OptionSummary, Sample
 from dnntool.lab.tune.options import Task
-from dnntool.lab.tune.result import ENOUGH_ROUNDS
 
 _ROUNDS, _ROUNDS_IF_CLEAR = 15, 3
 _CHEAP_MS = 10.0  # a call this short stays in the rounds even if it is hopeless
@@ -26,34 +24,33 @@ _COLD_START_MS = 2000.0
 _PATIENCE_S, _REFERENCE_PATIENCE_S = 5.0, 1.0  # the least that a first run gets, budget permitting
 
 
-class Failure(DnntoolError):
-    """Why a candidate or a problem has no time."""
+class NotTimed(DnntoolError):
+    """A candidate or a problem could not be timed. The message says why."""
 
 
 class Race:
-    """Entry 0 is the engine's pick. Each round samples all in a new order, so drift hits all."""
+    """Samples a problem's options in rounds, each in a new order so that drift affects all alike.
 
-    def __init__(
-        self, worker: Worker, task: Task, deadline: float, cancel: Event, say: Callable[[str], Any]
-    ) -> None:
-        self._worker, self._task, self._deadline = worker, task, deadline
-        self._cancel, self._say = cancel, say
-        self._is_set_up = False
+    Options are known by their index in `entries`. The first is the engine's own pick.
+    """
+
+    def __init__(self, runner: Runner, task: Task) -> None:
+        self._runner, self._task, self._deadline = runner, task, runner.deadline
         self._order = random.Random(task.seed)
         self._round = 0
         self._first: dict[int, Sample] = {}  # the cold run that was verified
-        self.entries: list[Entry] = []
+        self.entries: list[OptionSummary] = []
         self.note = ""
         self.wrong_pick = ""
         self.rounds: dict[int, dict[int, Sample]] = {}  # by entry, then by round
         self.dropped: dict[int, str] = {}
 
     def run(self, share_s: float) -> None:
-        """Raises Failure if the pick itself cannot be timed."""
-        self._say("preparing")
-        self._set_up()
+        """Verify and time the options in `share_s` seconds. Raises NotTimed if the pick fails."""
+        self._runner.report("preparing")
+        self.entries, self.note = _value(self._runner.set_up(partial(bench.set_up, self._task)))
         end = monotonic() + share_s
-        self._first[0], self.wrong_pick = self._ask("verify", 0, until=self._deadline)
+        self._first[0], self.wrong_pick = self._verify(0, self._deadline)
         pick_s = self._first[0].ms / 1e3
         end = min(max(end, monotonic() + 3 * pick_s), self._deadline)  # worth more than one run
         others = range(1, len(self.entries))
@@ -68,13 +65,13 @@ class Race:
                 self._interleave([0, *rivals], end)
 
     def samples(self) -> dict[int, dict[int, Sample]]:
-        """Of each entry that was verified. One that took part in no round has its first run."""
+        """Return each verified option's samples by round, or its first run if it had no round."""
         kept = (index for index in self._first if index not in self.dropped)
         return {index: self.rounds.get(index) or {-1: self._first[index]} for index in kept}
 
     @property
     def was_crowded(self) -> bool:
-        """Other processes took much of the core."""
+        """Whether other processes took much of the core."""
         every = [sample for rounds in self.samples().values() for sample in rounds.values()]
         return sum(s.queued_ms for s in every) > CROWDED * sum(s.ms for s in every)
 
@@ -87,15 +84,15 @@ class Race:
 
     def _try(self, index: int, until: float) -> None:
         entry = self.entries[index]
-        self._say(f"verifying {entry.change or entry.impl}")
+        self._runner.report(f"verifying {entry.change or entry.impl}")
         try:
-            first, wrong = self._ask("verify", index, until=until)
+            first, wrong = self._verify(index, until)
             if wrong:  # an earlier candidate may have spoilt the inputs
-                self._start_afresh()
-                first, wrong = self._ask("verify", index, until=self._deadline)
-            if wrong:  # and so may this one
-                self._start_afresh()
-        except Failure as failure:
+                self._runner.restart()
+                first, wrong = self._verify(index, self._deadline)
+            if wrong:  # this one may have spoilt them too
+                self._runner.restart()
+        except NotTimed as failure:
             wrong = str(failure)
         if wrong:
             self.dropped[index] = wrong
@@ -111,12 +108,12 @@ class Race:
                 least = {index: ms for index, ms in least.items() if ms < _LONG_MS}
             if not least or monotonic() + sum(least.values()) / 1e3 > end:
                 return
-            self._say(f"round {done + 1}")
+            self._runner.report(f"round {done + 1}")
             self._round += 1
             for index in self._order.sample(list(least), len(least)):
                 try:
-                    sample = self._ask("sample", index, until=self._deadline)
-                except Failure as failure:
+                    sample = _value(self._runner.run(partial(bench.call, Bench.sample, index)))
+                except NotTimed as failure:
                     if monotonic() >= self._deadline:
                         return
                     if not index:
@@ -129,45 +126,14 @@ class Race:
         samples = self.rounds.get(index, {}).values()
         return min(sample.ms for sample in (self._first[index], *samples))
 
-    def _start_afresh(self) -> None:
-        self._worker.close()
-        self._is_set_up = False
-
-    def _set_up(self) -> None:
-        self.entries, self.note = self._call(partial(tune_bench.set_up, self._task), self._deadline)
-        self._is_set_up = True
-
-    def _ask(self, method: str, *arguments: int, until: float) -> Any:
-        job = partial(tune_bench.serve, method, *arguments)
-        if monotonic() >= until:
-            raise Failure("not run: the time budget was spent")
-        allowed_s = until - monotonic()
-
-        def attempt() -> Any:
-            if not self._is_set_up:
-                self._set_up()
-            return self._call(job, min(monotonic() + allowed_s, self._deadline))
-
-        # A crash may come from memory that an earlier candidate overran: ask a fresh worker too.
-        with suppress(_Crash):
-            return attempt()
-        return attempt()
-
-    def _call(self, job: Callable[[], Any], until: float) -> Any:
-        timeout = until - monotonic()
-        if timeout <= 0:
-            raise Failure("not run: the time budget was spent")
-        try:
-            value = self._worker.run(job, timeout=timeout, cancel=self._cancel).value
-        except DnntoolError as error:
-            raise Failure(str(error)) from None
-        if isinstance(value, Death):
-            self._is_set_up = False
-            if value.hung:
-                raise Failure(f"stopped after {timeout:.2g} s, to stay in the time budget")
-            raise _Crash(f"crashed: it {value.cause}; `dnntool check` can tell why")
-        return value
+    def _verify(self, index: int, until: float) -> tuple[Sample, str]:
+        job = partial(bench.call, Bench.verify, index)
+        return _value(self._runner.run(job, until - monotonic()))
 
 
-class _Crash(Failure):
-    pass
+def _value(outcome: Outcome) -> Any:
+    if outcome.death and outcome.death.hung:
+        raise NotTimed(f"{outcome.reason}, and was stopped to stay in the time budget")
+    if outcome.status != "passed":
+        raise NotTimed(outcome.explanation)
+    return outcome.value

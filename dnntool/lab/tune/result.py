@@ -1,50 +1,18 @@
-"""What tuning found, and the rule that tells a win from noise."""
+"""The results of `tune`."""
 
 from __future__ import annotations
 
-import math
 import statistics
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
+
+from dnntool.execute.timing import Verdict, spread
+from dnntool.model import Result
 
 if TYPE_CHECKING:
     from dnntool.analysis.problems import LoggedProblem, Skipped
 
-Verdict = Literal["faster", "slower", "noise"]
-
-ENOUGH_ROUNDS = 5
 ANOTHER_IMPLEMENTATION = "another implementation"
-_MARGIN = 1.1  # the same kernel differs by nearly this much from one process to the next
-_CHANCE = 1 / 32  # of leading in as many rounds by luck
-_OBVIOUS = 3.0  # a gap that needs no statistics
-
-
-def speedup(times: Mapping[int, float], pick: Mapping[int, float]) -> float:
-    return statistics.median(pick.values()) / max(statistics.median(times.values()), 1e-9)
-
-
-def verdict(times: Mapping[int, float], pick: Mapping[int, float]) -> Verdict:
-    """Both give a time for each round."""
-    if _beats(times, pick):
-        return "faster"
-    return "slower" if _beats(pick, times) else "noise"
-
-
-def _beats(ours: Mapping[int, float], theirs: Mapping[int, float]) -> bool:
-    shared = ours.keys() & theirs.keys()
-    if len(shared) < ENOUGH_ROUNDS:
-        return max(ours.values()) * _OBVIOUS < min(theirs.values())
-    our_high = _quartiles([ours[each] for each in shared])[2]
-    their_low = _quartiles([theirs[each] for each in shared])[0]
-    lost = sum(ours[each] >= theirs[each] for each in shared)
-    luck = sum(math.comb(len(shared), n) for n in range(lost + 1)) / 2 ** len(shared)
-    is_ahead = speedup(ours, theirs) > _MARGIN and min(ours.values()) < min(theirs.values())
-    return is_ahead and our_high < their_low and luck <= _CHANCE
-
-
-def _quartiles(times: list[float]) -> list[float]:
-    return statistics.quantiles(times, method="inclusive")
 
 
 @dataclass(frozen=True)
@@ -67,10 +35,7 @@ class Timing:
     @property
     def spread(self) -> float | None:
         """The interquartile range, as a share of the median."""
-        if len(self.times_ms) < 2 or not self.ms:
-            return None
-        low, _, high = _quartiles(list(self.times_ms))
-        return (high - low) / self.ms
+        return spread(self.times_ms)
 
     def to_json(self) -> dict[str, Any]:
         names = ("impl", "ms", "kernel_ms", "reorder_ms", "spread", "threads", "problem")
@@ -80,7 +45,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Candidate(Timing):
-    """Its output agreed with the reference."""
+    """Another way to run a problem, whose output agreed with the reference."""
 
     change: str | None  # None: another implementation of the same problem
     tradeoff: str | None  # `precision` or `threads`
@@ -155,7 +120,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Tuning(Result):
     engine: str
     device: str
     threads: int
@@ -169,12 +134,12 @@ class Tuning:
 
     @property
     def saving_ms(self) -> float:
-        """With the best candidate of each problem."""
+        """The time saved by the best candidate of every problem."""
         return sum(each.saving_ms for each in self.problems)
 
     @property
     def changes(self) -> list[Change]:
-        """Largest saving first. They overlap, so they do not add up."""
+        """The changes that win, largest saving first. Their savings overlap."""
         savings: dict[tuple[str, str | None], dict[int, float]] = {}
         for nth, problem in enumerate(self.problems):
             for win in problem.wins:

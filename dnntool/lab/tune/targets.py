@@ -17,7 +17,7 @@ _SHORTLIST = 4  # kernels looked at for each one tuned: with its reorders one ma
 
 
 @dataclass(frozen=True)
-class Target:
+class TuneTarget:
     logged: LoggedProblem
     held: dict[str, MemoryDesc]  # how the program keeps the arguments that it reorders every call
     reorder_ms: float  # those reorders, over the whole log
@@ -25,14 +25,14 @@ class Target:
 
     @property
     def steady_ms(self) -> float:
-        """All calls at their median. A cold first call stays slow whatever is changed."""
+        """The time of all calls at their median; no change would speed up a cold first call."""
         return self.logged.calls * (self.logged.median_ms or 0) + self.reorder_ms
 
 
 def targets(
     trace: Trace, top: int, ids: Collection[int] | None
-) -> tuple[list[Target], list[Skipped]]:
-    """Costliest first. A reorder that serves one of the kernels is part of that kernel's cost."""
+) -> tuple[list[TuneTarget], list[Skipped]]:
+    """Choose the costliest problems. A kernel's cost includes the reorders that serve it."""
     reorder_sigs = trace.signatures.filter(kind="reorder")["sig"].implode()
     is_reorder = pl.col("sig").is_in(reorder_sigs)
     wanted = pl.lit(True) if ids is None else pl.col("sig").is_in(list(ids))
@@ -42,10 +42,10 @@ def targets(
     )
     trains = bool(trace.signatures["prop"].str.starts_with("backward").any())
     neighbours = _Neighbours(trace, is_reorder, kernels.runnable)
-    found = [Target(each, *neighbours.claim(each), trains) for each in kernels.runnable]
+    found = [TuneTarget(each, *neighbours.claim(each), trains) for each in kernels.runnable]
     least_ms = _REORDER_SHARE * float(trace.execs.filter(wanted)["ms"].sum())
     found += [
-        Target(each, {}, 0.0, trains)
+        TuneTarget(each, {}, 0.0, trains)
         for each in reorders.runnable
         if each.total_ms >= least_ms and each.sig not in neighbours.claimed
     ]
@@ -56,7 +56,7 @@ def targets(
 
 
 class _Neighbours:
-    """A reorder serves the next kernel if it makes one of its inputs, or the last one's output."""
+    """Assigns each reorder to the kernel whose input it makes or whose output it takes."""
 
     def __init__(self, trace: Trace, is_reorder: pl.Expr, kernels: tuple[LoggedProblem, ...]):
         self._trace = trace
@@ -87,7 +87,7 @@ class _Neighbours:
                     break
 
     def claim(self, kernel: LoggedProblem) -> tuple[dict[str, MemoryDesc], float]:
-        """The far end of each reorder that comes with most calls, and the time of them all."""
+        """Return how the program keeps the arguments that it mostly reorders, and that time."""
         held, total_ms = {}, 0.0
         for (sig, feeds), count in self._counts[kernel.sig].most_common():
             for name, desc in self._served(kernel.sig, sig, feeds).items():
@@ -101,7 +101,7 @@ class _Neighbours:
         return held, total_ms
 
     def _served(self, kernel_sig: int, reorder_sig: int, feeds: bool) -> dict[str, MemoryDesc]:
-        """The arguments that the reorder may be for, each with the reorder's other end."""
+        """Map each argument that the reorder may serve to the reorder's other layout."""
         kernel, reorder = self._trace.problem(kernel_sig), self._trace.problem(reorder_sig)
         if not (_is_modelled(kernel) and _only_moves(reorder)):
             return {}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType
@@ -12,11 +12,10 @@ from rich.segment import Segment
 from rich.table import Column, Table
 from rich.text import Text
 
+from dnntool.checks.findings import BadPoints, CheckFinding, Mismatch, OutOfBounds, StackOverLimit
+from dnntool.checks.results import CheckResult
 from dnntool.model import Finding
 from dnntool.report.style import bar, counted, plain, table, visible
-
-if TYPE_CHECKING:
-    from dnntool.checks.results import CheckResult
 
 _ROWS_SHOWN = 12
 _NAMES_SHOWN = 5
@@ -43,7 +42,7 @@ class _Command:
 
 
 def render(result: CheckResult, *, one_line: bool = False) -> RenderableType:
-    """With `one_line`, commands stay on one line; print that with `crop=False`."""
+    """Render the report. `one_line` keeps each command on one line; print with `crop=False`."""
     parts: list[RenderableType] = []
     for case in result.failed:
         for finding in case.findings:
@@ -56,7 +55,6 @@ def render(result: CheckResult, *, one_line: bool = False) -> RenderableType:
 
 
 def render_finding(finding: Finding, *, one_line: bool = False) -> RenderableType:
-    details = finding.details
     facts = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, value in _facts(finding):
         facts.add_row(f"  {label}", value)
@@ -64,79 +62,71 @@ def render_finding(finding: Finding, *, one_line: bool = False) -> RenderableTyp
         Text.assemble((f"ERROR: {finding.rule}: ", "bold red"), plain(finding.message, "bold")),
         facts,
     ]
-    if command := details.get("reproduce"):
-        parts += [Text("  reproduce", "dim"), _Command(command, one_line)]
+    if isinstance(finding, CheckFinding) and finding.origin and finding.origin.reproduce:
+        parts += [Text("  reproduce", "dim"), _Command(finding.origin.reproduce, one_line)]
     return Group(*parts)
 
 
 def _facts(finding: Finding) -> Iterator[tuple[str, RenderableType]]:
-    details = finding.details
-    if details.get("impl"):
-        yield "implementation", plain(f"{details['impl']} on {details.get('engine')}")
-    if details.get("problem"):
-        yield "problem", plain(details["problem"])
+    if isinstance(finding, CheckFinding) and (origin := finding.origin):
+        if origin.impl:
+            yield "implementation", plain(f"{origin.impl} on {origin.engine}")
+        yield "problem", plain(origin.problem)
     for evidence in finding.evidence:
         yield "logged at", plain(evidence.text)
-    if frames := details.get("frames"):
+    if isinstance(finding, CheckFinding) and (frames := finding.frames):
         yield "stack", plain("\n".join(f"#{depth} {frame}" for depth, frame in enumerate(frames)))
-    if details.get("regions"):
-        yield "memory", _memory_map(details)
-    if "soft_limit" in details:
-        yield "stack use", _stack_use(details)
-    if worst := details.get("worst"):
-        lines = (
-            f"{p['index']}  got {_number(p['got'])}, expected {_number(p['expected'])}"
-            for p in worst
-        )
-        yield "worst points", plain("\n".join(lines))
-    if indices := details.get("indices"):
-        more = " …" * (details["count"] > len(indices))
-        yield "points", plain(" ".join(map(str, indices)) + more)
+    match finding:
+        case OutOfBounds():
+            yield "memory", _memory_map(finding)
+        case StackOverLimit():
+            yield "stack use", _stack_use(finding)
+        case Mismatch():
+            worst = finding.comparison.worst
+            lines = (f"{list(p.index)}  got {p.got:.8g}, expected {p.expected:.8g}" for p in worst)
+            yield "worst points", plain("\n".join(lines))
+        case BadPoints(points=points):
+            shown = " ".join(str(list(index)) for index in points.indices)
+            yield "points", plain(f"{shown} …" if points.count > len(points.indices) else shown)
     if finding.remedy:
         yield "remedy", plain(finding.remedy)
 
 
-def _number(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:.8g}"
-
-
-def _memory_map(details: Mapping[str, Any]) -> RenderableType:
-    """Each buffer between its guards, with a cross where the bad access landed."""
-
+def _memory_map(found: OutOfBounds) -> RenderableType:
+    """Draw each buffer between its guards, with a cross where the bad access landed."""
     grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 1))
-    for region in details["regions"]:
-        guard = _GUARD if region["guard"] else " " * len(_GUARD)
+    for region in found.regions:
+        guard = _GUARD if region.guard else " " * len(_GUARD)
         picture = Text.assemble((guard, "dim"), (_BUFFER, "cyan"), (guard, "dim"))
-        label = plain(f"{region['name']}: {region['kind']}, {counted(region['size'], 'byte')}")
-        if (region["name"], region["kind"]) == (details["buffer"], details["kind"]):
-            at = _position(details)
+        label = plain(f"{region.name}: {region.kind}, {counted(region.size, 'byte')}")
+        if (region.name, region.kind) == (found.buffer, found.kind):
+            at = _position(found)
             picture = Text.assemble(picture[:at], ("X", "bold red"), picture[at + 1 :])
-            label.append(f" ← {details['access']} at {details['offset']:,}", "bold red")
+            label.append(f" ← {found.access} at {found.offset:,}", "bold red")
         grid.add_row(picture, label)
     return Group(grid, Text("░ guard pages  █ buffer", "dim"))
 
 
-def _position(details: Mapping[str, Any]) -> int:
-    """In a guard, each cell is sixteen times as far away as the one before."""
-    if details["side"] == "inside":
-        return len(_GUARD) + details["offset"] * len(_BUFFER) // details["size"]
-    cells = min(max(int(details["distance"]).bit_length() - 1, 0) // 4, len(_GUARD) - 1)
-    return len(_GUARD + _BUFFER) + cells if details["side"] == "after" else len(_GUARD) - 1 - cells
+def _position(found: OutOfBounds) -> int:
+    """Return the cell of the cross. Each cell of a guard is 16 times as far as the one before."""
+    if found.side == "inside":
+        return len(_GUARD) + found.offset * len(_BUFFER) // found.size
+    cells = min(max(found.distance.bit_length() - 1, 0) // 4, len(_GUARD) - 1)
+    return len(_GUARD + _BUFFER) + cells if found.side == "after" else len(_GUARD) - 1 - cells
 
 
-def _stack_use(details: Mapping[str, Any]) -> RenderableType:
-    used, name = details["used"], details["limit"]
-    limit = details[f"{name}_limit"]
+def _stack_use(found: StackOverLimit) -> RenderableType:
+    used, limit = found.used, found.hard_limit if found.limit == "hard" else found.soft_limit
     share = limit / used if used else 0.8
     return Group(
         Text.assemble((bar(1, _STACK_BAR), "red"), f" {used:,} used" if used else " overflowed"),
-        Text.assemble((bar(share, _STACK_BAR), "cyan"), f" {limit:,} {name} limit"),
+        Text.assemble((bar(share, _STACK_BAR), "cyan"), f" {limit:,} {found.limit} limit"),
     )
 
 
 def _omissions(result: CheckResult) -> Iterator[RenderableType]:
-    """What was skipped, and what passed only with an allowance."""
-    reasons = ((case.to_json()["reason"], case.problem) for case in result.skipped)
+    """List what was skipped, and what passed only with an allowance."""
+    reasons = ((case.why_skipped, case.problem) for case in result.skipped)
     yield from _section("Skipped", [">count", "why", "such as"], _grouped(reasons))
     partly = [(n, check, reason) for (check, reason), n in result.skipped_checks.most_common()]
     yield from _section("Checks that did not run", [">count", "check", "why"], partly)
@@ -146,7 +136,7 @@ def _omissions(result: CheckResult) -> Iterator[RenderableType]:
 
 
 def _grouped(remarks: Iterable[tuple[str, str]]) -> list[tuple[int, str, str]]:
-    """Each distinct remark with its count and its first problem, most frequent first."""
+    """Return each distinct remark with its count and its first problem, most frequent first."""
     problems: dict[str, list[str]] = {}
     for remark, problem in remarks:
         problems.setdefault(remark, []).append(problem)
@@ -175,7 +165,7 @@ def _totals(result: CheckResult) -> Iterator[RenderableType]:
         ("Checks", Counter(check for case in result.passed for check in case.ran)),
     ):
         listed = [f"{name} ({count:,})" for name, count in counts.most_common(_NAMES_SHOWN)]
-        more = f" and {len(counts) - len(listed):,} more" * (len(counts) > len(listed))
+        more = f" and {len(counts) - len(listed):,} more" if len(counts) > len(listed) else ""
         if listed:
             yield plain(f"{label} passed: {', '.join(listed)}{more}", "dim")
     peaks = [(n, phase, case.impl) for case in result.cases for phase, n in case.stack.items()]

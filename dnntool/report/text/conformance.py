@@ -10,7 +10,8 @@ from rich.console import Group, RenderableType
 from dnntool.report.style import heading, plain, table
 
 if TYPE_CHECKING:
-    from dnntool.checks.conformance import Conformance, Status
+    from dnntool.checks.conformance import Conformance
+    from dnntool.execute.outcome import Status
 
 _STATUSES: tuple[Status, ...] = ("passed", "skipped", "failed")
 
@@ -30,5 +31,7 @@ def render(result: Conformance) -> RenderableType:
         parts += [heading("Failed"), table(("case", "what"), [(f.name, f.detail) for f in failed])]
     totals = ", ".join(f"{sum(o.status == s for o in result.outcomes)} {s}" for s in _STATUSES)
     verdict = "conforms" if result.ok else "does not conform" if failed else "took no problem"
+    if result.cancelled and not failed:
+        verdict = "was not fully tested"
     parts.append(plain(f"\n{totals}: the engine {verdict}.", "bold" if result.ok else "bold red"))
     return Group(*parts)

@@ -95,14 +95,14 @@ def _by_reason(listed: Iterable[Skipped]) -> Iterator[tuple[object, ...]]:
         groups.setdefault(each.reason, []).append(each)
     for reason, group in groups.items():
         ids = " ".join(str(each.logged.sig) for each in group[:_IDS_SHOWN])
+        if len(group) > _IDS_SHOWN:
+            ids += " …"
         first = group[0].logged
         yield (
             len(group),
             duration(sum(each.logged.total_ms for each in group)),
             reason,
-            f"{ids}: {first.kind} {first.shape}"
-            if len(group) == 1
-            else ids + " …" * (len(group) > _IDS_SHOWN),
+            f"{ids}: {first.kind} {first.shape}" if len(group) == 1 else ids,
         )
 
 

@@ -19,7 +19,7 @@ _TRADEOFFS = {"precision": "lower precision", "threads": "another thread count"}
 
 
 def render(result: Tuning, rows: int | None = 5) -> RenderableType:
-    """`rows` is the number of candidates shown for each problem."""
+    """Render the report, with `rows` candidates for each problem."""
     return Group(*_parts(result, rows))
 
 
@@ -72,7 +72,7 @@ def _problem(result: Tuning, tuned: Tuned, rows: int | None) -> Iterator[Rendera
     for reason, count in Counter(each.reason for each in tuned.dropped).items():
         first_dropped = next(each for each in tuned.dropped if each.reason == reason)
         name = ", ".join(filter(None, [first_dropped.impl, first_dropped.change]))
-        more = f" and {count - 1} more" * (count > 1)
+        more = f" and {count - 1} more" if count > 1 else ""
         yield plain(f"Dropped {name}{more}: {reason}", "dim" if "budget" in reason else "red")
 
 

@@ -3,6 +3,7 @@
 from rich.console import Group, RenderableType
 
 from dnntool.analysis.summary import summary
+from dnntool.checks.findings import CheckFinding
 from dnntool.model import Finding, MemoryDesc, Problem, dtypes, layout
 from dnntool.report import words
 from dnntool.report.style import counted, plain, table
@@ -16,7 +17,7 @@ def render_trace(trace: Trace) -> RenderableType:
 
 
 def render_finding(finding: Finding) -> RenderableType:
-    if "reproduce" in finding.details or "engine" in finding.details:
+    if isinstance(finding, CheckFinding):
         return check.render_finding(finding)
     return doctor.render_finding(finding)
 

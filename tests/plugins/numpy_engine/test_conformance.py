@@ -1,5 +1,9 @@
+import ctypes
+import os
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -104,6 +108,74 @@ def test_finds_a_stream_that_loses_work():
     engine = Small()
     engine.register(Idle)
     assert run_case(engine, "runtime/stream_order").status == "failed"
+
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="the worker needs Linux")
+LINEAR = ["eltwise/forward_inference/f32-blocked", "eltwise/forward_training/linear"]
+
+
+def engine_that(misdeed):
+    """Its kernel calls `misdeed(is_blocked)` before it computes the right result."""
+
+    class Planted(Linear):
+        name = "planted"
+
+        def execute(self, call):
+            misdeed(bool(call["src"].desc.blocking.blocks))
+            super().execute(call)
+
+    engine = Engine()
+    engine.register(Planted)
+    return engine
+
+
+@linux
+@pytest.mark.parametrize(
+    ("misdeed", "words"),
+    [
+        (lambda: ctypes.string_at(8), "crashed: planted got SIGSEGV at address 0x8"),
+        (lambda: time.sleep(600), "planted did not finish in 5 s"),
+        (lambda: bytes(1 << 60), "MemoryError"),
+        (lambda: None, None),
+    ],
+    ids=["crash", "hang", "out of memory", "clean twin"],
+)
+def test_a_kernel_that_dies_fails_its_case_and_no_other(misdeed, words):
+    result = conformance(engine_that(lambda blocked: blocked and misdeed()), LINEAR, timeout=5)
+    found = {each.name: each for each in result.outcomes}
+    assert [found[name].status for name in LINEAR] == ["failed" if words else "passed", "passed"]
+    assert (words or "planted") in found[LINEAR[0]].detail
+    assert result.ok == (not words)
+
+
+@linux
+def test_a_crash_that_does_not_repeat_is_no_pass():
+    def spoil(blocked):
+        if os.environ.setdefault("FIRST", str(blocked)) != str(blocked):
+            os.abort()
+
+    (failed,) = conformance(engine_that(spoil), LINEAR).having("failed")
+    assert "SIGABRT, but not in a fresh process" in failed.detail
+
+
+@linux
+def test_the_command_survives_a_crash(cli, tmp_path):
+    (file := tmp_path / "mine.py").write_text(
+        "import ctypes\n"
+        "from dnntool.runtime import Implementation\n"
+        "class Mine(Implementation):\n"
+        "    name, kind = 'mine', 'eltwise'\n"
+        "    def execute(self, call): ctypes.string_at(8)\n"
+    )
+    done = cli("conformance", "--kernels", file, LINEAR[0], "sum", "--json")
+    assert (done.returncode, len(done.json["passed"])) == (1, 2)
+    assert ["mine got SIGSEGV" in each["detail"] for each in done.json["failed"]] == [True]
+
+
+def test_a_cancelled_suite_does_not_conform():
+    cancel = threading.Event()
+    result = conformance("numpy", "sum", lambda done, *_: done and cancel.set(), cancel=cancel)
+    assert ([each.status for each in result.outcomes], result.ok) == (["passed", "skipped"], False)
 
 
 def test_an_engine_that_takes_nothing_does_not_conform():

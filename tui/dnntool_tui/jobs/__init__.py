@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import pickle
-import subprocess
-import sys
-import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from importlib import import_module
-from typing import IO, Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from dnntool.errors import DnntoolError
+from dnntool.checks import CheckResult
 from dnntool.model import Finding
+from dnntool.report import render
 from dnntool.report.style import plain
 from dnntool_tui.background import explain
-from dnntool_tui.jobs.verdicts import verdict
 
 Arguments = Callable[[], dict[str, object]]  # the trace and the options, made in the job's thread
-
-_QUOTED_BYTES = 600
 
 
 @dataclass(frozen=True)
@@ -41,12 +32,15 @@ class Job:
     progress: str = "starting"  # and in the end, the verdict
     outcome: RenderableType | None = None
     findings: tuple[Finding, ...] = ()
-    is_cancelled: bool = False
-    process: subprocess.Popen[bytes] | None = None
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cancel.is_set()
 
 
 class Jobs:
-    """They run one at a time, so that none disturbs the timings of another."""
+    """The UI's jobs. They run one at a time, so that none disturbs the timings of another."""
 
     def __init__(self, engine: EngineChoice | None = None) -> None:
         self.engine = engine or EngineChoice()
@@ -60,12 +54,12 @@ class Jobs:
 
     @property
     def findings(self) -> list[Finding]:
-        """A kernel that was checked both alone and in a group counts once."""
+        """The distinct findings of all checks; a kernel may have been checked more than once."""
         found = (finding for job in list(self._jobs.values()) for finding in job.findings)
         return list({(each.rule, each.message, each.evidence): each for each in found}.values())
 
     def outcomes(self, target: str, *, with_findings: bool = True) -> list[RenderableType]:
-        """Newest first."""
+        """Render the jobs of one row, newest first."""
         jobs = (job for job in reversed(self._jobs.values()) if job.target == target)
         return [_titled(job) for job in jobs if with_findings or not job.findings]
 
@@ -81,9 +75,7 @@ class Jobs:
 
     def cancel(self) -> None:
         for job in self.running:
-            job.is_cancelled = True
-            if job.process:
-                job.process.kill()
+            job.cancel.set()
 
     def _add(self, job: Job) -> Job:
         self._jobs.pop((job.action, job.target), None)
@@ -92,59 +84,23 @@ class Jobs:
         return job
 
     def _run(self, job: Job, arguments: Arguments, engine: EngineChoice) -> None:
+        def show(_done: int, _total: int, text: str) -> None:
+            job.progress = text
+            self.changed(job)
+
         try:
+            # These load the runtime, which the UI does not need to start.
+            from dnntool_tui.jobs.actions import run_action
+            from dnntool_tui.jobs.verdicts import verdict
+
             with self._turn:
-                result = self._in_process(job, (job.action, arguments(), vars(engine)))
-            outcome = import_module(f"dnntool.report.text.{job.action}").render(result)
-            job.findings = result.findings if job.action == "check" else ()
-            job.progress, job.outcome = verdict(job.action, result), outcome
+                result = run_action(job.action, arguments(), vars(engine), show, job.cancel)
+            job.findings = result.findings if isinstance(result, CheckResult) else ()
+            job.progress, job.outcome = verdict(result), render(result)
         except Exception as error:
             job.progress = "cancelled" if job.is_cancelled else "failed"
             job.outcome = Group() if job.is_cancelled else plain(explain(error), "red")
         self.changed(job)
-
-    def _in_process(self, job: Job, request: object) -> Any:
-        with (
-            tempfile.TemporaryFile() as printed,
-            subprocess.Popen(
-                [sys.executable, "-P", "-m", "dnntool_tui.jobs.job_main"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=printed,
-                bufsize=0,
-                start_new_session=True,  # away from the terminal
-            ) as process,
-        ):
-            job.process = process
-            if job.is_cancelled:
-                process.kill()
-            for kind, value in _converse(process, request):
-                if kind == "result":
-                    return value
-                if kind == "error":
-                    raise DnntoolError(value)
-                job.progress = value
-                self.changed(job)
-            raise DnntoolError(_last_words(job.action, process.wait(), printed))
-
-
-def _converse(process: subprocess.Popen[bytes], request: object) -> Iterator[tuple[str, Any]]:
-    assert process.stdin and process.stdout
-    with (
-        suppress(BrokenPipeError, EOFError, pickle.UnpicklingError),
-        open(process.stdin.fileno(), "wb", closefd=False) as requests,
-        open(process.stdout.fileno(), "rb", closefd=False) as replies,
-    ):
-        pickle.dump(request, requests)
-        requests.flush()
-        while True:
-            yield pickle.load(replies)
-
-
-def _last_words(action: str, status: int, printed: IO[bytes]) -> str:
-    printed.seek(max(printed.seek(0, 2) - _QUOTED_BYTES, 0))
-    how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-    return f"The {action} process {how}.\n{printed.read().decode(errors='replace')}".strip()
 
 
 def _titled(job: Job) -> RenderableType:

@@ -1,23 +1,20 @@
-"""The result of a job in one line, which is in sight however small its pane is."""
+"""Sums up the result of a job in one line, which fits however small its pane is."""
 
-from __future__ import annotations
+from functools import singledispatch
 
-from typing import TYPE_CHECKING, Any
-
+from dnntool.checks import CheckResult
+from dnntool.lab.replay import Replay
+from dnntool.lab.tune.result import Tuning
+from dnntool.model import Result
 from dnntool.report.style import counted, duration
 
-if TYPE_CHECKING:
-    from dnntool.checks import CheckResult
-    from dnntool.lab.replay import Replay
-    from dnntool.lab.tune.result import Tuning
+
+@singledispatch
+def verdict(result: Result) -> str:
+    return "done"
 
 
-def verdict(action: str, result: Any) -> str:
-    if action == "check":
-        return _of_check(result)
-    return _of_replay(result) if action == "replay" else _of_tune(result)
-
-
+@verdict.register
 def _of_replay(result: Replay) -> str:
     logged, here = result.totals_ms
     if len(result.replayed) == 1:
@@ -33,6 +30,7 @@ def _of_replay(result: Replay) -> str:
     )
 
 
+@verdict.register
 def _of_tune(result: Tuning) -> str:
     if not result.problems:
         return f"not run: {result.skipped[0].reason}" if result.skipped else "nothing to run"
@@ -42,6 +40,7 @@ def _of_tune(result: Tuning) -> str:
     return f"{best.change} would save {duration(best.saving_ms)}"
 
 
+@verdict.register
 def _of_check(result: CheckResult) -> str:
     if result.findings:
         rules = ", ".join(dict.fromkeys(finding.rule for finding in result.findings))

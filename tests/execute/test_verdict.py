@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from dnntool.lab.tune.result import verdict
+from dnntool.execute.timing import verdict
 
 
 def rounds(*times):

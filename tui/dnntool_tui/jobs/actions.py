@@ -1,0 +1,70 @@
+"""Runs one action of the UI in a worker, which keeps even the engine out of the UI's process."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from threading import Event
+from typing import Any
+
+from dnntool import checks
+from dnntool.errors import DnntoolError
+from dnntool.execute.journal import Progress, tell_progress
+from dnntool.execute.outcome import Cancelled
+from dnntool.execute.runner import Runner
+from dnntool.execute.worker import Worker
+from dnntool.lab.replay import replay
+from dnntool.lab.tune import tune
+from dnntool.model import Result
+from dnntool.runtime import Engine, EngineUnavailable, get_engine
+from dnntool.trace import Trace
+
+_ACTIONS: dict[str, Callable[..., Result]] = {"replay": replay, "tune": tune, "check": checks.check}
+_QUOTED_CHARACTERS = 600
+
+
+def run_action(
+    action: str,
+    arguments: dict[str, Any],
+    choice: dict[str, Any],
+    progress: Progress,
+    cancel: Event,
+) -> Result:
+    """Return the result of replay, tune or check. Any other end raises DnntoolError."""
+    job = partial(_perform, action, choice, **arguments)
+    if sys.platform != "linux":  # there is no worker, so only replay can run
+        return job(progress=progress, cancel=cancel)
+    try:
+        with Worker({}) as worker:
+            outcome = Runner(worker, progress, cancel).run(partial(job, progress=tell_progress))
+    except Cancelled:
+        raise DnntoolError("cancelled") from None
+    if outcome.death:
+        printed = outcome.output[-_QUOTED_CHARACTERS:]
+        raise DnntoolError(f"The {action} process {outcome.death.cause}.\n{printed}".strip())
+    if outcome.status != "passed":
+        raise DnntoolError(outcome.reason)
+    return outcome.value
+
+
+def _perform(
+    action: str, choice: dict[str, Any], trace: Trace, progress: Progress, **options: Any
+) -> Result:
+    engine = _engine(trace, **choice)
+
+    def report(done: int, total: int, text: str) -> None:
+        progress(done, total, f"on {engine.name}, {min(done + 1, total)} of {total}: {text}")
+
+    return _ACTIONS[action](trace, engine, progress=report, **options)
+
+
+def _engine(trace: Trace, name: str | None, lib: str | None, isa: str | None) -> Engine:
+    recorded = trace.messages["text"].str.extract(r"^dnntool (\w+) engine").drop_nulls()
+    usual = recorded[0] if len(recorded) and not lib else "onednn"
+    try:
+        return get_engine(name or usual, lib=lib, isa=isa)
+    except EngineUnavailable:
+        if name or lib:
+            raise
+        return get_engine("numpy", isa=isa)

@@ -10,8 +10,6 @@ from dnntool.runtime.engine import Engine
 from dnntool.runtime.errors import Unimplemented
 from dnntool.runtime.primitive import Implementation
 
-WEIGHTED = kinds.where(lambda kind: kind.multiplies_weights)  # TEMP-ALIAS
-
 
 def dispatch_logged(
     engine: Engine,

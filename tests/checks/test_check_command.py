@@ -12,7 +12,8 @@ from rich.console import Console
 
 import dnntool
 from dnntool.checks import gallery
-from dnntool.model import Finding, MemoryDesc, build
+from dnntool.checks.findings import CheckFinding, Origin
+from dnntool.model import MemoryDesc, build
 from dnntool.report.text.check import render_finding
 from dnntool.runtime import Implementation, get_engine
 from tests.checks.kernels import RELU, only_finding, relu, touch
@@ -66,7 +67,7 @@ def test_a_kernel_with_no_importable_name_reproduces_from_a_snapshot(check, tmp_
 def test_a_wrapped_command_means_the_same_to_a_shell(width):
     words = ["printf", "%s|", "it's \"a\" $HOME/'x'", str(RELU), "plain"]
     shown = io.StringIO()
-    finding = Finding("rule", "message", details={"reproduce": shlex.join(words)})
+    finding = CheckFinding("rule", "message", origin=Origin("", "", "", shlex.join(words)))
     Console(file=shown, width=width).print(render_finding(finding))
     command = shown.getvalue().partition("reproduce\n")[2]
     assert command.count("\n") > 1

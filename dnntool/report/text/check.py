@@ -71,7 +71,8 @@ def _facts(finding: Finding) -> Iterator[tuple[str, RenderableType]]:
     if isinstance(finding, CheckFinding) and (origin := finding.origin):
         if origin.impl:
             yield "implementation", plain(f"{origin.impl} on {origin.engine}")
-        yield "problem", plain(origin.problem)
+        if origin.problem:
+            yield "problem", plain(origin.problem)
     for evidence in finding.evidence:
         yield "logged at", plain(evidence.text)
     if isinstance(finding, CheckFinding) and (frames := finding.frames):

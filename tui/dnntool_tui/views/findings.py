@@ -12,6 +12,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from dnntool.analysis.doctor import Diagnosis
+from dnntool.checks.findings import CheckFinding
 from dnntool.model import Finding
 from dnntool.report.style import counted, duration, percent, plain
 from dnntool.report.text import check, doctor
@@ -29,10 +30,6 @@ _SCHEMA = {"rule": str, "cost_ms": float, "share": float, "message": str, "remed
 _SCHEMA |= {"check": bool}
 Content = tuple[Diagnosis, list[Finding], Sheet]
 _EVIDENCE = [col.text("where", least=10, style="yellow"), col.text("text", least=30)]
-
-
-def _is_from_check(finding: Finding) -> bool:
-    return "reproduce" in finding.details
 
 
 def _signatures(finding: Finding) -> list[int]:
@@ -56,7 +53,7 @@ def listed_findings(scene: Scene, checked: Sequence[Finding]) -> list[Finding]:
 def findings_sheet(scene: Scene, findings: Sequence[Finding]) -> Sheet:
     rows = pl.DataFrame(
         [
-            (f.rule, f.cost_ms or None, f.share, f.message, f.remedy, _is_from_check(f))
+            (f.rule, f.cost_ms or None, f.share, f.message, f.remedy, isinstance(f, CheckFinding))
             for f in findings
         ],
         _SCHEMA,
@@ -128,7 +125,7 @@ class FindingsView(CallView[Content]):
         diagnosis = self.content[0]
 
         def compute() -> RenderableType:
-            if _is_from_check(finding):
+            if isinstance(finding, CheckFinding):
                 return check.render_finding(replace(finding, evidence=()))
             remarks = (plain(remark, "dim") for remark in _remarks(diagnosis))
             shown = doctor.render_finding(replace(finding, evidence=()), diagnosis)

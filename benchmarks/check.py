@@ -20,7 +20,13 @@ def main() -> None:
     options = parser.parse_args()
     if not shutil.which("valgrind"):
         sys.exit("this benchmark needs valgrind")
-    engine = ["--engine", "onednn", "--isa", "avx2", *["--lib", options.lib] * bool(options.lib)]
+    engine = [
+        "--engine",
+        "onednn",
+        "--isa",
+        "avx2",
+        *(["--lib", options.lib] if options.lib else []),
+    ]
     replay = dnntool("replay", LOG, *engine, "--warmup", 0, "--repeats", 1, "--in-process")
     memory = cost(dnntool("check", LOG, *engine, "--checks", "guard,stack,poison"), 2).seconds
     print(f"replay {cost(replay).seconds:.1f} s, memory checks {memory:.1f} s, ", end="")

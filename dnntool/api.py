@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -17,17 +17,20 @@ from dnntool.trace.read.files import LogPath
 from dnntool.trace.selection import Names
 
 if TYPE_CHECKING:
+    from threading import Event
+
     import polars as pl
 
     from dnntool.analysis.diff import Diff
     from dnntool.analysis.doctor import Diagnosis
     from dnntool.analysis.roofline import Peaks, Roofline
     from dnntool.checks import CheckResult
+    from dnntool.execute.journal import Progress
     from dnntool.lab.replay import Replay
     from dnntool.lab.tune import Tuning
     from dnntool.report.export import Exported
     from dnntool.report.plots import Plots
-    from dnntool.runtime import Engine
+    from dnntool.runtime import Engine, Implementation
 
 
 class Filters(TypedDict, total=False):
@@ -86,7 +89,7 @@ class Trace(core.Trace):
         return why(self.filter(**filters), id)
 
     def modules(self) -> pl.DataFrame:
-        """Each scope's wall time beside its time in oneDNN, parents first."""
+        """Returns each scope's wall time beside its time in oneDNN, parents first."""
         return module_tree(self)
 
     def doctor(
@@ -130,20 +133,96 @@ class Trace(core.Trace):
 
         return export(self, to, path, force=force, peaks=peaks, benchdnn=benchdnn)
 
-    def replay(self, engine: str | Engine = "numpy", **options: Any) -> Replay:
+    def replay(
+        self,
+        engine: str | Engine = "numpy",
+        *,
+        top: int | None = None,
+        impl: str | None = None,
+        warmup: int | None = None,
+        repeats: int | None = None,
+        threads: int | None = None,
+        memory_limit: int | None = None,
+        seed: int = 0,
+        timeout: float = 300.0,
+        in_process: bool = False,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+    ) -> Replay:
+        """Times each distinct problem on an engine, the costliest first."""
         from dnntool.lab.replay import replay
 
-        return replay(self, engine, **options)
+        return replay(
+            self,
+            engine,
+            top=top,
+            impl=impl,
+            warmup=warmup,
+            repeats=repeats,
+            threads=threads,
+            memory_limit=memory_limit,
+            seed=seed,
+            timeout=timeout,
+            in_process=in_process,
+            progress=progress,
+            cancel=cancel,
+        )
 
-    def tune(self, engine: str | Engine = "onednn", **options: Any) -> Tuning:
+    def tune(
+        self,
+        engine: str | Engine = "onednn",
+        *,
+        top: int = 10,
+        budget: float = 30.0,
+        ids: Collection[int] | None = None,
+        threads: int | None = None,
+        seed: int = 0,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+    ) -> Tuning:
+        """Looks for faster ways to run the costliest problems, within `budget` seconds."""
         from dnntool.lab.tune import tune
 
-        return tune(self, engine, **options)
+        return tune(
+            self,
+            engine,
+            top=top,
+            budget=budget,
+            ids=ids,
+            threads=threads,
+            seed=seed,
+            progress=progress,
+            cancel=cancel,
+        )
 
-    def check(self, engine: str | Engine = "numpy", **options: Any) -> CheckResult:
-        from dnntool.checks import check
+    def check(
+        self,
+        engine: str | Engine = "numpy",
+        *,
+        impl: str | type[Implementation] | None = None,
+        checks: str | Iterable[str] | None = None,
+        top: int | None = None,
+        seed: int = 0,
+        timeout: float | None = None,
+        memory_limit: int | None = None,
+        progress: Progress | None = None,
+        cancel: Event | None = None,
+    ) -> CheckResult:
+        """Checks the kernel of each problem for memory faults and wrong results."""
+        from dnntool.checks import CHECKS, check
 
-        return check(self, engine, **options)
+        return check(
+            self,
+            engine,
+            impl=impl,
+            checks=CHECKS if checks is None else checks,
+            top=top,
+            seed=seed,
+            timeout=timeout,
+            memory_limit=memory_limit,
+            progress=progress,
+            cancel=cancel,
+        )
 
     @property
     def plot(self) -> Plots:
@@ -153,7 +232,7 @@ class Trace(core.Trace):
 
 
 def load(*logs: LogPath | Iterable[LogPath]) -> Trace:
-    """Read files, folders or `-` as one Trace. Raises DnntoolError if none has a oneDNN line."""
+    """Reads files, folders or `-` as one Trace. Raises DnntoolError if none has a oneDNN line."""
     groups = ([log] if isinstance(log, str | os.PathLike) else log for log in logs)
     return Trace(**vars(core.read_logs([path for group in groups for path in group])))
 

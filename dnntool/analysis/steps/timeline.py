@@ -1,1 +1,0 @@
-from dnntool.analysis.timeline import *  # noqa: F403  # TEMP-ALIAS

@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
-from dnntool.checks import wording
+from dnntool.checks.findings import StackOverLimit, Stopped
 from dnntool.checks.results import Checked, CheckFailed
 from dnntool.checks.sanitizers.guard import GuardPages
 from dnntool.checks.sanitizers.stack import DEFAULT_SIZE, PaintedStack
 from dnntool.checks.settings import Settings
 from dnntool.execute import journal
-from dnntool.execute.frames import users_frames
+from dnntool.execute.faults import users_frames
 from dnntool.execute.kernels import class_settings
 from dnntool.execute.outcome import REFUSALS
 from dnntool.execute.pages import Side
@@ -36,6 +36,7 @@ class CheckJob:
         self.settings, self.title = settings, title
         self.impl = ""
         self.phase = ""
+        self.reason = ""  # why nothing could be checked
         self.misaligned = False
         self.ran: list[str] = []
         self.not_run: dict[str, str] = {}
@@ -51,30 +52,24 @@ class CheckJob:
         if any(map(class_settings.is_altered, [self.forced, *self.engine.registered])):
             journal.tell(journal.Altered())
         primitive_cache.clear()  # so that create does its work under the checks
-        case = Checked(self.title)
         try:
             self.examine()
         except CheckFailed:
             pass
         except REFUSALS as error:
-            case = replace(case, reason=str(error) or "out of memory")
+            self.reason = str(error) or "out of memory"
             self.ran.clear()
         except (Exception, SystemExit) as error:
-            self.failed(error)
-        return replace(
-            case,
-            impl=self.impl,
-            ran=tuple(self.ran),
-            not_run=self.not_run,
-            notes=tuple(dict.fromkeys(self.notes)),
-            stack=self.stack,
-        )
+            self.report_exception(error)
+        notes = tuple(dict.fromkeys(self.notes))
+        case = Checked(self.title, self.impl, ran=tuple(self.ran), not_run=self.not_run)
+        return replace(case, reason=self.reason, notes=notes, stack=self.stack)
 
-    def failed(self, error: BaseException) -> None:
+    def report_exception(self, error: BaseException) -> None:
         stack = reversed(traceback.extract_tb(error.__traceback__))
         frames = users_frames((frame.filename, frame.lineno, frame.name) for frame in stack)
-        cause = f"raised {type(error).__name__}: {str(error)[:500]}"
-        journal.tell(wording.stopped("exception", self.phase, cause, frames))
+        message = f"{self.phase} raised {type(error).__name__}: {str(error)[:500]}"
+        journal.tell(Stopped(self.phase, rule="exception", message=message, frames=frames))
 
     def wants(self, check: str) -> bool:
         return check in self.settings.checks and check not in self.not_run
@@ -125,7 +120,8 @@ class CheckJob:
         over = {phase: used for phase, used in self.stack.items() if used > limits.soft}
         if not is_winograd(self.impl):
             for phase, used in over.items():
-                journal.tell(wording.stack_limit(phase, used, limits.soft, limits.hard))
+                limit = "hard" if used > limits.hard else "soft"
+                journal.tell(StackOverLimit(phase, used, limit, limits.soft, limits.hard))
         elif over:
             self.notes.append(
                 f"Winograd may pass the stack limit; used {max(over.values()):,} bytes"

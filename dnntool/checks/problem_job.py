@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from dnntool.checks import wording
+from dnntool.checks.findings import Mismatch, NonzeroPadding, Points
 from dnntool.checks.job import ON_DEVICE, CheckJob
 from dnntool.checks.sanitizers.fills import Examination, FillProbe, Snapshot, same_bytes
 from dnntool.checks.settings import Settings
@@ -109,7 +109,7 @@ class ProblemJob(CheckJob):
             results = (expected.compare(name, got, self.impl, problem) for got in values)
             worst = max(results, key=lambda each: (not each.passed, each.failing))
             if not worst:
-                journal.tell(wording.mismatch(name, worst))
+                journal.tell(Mismatch(name, worst))
             elif worst.passed_by_norm:
                 self.notes.append(f"{name} passed only by norm: {worst}")
         self.ran.append("reference")
@@ -128,4 +128,6 @@ def _check_padding(name: str, raw: Array, desc: MemoryDesc) -> None:
     if desc.padded_dims != desc.dims:
         padded = arrays.decode(raw, desc, padded=True)
         if (mask := nonzero_padding(padded, desc)).any():
-            journal.tell(wording.dirty_padding(name, padded, mask))
+            points = Points.of(mask)
+            values = tuple(float(padded[index]) for index in points.indices)
+            journal.tell(NonzeroPadding(name, points, values))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from dnntool.checks.results import Checked
 from dnntool.checks.sanitizers.guard import GuardPages
 from dnntool.checks.sanitizers.poison import Poison
 from dnntool.checks.settings import Settings
-from dnntool.errors import DnntoolError
 from dnntool.execute import journal
 from dnntool.execute.pages import Side
 from dnntool.runtime import Call, Engine, Observer
@@ -23,22 +21,13 @@ class GraphJob(CheckJob):
     def __init__(self, settings: Settings, path: Path, wanted: str | None) -> None:
         super().__init__(settings, str(path))
         self.path, self.wanted = path, wanted
-        self.reason = ""
-        self.error: DnntoolError | None = None
 
-    def __call__(self, may_misalign: bool = True) -> Checked:
-        case = super().__call__(may_misalign)
-        if self.error:
-            raise self.error
-        return replace(case, reason=case.reason or self.reason)
-
-    def failed(self, error: BaseException) -> None:
+    def report_exception(self, error: BaseException) -> None:
         from dnntool.checks.graph.model import GraphError
 
         if isinstance(error, GraphError):  # the file's fault, not a kernel's
-            self.error = error
-        else:
-            super().failed(error)
+            raise error
+        super().report_exception(error)
 
     def examine(self) -> None:
         reason = "a graph gets guard pages and the reference only"

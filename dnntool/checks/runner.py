@@ -176,9 +176,5 @@ class _Run:
         origin = Origin(subject.problem, subject.impl, self.engine.name, command)
         evidence = target.evidence if isinstance(target, ProblemTarget) else ()
         findings = (replace(f, origin=origin, evidence=evidence) for f in found)
-        return replace(
-            case,
-            findings=tuple(findings),
-            not_run={**case.not_run, **stopped},
-            output=outcome.output,
-        )
+        not_run = {**case.not_run, **stopped}
+        return replace(case, findings=tuple(findings), not_run=not_run, output=outcome.output)

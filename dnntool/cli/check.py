@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dnntool.checks.results import CHECKS
-from dnntool.cli.engine_options import engine_options, kernel_specs_option, register_kernels
-from dnntool.cli.options import console, json_option, load_logs, print_json, progress_bar
+from dnntool.cli import engine_options as shared
+from dnntool.cli.options import console, json_option, load_logs, print_json
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("inputs", metavar="[LOG|GRAPH.json|FOLDER]...", nargs=-1)
-@engine_options(default="numpy")
+@shared.engine_options(default="numpy")
 @click.option("--problem", "problems", multiple=True, help="A problem, as reports print it.")
-@kernel_specs_option
+@shared.kernel_specs_option
 @click.option(
     "--function",
     "functions",
@@ -34,14 +34,8 @@ if TYPE_CHECKING:
 @click.option("--kind", default="", metavar="KIND,...", help="Only these kinds of a log.")
 @click.option("--match", default="", metavar="REGEX", help="Only the log's lines that match.")
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Only a log's N costliest.")
-@click.option(
-    "--memory-limit",
-    type=click.FloatRange(0, 1e6, min_open=True),
-    metavar="GIB",
-    callback=lambda _context, _option, gib: gib and int(gib * 2**30),
-    help="Skip problems that need more.  [default: half of the machine's memory]",
-)
-@click.option("--seed", default=0, show_default=True, help="For the inputs.")
+@shared.memory_limit_option
+@shared.seed_option
 @click.option(
     "--timeout",
     type=float,
@@ -77,15 +71,14 @@ def command(
     graphs, logs = split_paths(inputs)
     with Worker(preload=check) as worker:
         worker.start()  # it loads while the logs are read
-        register_kernels(engine, kernels)
+        shared.register_kernels(engine, kernels)
         targets = [*map(from_text, problems), *map(user_code.load, functions), *graphs]
         if logs:
             from dnntool.trace import Selection
 
             targets.append(load_logs(logs, Selection.of(kind=kind, match=match)))
-        with progress_bar("Checking") as update:
-            options["progress"] = lambda done, total, _: update(done, total)
-            result = check(targets, engine, worker=worker, **options)
+        with shared.progress("Checking") as update:
+            result = check(targets, engine, progress=update, worker=worker, **options)
     if as_json:
         print_json(result.to_json())
     else:

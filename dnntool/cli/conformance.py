@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dnntool.cli.engine_options import engine_options, kernels_option
-from dnntool.cli.options import emit, json_option, progress_bar
+from dnntool.cli import engine_options as shared
+from dnntool.cli.options import emit, json_option
 
 if TYPE_CHECKING:
     from dnntool.runtime import Engine
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("cases", metavar="[CASE]...", nargs=-1)
-@engine_options(default="numpy")
-@kernels_option
+@shared.engine_options(default="numpy")
+@shared.kernels_option
 @click.option(
     "--timeout", default=60.0, show_default=True, metavar="SECONDS", help="A slower kernel fails."
 )
-@click.option("--in-process", is_flag=True, help="Use no worker process, as for a debugger.")
+@shared.in_process_option
 @json_option
 def command(
     cases: tuple[str, ...], engine: Engine, timeout: float, in_process: bool, as_json: bool
@@ -34,11 +34,11 @@ def command(
     from dnntool.checks.conformance import conformance
     from dnntool.report.text.conformance import render
 
-    with progress_bar("Testing") as update:
+    with shared.progress("Testing") as update:
         result = conformance(
             engine,
             cases,
-            lambda done, total, _: update(done, total),
+            update,
             timeout=timeout,
             in_process=in_process,
         )

@@ -1,10 +1,13 @@
 """The options of commands that run kernels."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from dnntool.cli.options import progress_bar
 
 if TYPE_CHECKING:
     from dnntool.runtime import Engine
@@ -15,6 +18,20 @@ lib_option = click.option(
     "--lib",
     type=click.Path(exists=True),
     help="The libdnnl build for the onednn engine: the file, or its installation folder.",
+)
+memory_limit_option = click.option(
+    "--memory-limit",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    metavar="GIB",
+    callback=lambda _context, _option, gib: int(gib * 2**30) if gib and gib > 0 else None,
+    help="Skip problems that need more.  [default: half of the machine's memory]",
+)
+threads_option = click.option(
+    "--threads", type=click.IntRange(1, 4096), metavar="N", help="[default: as in the log]"
+)
+seed_option = click.option("--seed", default=0, show_default=True, help="For the inputs.")
+in_process_option = click.option(
+    "--in-process", is_flag=True, help="Use no worker process, as for a debugger."
 )
 kernel_specs_option = click.option(
     "--kernels",
@@ -70,3 +87,10 @@ def kernels_option(function: Command) -> Command:
         return function(*args, **kwargs)
 
     return with_kernels
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int, str], None]]:
+    """Show a progress bar, and give the `progress` callback that moves it."""
+    with progress_bar(description) as update:
+        yield lambda done, total, _text: update(done, total)

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dnntool.cli.engine_options import engine_options, kernels_option
+from dnntool.cli import engine_options as shared
 from dnntool.cli.options import (
     emit,
     filter_options,
     json_option,
     load_logs,
     logs_argument,
-    progress_bar,
 )
 from dnntool.errors import DnntoolError
 
@@ -27,32 +26,21 @@ _POSITIVE = click.IntRange(min=1)
 
 @click.command()
 @logs_argument
-@engine_options(default="numpy")
-@kernels_option
+@shared.engine_options(default="numpy")
+@shared.kernels_option
 @click.option("--top", type=_POSITIVE, metavar="N", help="Only the N costliest problems.")
 @click.option("--force-impl", metavar="NAME", help="Run this implementation, not the first pick.")
 @click.option(
     "--warmup", type=click.IntRange(min=0), metavar="N", help="Untimed runs.  [default: 1 to 5]"
 )
 @click.option("--repeats", type=_POSITIVE, metavar="N", help="Timed runs.  [default: 3 to 100]")
+@shared.threads_option
+@shared.memory_limit_option
 @click.option(
-    "--threads", type=click.IntRange(1, 4096), metavar="N", help="[default: as in the log]"
+    "--timeout", default=300.0, show_default=True, metavar="SECONDS", help="A slower call fails."
 )
-@click.option(
-    "--memory-limit",
-    type=click.FloatRange(0, 1e6, min_open=True),
-    metavar="GIB",
-    help="Skip problems that need more.  [default: half of the machine's memory]",
-)
-@click.option(
-    "--timeout",
-    type=float,
-    default=300,
-    metavar="SECONDS",
-    help="A call that takes longer fails.  [default: 300]",
-)
-@click.option("--in-process", is_flag=True, help="Use no worker process, as for a debugger.")
-@click.option("--seed", type=int, default=0, help="Of the inputs.")
+@shared.in_process_option
+@shared.seed_option
 @click.option("--all", "show_all", is_flag=True, help="Show every problem, not the first 30.")
 @filter_options
 @json_option
@@ -60,7 +48,6 @@ def command(
     logs: tuple[str, ...],
     engine: Engine,
     force_impl: str | None,
-    memory_limit: float | None,
     show_all: bool,
     selection: Selection,
     as_json: bool,
@@ -74,15 +61,8 @@ def command(
     from dnntool.report.text.replay import render
 
     trace = load_logs(logs, selection)
-    with progress_bar("Replaying") as update:
-        result = replay(
-            trace,
-            engine,
-            impl=force_impl,
-            memory_limit=int(memory_limit * 2**30) if memory_limit and memory_limit > 0 else None,
-            progress=lambda done, total, _: update(done, total),
-            **options,
-        )
+    with shared.progress("Replaying") as update:
+        result = replay(trace, engine, impl=force_impl, progress=update, **options)
     if not (result.replayed or result.skipped or result.failed):
         raise DnntoolError(
             "no problem passes the filters"

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dnntool.cli.engine_options import engine_options, kernels_option
+from dnntool.cli import engine_options as shared
 from dnntool.cli.options import (
     emit,
     filter_options,
     json_option,
     load_logs,
     logs_argument,
-    progress_bar,
 )
 from dnntool.errors import DnntoolError
 
@@ -24,31 +23,17 @@ if TYPE_CHECKING:
 
 @click.command()
 @logs_argument
-@engine_options(default="onednn")
-@kernels_option
-@click.option(
-    "--top",
-    type=click.IntRange(min=1),
-    default=10,
-    show_default=True,
-    metavar="N",
-    help="Tune the N costliest problems.",
-)
+@shared.engine_options(default="onednn")
+@shared.kernels_option
+@click.option("--top", default=10, show_default=True, metavar="N", help="Tune the N costliest.")
 @click.option(
     "--id", "ids", type=int, multiple=True, help="Only this problem, as `why` numbers it."
 )
 @click.option(
-    "--budget",
-    type=click.FloatRange(0, min_open=True),
-    default=30,
-    show_default=True,
-    metavar="SECONDS",
-    help="Stop after this long.",
+    "--budget", default=30.0, show_default=True, metavar="SECONDS", help="Stop after this long."
 )
-@click.option(
-    "--threads", type=click.IntRange(1, 4096), metavar="N", help="[default: as in the log]"
-)
-@click.option("--seed", type=int, default=0, help="Of the inputs.")
+@shared.threads_option
+@shared.seed_option
 @click.option("--all", "show_all", is_flag=True, help="Show every candidate, not the fastest.")
 @filter_options
 @json_option
@@ -70,14 +55,8 @@ def command(
     trace, chosen = selected.whole, set(selected.events["sig"].unique())
     if unknown := set(ids) - chosen:
         raise DnntoolError(f"there is no problem {min(unknown)}; `dnntool why` lists them")
-    with progress_bar("Tuning") as update:
-        result = tune(
-            trace,
-            engine,
-            ids=ids or chosen,
-            progress=lambda done, total, _: update(done, total),
-            **options,
-        )
+    with shared.progress("Tuning") as update:
+        result = tune(trace, engine, ids=ids or chosen, progress=update, **options)
     if not (result.problems or result.skipped):
         raise DnntoolError(
             "no problem passes the filters"

@@ -10,10 +10,12 @@ import ctypes
 import mmap
 import os
 import platform
+import re
 import shutil
 import signal
 import struct
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +27,7 @@ _RIP, _ERROR_CODE, _TRAP = 168, 192, 200  # offsets in ucontext
 _PAGE_FAULT, _WAS_WRITE = 14, 2
 _SA_SIGINFO, _SA_ONSTACK = 0x4, 0x08000000
 _SIGNAL_STACK = 256 << 10
+_FRAMES_SHOWN = 6
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 _installed: list[object] = []
@@ -116,3 +119,15 @@ def _source_line(library: str, offset: str) -> str:
     function, _, place = found.stdout.strip().partition("\n")
     # Without debug information, the function is only the nearest exported name.
     return f"{function} {place.partition(' (d')[0]} " if place and "?" not in place else ""
+
+
+def users_frames(frames: Iterable[tuple[str, int | None, str]]) -> tuple[str, ...]:
+    """Format the first few frames that are neither dnntool's nor the standard library's."""
+    ours = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen")
+    standard = re.compile(re.escape(os.path.dirname(os.__file__)) + "/(?!site-packages)")
+    kept = [
+        f"{name} {file}:{line}"
+        for file, line, name in frames
+        if "/checks/gallery/" in file or not (file.startswith(ours) or standard.match(file))
+    ]
+    return tuple(kept[:_FRAMES_SHOWN])

@@ -12,12 +12,12 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from multiprocessing import connection
-from typing import Any, Self
+from typing import Self
 
 from dnntool.errors import DnntoolError
 from dnntool.execute import faults, libc
-from dnntool.execute.frames import users_frames
 from dnntool.execute.journal import STARTING, Advanced, Journal, Phase, Progress
 from dnntool.execute.kernels import transfer
 from dnntool.execute.outcome import Cancelled, Death, Outcome, Work
@@ -123,9 +123,9 @@ class Worker:
             reason = f"{journal.phase.name} {end.cause}"
             return Outcome("failed", None, reason, end, journal, output)
         if journal.phase == STARTING:
-            raise DnntoolError(f"the worker could not load its job: {end['reason']}")
+            raise DnntoolError(f"the worker could not load its job: {end.reason}")
         self.is_used = True
-        return Outcome(**end, journal=journal, output=output)
+        return replace(end, journal=journal, output=output)
 
     def _follow(
         self,
@@ -134,7 +134,7 @@ class Worker:
         timeout: float,
         cancel: threading.Event | None,
         progress: Progress | None,
-    ) -> dict[str, Any] | Death:
+    ) -> Outcome | Death:
         began = time.monotonic()
         while not (cancel and cancel.is_set()):
             ready = connection.wait([self._channel, self._faults], _POLL_S)
@@ -143,7 +143,7 @@ class Worker:
                     message = self._channel.recv()
                 except (EOFError, OSError):
                     return self._exited(process)
-                if isinstance(message, dict):
+                if isinstance(message, Outcome):
                     return message
                 journal.add(message)
                 if isinstance(message, Phase):
@@ -181,4 +181,4 @@ class Worker:
             process.wait(2)
         self._traceback.seek(0)
         found = _FRAME.findall(self._traceback.read().decode(errors="replace"))
-        return users_frames([(file, int(line), name) for file, line, name in found])
+        return faults.users_frames([(file, int(line), name) for file, line, name in found])

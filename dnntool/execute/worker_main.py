@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 
 from dnntool.execute import faults, journal, libc
 from dnntool.execute.kernels import transfer
-from dnntool.execute.outcome import attempt
+from dnntool.execute.outcome import Outcome, attempt
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -32,7 +32,7 @@ def serve(
     handler = faults.handler_for(fault_fd)
     channel, sending = Connection(channel_fd), threading.Lock()
 
-    def tell(entry: journal.Entry) -> None:
+    def tell(entry: journal.Entry | Outcome) -> None:
         if isinstance(entry, journal.Phase):
             faults.install(handler)
         with sending:
@@ -50,8 +50,7 @@ def serve(
         if outcome.status == "passed":
             tell(journal.Phase("the job"))
             outcome = attempt(outcome.value)
-        with sending:
-            channel.send({name: getattr(outcome, name) for name in ("status", "value", "reason")})
+        tell(outcome)
         del outcome  # it may be large
 
 

@@ -67,7 +67,9 @@ def test_a_kernel_with_no_importable_name_reproduces_from_a_snapshot(check, tmp_
 def test_a_wrapped_command_means_the_same_to_a_shell(width):
     words = ["printf", "%s|", "it's \"a\" $HOME/'x'", str(RELU), "plain"]
     shown = io.StringIO()
-    finding = CheckFinding("rule", "message", origin=Origin("", "", "", shlex.join(words)))
+    finding = CheckFinding(
+        rule="rule", message="message", origin=Origin("", "", "", shlex.join(words))
+    )
     Console(file=shown, width=width).print(render_finding(finding))
     command = shown.getvalue().partition("reproduce\n")[2]
     assert command.count("\n") > 1

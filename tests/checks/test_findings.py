@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dnntool.checks import gallery, wording
+from dnntool.checks import gallery
 from dnntool.checks.findings import Mismatch, Origin, OutOfBounds
 from dnntool.execute.verify.compare import compare
 from dnntool.execute.verify.tolerance import Tolerance
@@ -21,7 +21,7 @@ def test_a_finding_has_typed_fields_and_the_same_details(check):
 
 
 def test_details_are_strict_json_and_follow_the_fields():
-    found = wording.mismatch("dst", compare([np.nan], [1.0], Tolerance()))
+    found = Mismatch("dst", compare([np.nan], [1.0], Tolerance()))
     assert pickle.loads(pickle.dumps(found)) == found
     assert "impl" not in found.details
     placed = replace(found, origin=Origin("p", "i", "e", ""), details={"modules": ["m"]})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from dnntool.checks.findings import GraphMismatch
@@ -19,7 +20,6 @@ from dnntool.checks.graph.runners import (
 )
 from dnntool.checks.results import Checked
 from dnntool.checks.settings import EVERY_IMPLEMENTATION
-from dnntool.checks.wording import mismatch
 from dnntool.runtime import Engine, Unimplemented, trial
 
 
@@ -64,7 +64,7 @@ def _run(name: str, unfused: OnEngine, seed: int) -> Checked:
                 unfused.run(op, tensors)
     except Diverged as first:
         return Checked(
-            name, first.impl, (_finding(first),), ("reference",), notes=(*unfused.notes,)
+            name, first.impl, (_finding(first),), ("reference",), notes=tuple(unfused.notes)
         )
     if unfused.refusals:
         more = len(unfused.refusals) - 1
@@ -79,12 +79,7 @@ def _run(name: str, unfused: OnEngine, seed: int) -> Checked:
 
 
 def _finding(first: Diverged) -> GraphMismatch:
-    return GraphMismatch(
-        "mismatch",
-        f"{first.op} is the first to diverge. In {first.buffer!r}, {first.comparison}",
-        mismatch(first.buffer, first.comparison).remedy,
-        buffer=first.buffer,
-        comparison=first.comparison,
-        op={"id": first.op.id, "kind": first.op.kind, "name": first.op.name},
-        primitive=str(first.problem) if first.problem else None,
-    )
+    op = {"id": first.op.id, "kind": first.op.kind, "name": first.op.name}
+    primitive = str(first.problem) if first.problem else None
+    message = f"{first.op} is the first to diverge. In {first.buffer!r}, {first.comparison}"
+    return replace(GraphMismatch(first.buffer, first.comparison, op, primitive), message=message)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import signal
 from dataclasses import replace
 
-from dnntool.checks import wording
-from dnntool.checks.findings import CheckFinding, OutOfBounds
+from dnntool.checks.findings import CheckFinding, OutOfBounds, StackOverLimit, Stopped
 from dnntool.checks.sanitizers.stack import StackLimits
 from dnntool.execute.journal import Journal
 from dnntool.execute.outcome import Death
@@ -15,11 +14,12 @@ _WIDEST_SLACK = 4096
 
 
 def explain(death: Death, journal: Journal, limits: StackLimits) -> CheckFinding:
-    found = _memory_fault(death, journal, limits)
-    if found is None:
-        rule = "hang" if death.hung else "crash"
-        return wording.stopped(rule, journal.phase.name, death.cause, death.frames)
-    return replace(found, frames=death.frames)
+    if found := _memory_fault(death, journal, limits):
+        return replace(found, frames=death.frames)
+    phase, frames = journal.phase.name, death.frames
+    found = Stopped(phase, rule="crash", message=f"{phase} {death.cause}", frames=frames)
+    remedy = "If it is only slow, give a longer --timeout."
+    return replace(found, rule="hang", remedy=remedy) if death.hung else found
 
 
 def may_be_misalignment(finding: CheckFinding, journal: Journal) -> bool:
@@ -34,12 +34,10 @@ def _memory_fault(death: Death, journal: Journal, limits: StackLimits) -> CheckF
     if fault is None or fault.signal != signal.SIGSEGV:
         return None
     if fault.address in journal.stack_guard:
-        return wording.stack_limit(journal.phase.name, None, limits.soft, limits.hard)
+        return StackOverLimit(journal.phase.name, None, "hard", limits.soft, limits.hard)
     if (buffer := journal.buffer_at(fault.address)) is None:
         return None
     offset, regions = fault.address - buffer.address, journal.subject.buffers
     if 0 <= offset < buffer.size and (buffer not in regions or fault.access == "read"):
         return None  # it has been freed
-    return wording.bad_access(
-        buffer, offset, fault.access, regions if buffer in regions else [buffer]
-    )
+    return OutOfBounds.at(buffer, offset, fault.access, regions if buffer in regions else [buffer])

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dnntool.checks import wording
-from dnntool.checks.findings import BadPoints
+from dnntool.checks.findings import BadPoints, Points, UninitialisedRead, UnwrittenOutput
 from dnntool.checks.sanitizers.instrument import inputs_of, outputs_of, overlap, regions_of
 from dnntool.execute.verify.compare import failing_points
 from dnntool.execute.verify.tolerance import Tolerance
@@ -105,7 +104,7 @@ class FillProbe:
                     continue  # adding zero to the old value looks like not writing
             if unwritten.any():
                 result.unwritten[name] = unwritten
-                result.findings.append(wording.unwritten_output(name, unwritten))
+                result.findings.append(UnwrittenOutput(name, Points.of(unwritten)))
         return result
 
     def _fill(self, memory: Memory, fill: int, size: int | None) -> None:
@@ -143,10 +142,10 @@ class FillProbe:
         source = next(((name, memory) for name, memory in self._fresh if matters(memory)), None)
         if source is None:  # it takes several at once
             names = " with ".join(name for name, _ in self._fresh)
-            return wording.uninitialised_read(output, mask, names, is_region=False, offset=None)
+            return UninitialisedRead(names, Points.of(mask), output, None, is_scratchpad=False)
         name, memory = source
         granule = max(memory.nbytes // max(memory.desc.elements, 1), _MIN_GRANULE)
         offsets = range(0, memory.nbytes, granule)
         first = bisect_left(offsets, True, key=lambda offset: matters(memory, offset + granule))
         is_region = memory is self._regions.get(name)
-        return wording.uninitialised_read(output, mask, name, is_region, first * granule)
+        return UninitialisedRead(name, Points.of(mask), output, first * granule, is_region)

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from dnntool.checks import wording
+from dnntool.checks.findings import GapWritten, OutOfBounds
 from dnntool.checks.sanitizers.instrument import (
     Instrument,
     inputs_of,
@@ -111,14 +111,14 @@ class _Watch:
         found: list[Finding] = []
         for buffer, placement in self.guarded:
             if (offset := buffer.stray_write()) is not None:
-                found.append(wording.bad_access(placement, offset, "write", self.placements))
+                found.append(OutOfBounds.at(placement, offset, "write", self.placements))
         for name, memory, before in self.copies:
             if (changed := np.flatnonzero(memory.raw != before)).size:
                 place = Placement(name, "argument", 0, memory.nbytes, 0)
-                found.append(wording.bad_access(place, int(changed[0]), "write", [place]))
+                found.append(OutOfBounds.at(place, int(changed[0]), "write", [place]))
         for name, memory, gaps, before in self.gaps:
             if (changed := gaps[memory.raw[gaps] != before]).size:
-                found.append(wording.gap_written(name, memory.nbytes, int(changed[0])))
+                found.append(GapWritten(name, memory.nbytes, int(changed[0])))
         return found
 
 

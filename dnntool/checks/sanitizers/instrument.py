@@ -42,13 +42,12 @@ class Instrument(Observer):
 
 
 def inputs_of(call: Call) -> dict[str, Memory]:
-    return {name: memory for name, memory in call.args.items() if _role(call, name) != "out"}
+    return {name: memory for name, memory in call.args.items() if call.impl.arguments[name].is_read}
 
 
 def outputs_of(call: Call) -> dict[str, Memory]:
-    written = {name: memory for name, memory in call.args.items() if _role(call, name) != "in"}
-    written.pop("scratchpad", None)
-    return written
+    written = (name for name in call.args if call.impl.arguments[name].is_written)
+    return {name: call.args[name] for name in written if name != "scratchpad"}
 
 
 def regions_of(call: Call) -> dict[str, Memory]:
@@ -60,7 +59,3 @@ def overlap(one: Memory, other: Memory) -> bool:
     if not (one.engine.is_host and other.engine.is_host):
         return one.buffer is other.buffer
     return one.address < other.address + other.nbytes and other.address < one.address + one.nbytes
-
-
-def _role(call: Call, name: str) -> str:
-    return call.impl.arguments[name].role

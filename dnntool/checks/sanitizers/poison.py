@@ -7,11 +7,11 @@ import weakref
 
 import numpy as np
 
-from dnntool.checks import wording
+from dnntool.checks.findings import Points, PoisonedInput
 from dnntool.checks.sanitizers.fills import FillProbe
 from dnntool.checks.sanitizers.instrument import Instrument, inputs_of, outputs_of, regions_of
 from dnntool.execute import journal
-from dnntool.execute.frames import users_frames
+from dnntool.execute.faults import users_frames
 from dnntool.model import MemoryDesc, dtypes
 from dnntool.runtime import Allocation, Call, Engine, Memory, arrays
 from dnntool.runtime.arrays import Array
@@ -99,7 +99,7 @@ class Poison(Instrument):
     def before_execute(self, call: Call) -> None:
         for name, memory in inputs_of(call).items():
             if (shadow := self._shadow_of(memory)) and (mask := self.shadow(memory)).any():
-                self.report(wording.poisoned_input(name, mask, shadow.allocated))
+                self.report(PoisonedInput(name, Points.of(mask), shadow.allocated))
         if self.exact:
             self._examine(call)
         for memory in regions_of(call).values():

@@ -83,19 +83,15 @@ class Replay(Result):
         return logged, sum(each.logged.calls * each.ms for each in timed)
 
     def to_json(self) -> dict[str, Any]:
+        names = ("engine", "device", "threads", "memory_limit", "left_out", "cancelled")
         return {
-            "engine": self.engine,
-            "device": self.device,
-            "threads": self.threads,
-            "memory_limit": self.memory_limit,
+            **{name: getattr(self, name) for name in names},
             "notes": list(self.notes),
             "logged_ms": self.totals_ms[0],
             "replayed_ms": self.totals_ms[1],
             "replayed": [each.to_json() for each in self.replayed],
             "skipped": [each.to_json() for each in self.skipped],
             "failed": [each.to_json() for each in self.failed],
-            "left_out": self.left_out,
-            "cancelled": self.cancelled,
         }
 
 
@@ -122,13 +118,11 @@ def replay(
     """
     from dnntool.analysis.problems import Skipped, logged_problems
 
-    for name, value, least in (
-        ("warmup", warmup, 0),
-        ("repeats", repeats, 1),
-        ("threads", threads, 1),
-    ):
-        if value is not None and value < least:
-            raise DnntoolError(f"{name} must be at least {least}, not {value}")
+    for name, count in ("repeats", repeats), ("threads", threads):
+        if count is not None and count < 1:
+            raise DnntoolError(f"{name} must be at least 1, not {count}")
+    if warmup is not None and warmup < 0:
+        raise DnntoolError(f"warmup must be at least 0, not {warmup}")
     if not timeout > 0:
         raise DnntoolError(f"timeout must be a positive number, not {timeout}")
     engine = get_engine(engine)

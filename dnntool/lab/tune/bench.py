@@ -14,7 +14,7 @@ from dnntool.execute import journal
 from dnntool.execute.clock import Clock
 from dnntool.execute.verify.outputs import Expected
 from dnntool.lab.tune.options import Option, Task, options
-from dnntool.model import MemoryDesc, Problem, build, dtypes
+from dnntool.model import MemoryDesc, build, dtypes
 from dnntool.runtime import Call, Memory
 from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.trial import Trial, memory_limit, require_memory
@@ -91,7 +91,9 @@ class Bench:
                     self._buffer(name, desc).write(self._inputs.get(name, stale))
             sample = _time(steps)
         got = {n: self._buffer(n, self._kept(option, n)).read() for n in self._expected.outputs}
-        ran = _judged_as(option, self._problem)
+        ran = self._problem
+        if option.tradeoff == "precision":
+            ran = ran.but(attrs=ran.attrs.but(fpmath="bf16"))
         return sample, self._expected.first_error(got, option.impl.name, ran)
 
     def sample(self, index: int) -> Sample:
@@ -146,12 +148,6 @@ class Bench:
             if argument.is_written:
                 steps.after.append(reorder(memory[name], held))
         return steps
-
-
-def _judged_as(option: Option, problem: Problem) -> Problem:
-    if option.tradeoff == "precision":
-        return problem.but(attrs=problem.attrs.but(fpmath="bf16"))
-    return problem
 
 
 def _time(steps: _Calls) -> Sample:

@@ -57,15 +57,9 @@ def judge_race(target: TuneTarget, race: Race) -> Tuned:
         Dropped(race.entries[index].impl, race.entries[index].change, reason)
         for index, reason in race.dropped.items()
     )
-    candidates.sort(key=lambda candidate: candidate.ms)
-    return Tuned(
-        logged,
-        target.steady_ms,
-        picked,
-        tuple(candidates),
-        tuple(dropped),
-        tuple(filter(None, notes)),
-    )
+    fastest_first = tuple(sorted(candidates, key=lambda candidate: candidate.ms))
+    remarks = tuple(filter(None, notes))
+    return Tuned(logged, target.steady_ms, picked, fastest_first, tuple(dropped), remarks)
 
 
 def _is_unlike(target: TuneTarget, picked: Timing) -> bool:

@@ -70,9 +70,6 @@ class Dropped:
     change: str | None
     reason: str
 
-    def to_json(self) -> dict[str, Any]:
-        return {"impl": self.impl, "change": self.change, "reason": self.reason}
-
 
 @dataclass(frozen=True)
 class Tuned:
@@ -104,7 +101,7 @@ class Tuned:
             "candidates": [each.to_json() for each in self.candidates],
             "best": self.best.to_json() if self.best else None,
             "saving_ms": self.saving_ms,
-            "dropped": [each.to_json() for each in self.dropped],
+            "dropped": [vars(each) for each in self.dropped],
             "notes": list(self.notes),
         }
 

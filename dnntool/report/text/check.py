@@ -1,7 +1,5 @@
 """Findings of `check`, laid out like AddressSanitizer's reports."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -117,7 +115,7 @@ def _position(found: OutOfBounds) -> int:
 
 
 def _stack_use(found: StackOverLimit) -> RenderableType:
-    used, limit = found.used, found.hard_limit if found.limit == "hard" else found.soft_limit
+    used, limit = found.used, found.allowed
     share = limit / used if used else 0.8
     return Group(
         Text.assemble((bar(1, _STACK_BAR), "red"), f" {used:,} used" if used else " overflowed"),

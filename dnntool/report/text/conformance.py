@@ -1,19 +1,15 @@
 """What an engine passed, refused and got wrong."""
 
-from __future__ import annotations
-
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import get_args
 
 from rich.console import Group, RenderableType
 
+from dnntool.checks.conformance import Conformance
+from dnntool.execute.outcome import Status
 from dnntool.report.style import heading, plain, table
 
-if TYPE_CHECKING:
-    from dnntool.checks.conformance import Conformance
-    from dnntool.execute.outcome import Status
-
-_STATUSES: tuple[Status, ...] = ("passed", "skipped", "failed")
+_STATUSES = get_args(Status)
 
 
 def render(result: Conformance) -> RenderableType:

@@ -1,19 +1,14 @@
 """Replayed times beside the logged ones, and what did not run."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from dnntool.analysis.problems import Skipped
+from dnntool.lab.replay import Replay, Replayed
 from dnntool.report.style import counted, duration, heading, percent, plain, table
-
-if TYPE_CHECKING:
-    from dnntool.analysis.problems import Skipped
-    from dnntool.lab.replay import Replay, Replayed
 
 _HEADERS = (
     ">id",

@@ -1,18 +1,13 @@
 """Each tuned problem with its candidates, then what they would save on the whole log."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from dnntool.lab.tune.result import Candidate, Timing, Tuned, Tuning
 from dnntool.report.style import counted, duration, heading, percent, plain, table
-
-if TYPE_CHECKING:
-    from dnntool.lab.tune.result import Candidate, Timing, Tuned, Tuning
 
 _HEADERS = ("change", "implementation", ">time", ">reorders", ">spread", ">speed-up", ">saves")
 _TRADEOFFS = {"precision": "lower precision", "threads": "another thread count"}

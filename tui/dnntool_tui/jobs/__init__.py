@@ -97,7 +97,7 @@ class Jobs:
                 result = run_action(job.action, arguments(), vars(engine), show, job.cancel)
             job.findings = result.findings if isinstance(result, CheckResult) else ()
             job.progress, job.outcome = verdict(result), render(result)
-        except Exception as error:
+        except BaseException as error:  # Cancelled and a panic in Polars are no Exceptions
             job.progress = "cancelled" if job.is_cancelled else "failed"
             job.outcome = Group() if job.is_cancelled else plain(explain(error), "red")
         self.changed(job)

@@ -11,7 +11,6 @@ from typing import Any
 from dnntool import checks
 from dnntool.errors import DnntoolError
 from dnntool.execute.journal import Progress, tell_progress
-from dnntool.execute.outcome import Cancelled
 from dnntool.execute.runner import Runner
 from dnntool.execute.worker import Worker
 from dnntool.lab.replay import replay
@@ -31,15 +30,12 @@ def run_action(
     progress: Progress,
     cancel: Event,
 ) -> Result:
-    """Return the result of replay, tune or check. Any other end raises DnntoolError."""
+    """Return the result of replay, tune or check. Raises DnntoolError or Cancelled."""
     job = partial(_perform, action, choice, **arguments)
     if sys.platform != "linux":  # there is no worker, so only replay can run
         return job(progress=progress, cancel=cancel)
-    try:
-        with Worker({}) as worker:
-            outcome = Runner(worker, progress, cancel).run(partial(job, progress=tell_progress))
-    except Cancelled:
-        raise DnntoolError("cancelled") from None
+    with Worker({}) as worker:
+        outcome = Runner(worker, progress, cancel).run(partial(job, progress=tell_progress))
     if outcome.death:
         printed = outcome.output[-_QUOTED_CHARACTERS:]
         raise DnntoolError(f"The {action} process {outcome.death.cause}.\n{printed}".strip())

@@ -23,11 +23,8 @@ def _of_replay(result: Replay) -> str:
         return f"{duration(only.ms)} a call on {only.impl}; {before} in the log"
     if result.replayed:
         return f"{duration(here)} here; {duration(logged)} in the log"
-    return (
-        f"not run: {(*result.failed, *result.skipped)[0].reason}"
-        if result.failed or result.skipped
-        else "nothing to run"
-    )
+    not_run = (*result.failed, *result.skipped)
+    return f"not run: {not_run[0].reason}" if not_run else "nothing to run"
 
 
 @verdict.register

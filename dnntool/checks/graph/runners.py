@@ -13,7 +13,8 @@ from dnntool.checks.graph.model import Graph, Op
 from dnntool.checks.graph.plan import GraphPlan
 from dnntool.checks.graph.steps import Key, OpStep, Value
 from dnntool.checks.settings import EVERY_IMPLEMENTATION
-from dnntool.execute.verify.compare import Comparison, compare
+from dnntool.execute.verify.compare import Comparison
+from dnntool.execute.verify.outputs import Expected
 from dnntool.execute.verify.tolerance import Tolerance, tolerance_for
 from dnntool.model import Problem, dtypes
 from dnntool.runtime import Engine, Implementation, Unimplemented
@@ -155,19 +156,20 @@ class OnEngine(Reference):
             reasons = Counter(rejection.reason for rejection in error.rejections)
             self.refusals.append(f"{op}: {max(reasons, key=reasons.__getitem__, default=error)}")
             return reference(problem, inputs)
-        expected: dict[str, Array] = {}
+        expected = None
         for impl in chosen:
             self.announce(f"{op} on {impl.name}")
             results = Trial(self.engine, impl, inputs).run().outputs()
             self.announce(f"reference of {op}")
-            expected = expected or reference(problem, inputs)
-            for name, values in expected.items():
-                comparison = compare(results[name], values, tolerance_for(problem, name, impl.name))
+            expected = expected or Expected(problem, inputs)
+            for name in expected.outputs:
+                comparison = expected.compare(name, results[name], impl.name)
                 if not comparison:
                     raise Diverged(op, name, comparison, impl.name, problem)
                 self.accept(op, name, comparison)
             self.compared += 1
-        return {name: defined(results[name], values) for name, values in expected.items()}
+        assert expected
+        return {name: defined(results[name], values) for name, values in expected.outputs.items()}
 
     def _implementations(self, problem: Problem) -> list[Implementation]:
         if self.impl not in (None, EVERY_IMPLEMENTATION):

@@ -98,9 +98,13 @@ def phases(trace: Trace) -> Phases:
     table = calls.select("source", "sig", "ms", "line", "start", is_exec=pl.col("op") == "exec")
     rows = table.collect()
     loops: list[Loop] = []
-    for part in rows.partition_by("source") if len(trace.sources) > 1 else [rows]:
-        if part.height > 1:
-            loops += _loops(part, layers, loops[-1].period if loops else None)
+    if trace.selection.steady:  # what is left has no warm-up, so do not look for one in it
+        sources = set(rows["source"].unique())
+        loops = [loop for loop in phases(trace.whole).loops if loop.source in sources]
+    else:
+        for part in rows.partition_by("source") if len(trace.sources) > 1 else [rows]:
+            if part.height > 1:
+                loops += _loops(part, layers, loops[-1].period if loops else None)
     found = Phases(tuple(loops))
     ms, steady = pl.col("ms"), found.is_steady
     totals = rows.lazy().filter("is_exec").group_by(steady.alias("steady")).agg(pl.len(), ms.sum())

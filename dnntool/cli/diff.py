@@ -28,7 +28,7 @@ class _Percent(click.ParamType):
 @click.argument("before", metavar="A")
 @click.argument("after", metavar="B")
 @click.option(
-    "--fail-above", type=_Percent(), help="Exit with status 1 if B's total is this much slower."
+    "--fail-above", type=_Percent(), help="Exit with status 1 if a step of B is this much slower."
 )
 @click.option(
     "--threshold", type=_Percent(), default=5, show_default=True, help="The least change to report."
@@ -51,17 +51,17 @@ def command(
 ) -> None:
     """What changed from run A to run B, each a file, a folder or -."""
     from dnntool.analysis.diff import diff
-    from dnntool.report.text.diff import render
+    from dnntool.report.text.diff import measured, render
 
     if before == after == "-":
         raise DnntoolError("only one of the two logs can be standard input")
     traces = [load_logs([log], selection) for log in (before, after)]
     result = diff(*traces, threshold=threshold / 100)
+    if result.before.exec_ms and result.after.exec_ms:
+        emit(result, as_json, lambda result: render(result, limit or None, show_all))
     if result.change is None:
-        empty = after if result.before.total_ms else before
-        cause = "that pass the filters" if selection else "(record with ONEDNN_VERBOSE=1 or more)"
-        raise DnntoolError(f"nothing to compare: {empty} has no timed exec lines {cause}")
-    emit(result, as_json, lambda result: render(result, limit or None, show_all))
+        raise DnntoolError(f"cannot compare {before} with {after}: {result.incomparable}")
     if fail_above is not None and result.change * 100 > fail_above + 1e-9:
-        warn(f"the total changed by {result.change:+.1%}, above the limit of {fail_above:g}%")
+        what = measured(result).lower()
+        warn(f"{what} changed by {result.change:+.1%}, above the limit of {fail_above:g}%")
         sys.exit(1)

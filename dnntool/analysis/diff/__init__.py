@@ -1,4 +1,4 @@
-"""Compares two runs, problem by problem."""
+"""Compares two runs: the time of a step, and the problems that explain its change."""
 
 from __future__ import annotations
 
@@ -8,9 +8,17 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.diff import noise
-from dnntool.analysis.diff.sides import Run, Side, paired_problems, steady_runs
-from dnntool.analysis.steps.layers import layers_by_signature
+from dnntool.analysis.diff.align import NotComparable, Weights, align, unaligned
+from dnntool.analysis.diff.changes import compare_kernels, module_names
+from dnntool.analysis.diff.problems import steady_kernels
+from dnntool.analysis.diff.runs import Run
+from dnntool.analysis.diff.step_time import (
+    WALL,
+    StepTime,
+    choose_basis,
+    require_the_same_coverage,
+    step_time,
+)
 from dnntool.analysis.units import duration
 from dnntool.errors import DnntoolError
 from dnntool.model import Result
@@ -18,43 +26,59 @@ from dnntool.trace import Trace
 
 STATUSES = ("slower", "faster", "added", "removed", "same")
 THRESHOLD = 0.05
-_DESCRIBED = ("kind", "prop", "dtype", "problem", "attrs", "aux")
-_KEYS = ("key", "nth")
-_NAMED_ROWS = 2000
-_WORTH_A_NOTE = 0.1  # of the total
+_WORTH_A_NOTE = 0.1  # of the time in all steady steps
+_WARM_UP_MS = 500  # warm-ups differ by less from run to run
+
+
+@dataclass(frozen=True)
+class Side:
+    """One run of a diff. The times from `total_ms` to `between_ms` add up to `step_ms`."""
+
+    name: str
+    version: str
+    isa: str
+    threads: str  # several, if its sources differ
+    exec_ms: float  # of the whole log
+    calls: int  # in the steady state
+    iterations: int | None  # steady ones
+    period: int | None  # the calls that repeat in each, if there is one loop
+    step_ms: float  # of one unit of the diff, on its basis
+    total_ms: float  # each problem's median time, times its calls in one unit
+    stall_ms: float  # what the calls took beyond their medians
+    create_ms: float
+    between_ms: float | None  # outside oneDNN; None unless the basis is wall time
 
 
 @dataclass(frozen=True)
 class Diff(Result):
-    """The changes between two runs. Times are of one call; counts and totals are per `unit`."""
+    """The changes between two runs. Times in `changes` are of one call; the rest is per `unit`."""
 
     changes: pl.DataFrame  # a row for each problem, largest effect first
     before: Side
     after: Side
-    unit: str  # iteration, or run (of the length of `before`)
+    unit: str  # iteration (a step), or run (of the length of `before`)
+    basis: str  # what the time of a step is: wall, execution and creation, or execution
+    incomparable: str | None  # why the runs cannot be compared
+    noise: float  # the change that the spread of the steps could explain
     shift: float | None  # common to the kernels that kept their implementation; -0.3 is faster
     unchanged: int  # the number of kernels that `shift` rests on
     notes: tuple[str, ...]
 
     @property
     def change(self) -> float | None:
-        """Returns the relative change of the total (0.1 is 10% slower), or None without times."""
-        if not (self.before.total_ms and self.after.total_ms):
-            return None
-        return self.after.total_ms / self.before.total_ms - 1
+        """Returns the change in the time of a step (0.1 is 10% slower), or None if incomparable."""
+        return None if self.incomparable else self.after.step_ms / self.before.step_ms - 1
 
     @property
     def counts(self) -> dict[str, int]:
         return dict.fromkeys(STATUSES, 0) | dict(self.changes["status"].value_counts().rows())
 
     def to_json(self) -> dict[str, Any]:
+        names = ("unit", "basis", "change", "noise", "incomparable", "shift", "counts")
         return {
             "before": asdict(self.before),
             "after": asdict(self.after),
-            "unit": self.unit,
-            "change": self.change,
-            "shift": self.shift,
-            "counts": self.counts,
+            **{name: getattr(self, name) for name in names},
             "notes": list(self.notes),
             "changes": self.changes.to_dicts(),
         }
@@ -64,140 +88,100 @@ def diff(before: Trace, after: Trace, *, threshold: float = THRESHOLD) -> Diff:
     """Compares two runs. A problem that moved by less than `threshold` or the noise is `same`."""
     if not 0 <= threshold < math.inf:
         raise DnntoolError(f"the threshold must be 0 or more, not {threshold}")
-    old, new = steady_runs(before, after)
-    unit = "iteration" if old.iterations else "run"
-    old_length = old.iterations or 1
-    new_length = old_length * _relative_length(old, new)
-    old_problems, new_problems = paired_problems(old, new)
-    rows = _per_unit(old_problems, old_length, "before").join(
-        _per_unit(new_problems, new_length, "after"), on=_KEYS, how="full", coalesce=True
+    op = _compared_op(before, after)
+    runs = old, new = Run(before, op, "first"), Run(after, op, "second")
+    cause = None
+    try:
+        aligned = align(old, new)
+        if choose_basis(runs, (aligned.before, aligned.after))[0] != WALL:
+            require_the_same_coverage(old, new)
+    except NotComparable as error:
+        aligned, cause = unaligned(old, new), str(error)
+    weights = aligned.before, aligned.after
+    basis, notes = choose_basis(runs, weights)
+    kernels = list(map(steady_kernels, runs, weights))
+    times = [step_time(run, loops, basis) for run, loops in zip(runs, weights, strict=True)]
+    changes, shift, unchanged = compare_kernels(kernels[0], kernels[1], threshold)
+    changes = changes.with_columns(modules=module_names(changes, before, after))
+    sides = [_side(*each, basis) for each in zip(runs, weights, kernels, times, strict=True)]
+    for run, time in zip(runs, times, strict=True):
+        if not (cause or time.ms):
+            cause = f"the selected calls of the {run.name} log run only in its warm-up"
+    noise = 0.0
+    if not cause:
+        noise = 2 * math.hypot(*(time.error_ms for time in times)) / times[0].ms
+        notes += [*aligned.notes, *_left_out(runs, times)]
+    notes = list(dict.fromkeys([*notes, *_unmatched(changes)]))
+    return Diff(
+        changes,
+        sides[0],
+        sides[1],
+        aligned.unit,
+        basis,
+        cause,
+        noise,
+        shift or None,
+        unchanged,
+        tuple(notes),
     )
-    rows = rows.with_columns(
-        *(pl.coalesce(f"{name}_after", f"{name}_before").alias(name) for name in _DESCRIBED),
-        pl.col("calls_before", "calls_after", "total_before", "total_after").fill_null(0),
-        moved=noise.log_ratio(pl.col("ms_before"), pl.col("ms_after")),
-        impl_changed=(pl.col("impl_before") != pl.col("impl_after")).fill_null(False),
-        layout_changed=(pl.col("layout_before") != pl.col("layout_after")).fill_null(False),
+
+
+def _compared_op(before: Trace, after: Trace) -> str:
+    """Returns exec, or graph_exec if a log has only graph partitions."""
+
+    def both_have(op: str) -> bool:
+        return all((trace.events["op"] == op).any() for trace in (before, after))
+
+    return "graph_exec" if not both_have("exec") and both_have("graph_exec") else "exec"
+
+
+def _side(run: Run, weights: Weights, kernels: pl.DataFrame, time: StepTime, basis: str) -> Side:
+    sources = run.trace.sources
+    paths = list(dict.fromkeys(source.path for source in sources))
+    version, isa, threads = (
+        " / ".join(dict.fromkeys(str(v) for s in sources if (v := getattr(s.header, field))))
+        for field in ("version", "isa", "threads")
     )
-    # A reorder between other layouts is other work, even under the same name.
-    is_kept = ~pl.col("impl_changed") & ~pl.col("layout_changed") & pl.col("moved").is_not_null()
-    kept = rows.filter(is_kept, pl.col("calls_before") > 0, pl.col("calls_after") > 0)
-    shift = noise.common_shift(kept["moved"])
-    changes = _judged(rows, kept, shift, threshold)
-    changes = changes.with_columns(modules=_modules(changes, before, after))
-    sides = [
-        run.side(float(rows[f"total_{name}"].sum()))
-        for run, name in ((old, "before"), (new, "after"))
+    total_ms = float((kernels["calls"] * kernels["ms"]).sum())
+    steps = sum(len(steps.wall_ms) for steps in weights if steps.order != "whole")
+    periods = {len(steps.sigs) for steps in weights}
+    return Side(
+        name="".join(paths[:1]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else ""),
+        version=version,
+        isa=isa,
+        threads=threads,
+        exec_ms=run.exec_ms,
+        calls=int(kernels["count"].sum()),
+        iterations=steps or None,
+        period=periods.pop() if steps and len(periods) == 1 else None,
+        step_ms=time.ms,
+        total_ms=total_ms,
+        stall_ms=round(time.exec_ms - total_ms, 6),
+        create_ms=time.create_ms,
+        between_ms=round(time.ms - time.exec_ms - time.create_ms, 6) if basis == WALL else None,
+    )
+
+
+def _left_out(runs: tuple[Run, Run], times: list[StepTime]) -> list[str]:
+    """Returns notes on the time that a step does not include, where it is large."""
+    notes = [
+        f"One step of the {run.name} run took {duration(time.one_off_ms)} longer than any other. "
+        "That does not recur, and is left out."
+        for run, time in zip(runs, times, strict=True)
+        if time.one_off_ms > _WORTH_A_NOTE * time.steady_ms
     ]
-    common = math.expm1(shift) if shift else None
-    notes = _notes(old, new, changes)
-    if old.has_loop and new.has_loop:
-        notes += _left_out((old, new), (old_length, new_length), sides)
-    return Diff(changes, sides[0], sides[1], unit, common, kept.height, tuple(notes))
-
-
-def _relative_length(old: Run, new: Run) -> float:
-    """Returns how many times longer the new run is, going by how often the same layers ran.
-
-    Two logs need not agree on what an iteration is, so their counts need a layer to bear them out.
-    """
-    layers = old.layers.join(new.layers, on="layer", suffix="_new")
-    counted = new.iterations / old.iterations if old.iterations and new.iterations else None
-    # Reorders come and go with layouts; the layers that compute do not.
-    for candidates in (layers.filter("has_weights"), layers.filter(~pl.col("is_reorder")), layers):
-        if candidates.height:
-            ratios = (candidates["calls_new"] / candidates["calls"]).sort()
-            # A model that got more of its blocks still runs its first layer once an iteration.
-            if counted and old.is_exact and new.is_exact and ratios.is_close(counted).any():
-                return counted
-            # Of two middle values, the smaller: more calls of one layer are then a regression.
-            return ratios[(len(ratios) - 1) // 2]
-    return counted or 1.0
-
-
-def _per_unit(problems: pl.DataFrame, length: float, name: str) -> pl.DataFrame:
-    rows = problems.with_columns(pl.col("calls") / length)
-    rows = rows.with_columns(total=pl.col("calls") * pl.col("ms"))
-    return rows.select(*_KEYS, pl.exclude(_KEYS).name.suffix(f"_{name}"))
-
-
-def _judged(rows: pl.DataFrame, kept: pl.DataFrame, shift: float, threshold: float) -> pl.DataFrame:
-    own = pl.col("error_before") ** 2 + pl.col("error_after") ** 2
-    scatter = noise.scatter_by_kind(kept)
-    usual = kept.select(own.median()).item() or 0.0  # the scatter contains this much spread already
-    error = pl.max_horizontal(own, scatter**2, own + scatter**2 - usual).sqrt()
-    margin = (error * noise.deviations(rows.height)).clip(math.log1p(threshold))
-    # Weights that are now packed once have left the steady state, though not the log.
-    was, now = (pl.col(f"calls_{name}") > 0 for name in ("before", "after"))
-    is_reorder = pl.col("kind") == "reorder"
-    # A kernel is blamed only for what lies beyond the common shift, and beyond no change too
-    # unless its whole kind got faster.
-    expected = noise.least_gain_by_kind(kept).clip(shift) if shift < 0 else pl.lit(shift)
-    status = (
-        pl.when(pl.col("sig_before").is_null() | (is_reorder & now & ~was))
-        .then(pl.lit("added"))
-        .when(pl.col("sig_after").is_null() | (is_reorder & was & ~now))
-        .then(pl.lit("removed"))
-        .when(pl.col("moved") > expected + margin)
-        .then(pl.lit("slower"))
-        .when(pl.col("moved") < min(shift, 0) - margin)
-        .then(pl.lit("faster"))
-        .otherwise(pl.lit("same"))
-    )
-    before, after = pl.col("ms_before"), pl.col("ms_after")
-    changes = rows.sort(_KEYS).select(
-        *_DESCRIBED,
-        status.alias("status"),
-        *("impl_before", "impl_after", "impl_changed"),
-        *("layout_before", "layout_after", "layout_changed"),
-        *("ms_before", "ms_after"),
-        pl.when(before > 0).then(after / before).alias("ratio"),
-        (margin.exp() - 1).alias("noise"),
-        *("calls_before", "calls_after"),
-        (pl.col("total_after") - pl.col("total_before")).alias("delta_ms"),
-        *("sig_before", "sig_after"),
-    )
-    return changes.sort(pl.col("delta_ms").abs(), descending=True, maintain_order=True)
-
-
-def _modules(changes: pl.DataFrame, before: Trace, after: Trace) -> pl.Expr:
-    lists = []
-    for trace, column in ((after, "sig_after"), (before, "sig_before")):
-        layers = layers_by_signature(trace, set(changes[column].head(_NAMED_ROWS).drop_nulls()))
-        if layers:
-            names = pl.Series(list(layers.values()), dtype=pl.List(pl.String))
-            at = pl.col(column).replace_strict(list(layers), range(len(layers)), default=None)
-            lists.append(pl.lit(names).gather(at))
-    return pl.coalesce(*lists, pl.lit([], pl.List(pl.String)))
-
-
-def _notes(old: Run, new: Run, changes: pl.DataFrame) -> list[str]:
-    notes = []
-    if old.kernels.height and new.kernels.height and not (old.has_loop and new.has_loop):
-        which = "second log" if old.has_loop else "first log" if new.has_loop else "logs"
-        notes.append(f"No repeating iteration was found in the {which}, so set-up counts too.")
-    for run, name in ((old, "first"), (new, "second")):
-        if not run.kernels["ms"].sum():
-            notes.append(f"The {name} log has no timed exec lines.")
-    is_matched = changes["sig_before"].is_not_null() & changes["sig_after"].is_not_null()
-    if old.kernels.height and new.kernels.height and not is_matched.any():
-        is_retyped = (changes.group_by("kind", "problem").n_unique()["dtype"] > 1).any()
-        but = ": the same shapes ran in other data types" if is_retyped else ""
-        notes.append(f"The logs have no problem in common{but}.")
+    old, new = (time.warm_up_ms for time in times)
+    if new > 2 * old and new - old > _WORTH_A_NOTE * times[1].steady_ms and new - old > _WARM_UP_MS:
+        notes.append(
+            f"Not part of a step: oneDNN's time in the warm-up, {duration(old)} → {duration(new)}."
+        )
     return notes
 
 
-def _left_out(runs: tuple[Run, Run], lengths: tuple[float, float], sides: list[Side]) -> list[str]:
-    """Returns notes on stalls and creation, which the totals ignore, if they differ much."""
-    stalls, creation = [], []
-    for run, length, side in zip(runs, lengths, sides, strict=True):
-        stalls.append(max(run.steady_ms / length - side.total_ms, 0))
-        creation.append(run.steady_create_ms / length)
-    return [
-        f"Not in the totals: {what}, {duration(old)} → {duration(new)}. See `dnntool doctor`."
-        for what, (old, new) in (
-            ("what calls take beyond their median", stalls),
-            ("creating primitives after the warm-up", creation),
-        )
-        if abs(new - old) > _WORTH_A_NOTE * sides[0].total_ms
-    ]
+def _unmatched(changes: pl.DataFrame) -> list[str]:
+    was, now = (changes[f"sig_{side}"].is_not_null() for side in ("before", "after"))
+    if (was & now).any() or not (was.any() and now.any()):
+        return []
+    is_retyped = (changes.group_by("kind", "problem").n_unique()["dtype"] > 1).any()
+    but = ": the same shapes ran in other data types" if is_retyped else ""
+    return [f"The logs have no problem in common{but}."]

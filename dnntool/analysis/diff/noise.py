@@ -11,6 +11,7 @@ _LEAST_SHIFT = 0.02
 _TIMER_MS = 0.002  # timestamps are doubles of ms since 1970, good to about 0.25 µs each
 _TICK_MS = 0.0003  # the error of a clock that counts whole microseconds
 _PAIRED = 300
+_FASTEST_FOLLOWS = 1 / 3  # a kernel's fastest call must show this much of its median's change
 
 
 def relative_error(calls: pl.Expr, quartile: pl.Expr, median: pl.Expr) -> pl.Expr:
@@ -32,6 +33,16 @@ def common_shift(ratios: pl.Series) -> float:
     middle = (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
     agreeing = (ordered / middle > 0.15).sum() if abs(middle) >= _LEAST_SHIFT else 0
     return middle if agreeing >= 0.75 * len(ordered) else 0.0
+
+
+def is_only_in_the_median(kept: pl.DataFrame, shift: float) -> pl.Expr:
+    """Tests whether a kernel's fastest call stayed about where it was while its median moved.
+
+    The code is then as fast as before. Whether a process reuses its buffers or pages in fresh
+    ones differs from run to run, and can move most calls of one kernel fivefold.
+    """
+    common = kept.select(pl.median("fastest_moved")).item() if shift else 0.0
+    return (pl.col("fastest_moved") - common) / (pl.col("moved") - shift) < _FASTEST_FOLLOWS
 
 
 def scatter_by_kind(kept: pl.DataFrame) -> pl.Expr:

@@ -1,1 +1,1 @@
-"""Places calls in the parts of the program that made them: modules and layers."""
+"""Places calls in the parts of the program that made them: steps, modules and layers."""

@@ -1,4 +1,4 @@
-"""Draws the problems that changed the total of a diff most."""
+"""Draws what changed the time of a step most: problems, creation and time between calls."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import polars as pl
 from matplotlib.axes import Axes
 
-from dnntool.report.plots.canvas import GREEN, GREY, RED, axes_for, empty, label
+from dnntool.report.plots.canvas import BLUE, GREEN, GREY, RED, axes_for, empty, label
 from dnntool.report.style import duration
+from dnntool.report.text.diff import step_parts
 
 if TYPE_CHECKING:
     from dnntool.analysis.diff import Diff
@@ -18,20 +19,27 @@ _WORDS = {"same": "in the noise"}
 
 
 def draw(result: Diff, limit: int, ax: Axes | None) -> Axes:
-    rows = result.changes.filter(pl.col("delta_ms").abs() > 0)
+    if result.incomparable:
+        return empty(ax, "These runs cannot be compared")
+    name = pl.concat_str("kind", "problem", separator=" ")
+    rows = result.changes.select(name.alias("name"), "delta_ms", "status")
+    # A part of the step is no kernel, so it gets no verdict.
+    parts = [(f"({part})", new - old, "") for part, old, new in step_parts(result)]
+    rows = rows.vstack(pl.DataFrame(parts, rows.schema, orient="row"))
+    rows = rows.filter(pl.col("delta_ms").abs() > 1e-6)
     rows = rows.sort(pl.col("delta_ms").abs(), descending=True).head(limit)
     if rows.is_empty():
         return empty(ax, "No problem's time changed")
     ax = axes_for(ax, 0.7 + 0.3 * rows.height)
     deltas, statuses = rows["delta_ms"].to_list(), rows["status"].to_list()
-    drawn = ax.barh(range(rows.height), deltas, 0.68, color=[_COLOURS[s] for s in statuses])
+    colours = [_COLOURS.get(status, BLUE) for status in statuses]
+    drawn = ax.barh(range(rows.height), deltas, 0.68, color=colours)
     texts = [
         f"{'+' if ms > 0 else '−'}{duration(abs(ms))} {_WORDS.get(status, status)}"
         for ms, status in zip(deltas, statuses, strict=True)
     ]
     ax.bar_label(drawn, texts, padding=4, fontsize=9)
-    names = (f"{kind} {problem}" for kind, problem in rows.select("kind", "problem").rows())
-    ax.set_yticks(range(rows.height), [label(name, 48) for name in names])
+    ax.set_yticks(range(rows.height), [label(name, 48) for name in rows["name"]])
     low, high = min(0, *deltas), max(0, *deltas)
     room = (high - low) * (0.8 if low and high else 0.5)
     ax.set(xlim=(low and low - room, high and high + room), ylim=(rows.height - 0.45, -0.55))

@@ -8,7 +8,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from dnntool.analysis.diff import Diff
+from dnntool.analysis.diff import Diff, Side
+from dnntool.analysis.diff.step_time import WALL
 from dnntool.analysis.steps.layers import in_modules
 from dnntool.report.style import counted, duration, plain, table
 
@@ -32,15 +33,66 @@ def _moved(change: float) -> str:
     return f"{abs(change):.1%} {'more' if change > 0 else 'less'} time" if change else "no change"
 
 
-def headlines(result: Diff) -> list[str]:
+def measured(result: Diff) -> str:
+    """Names the time that `change` is about, as in `Wall time of a step`."""
+    what = "Wall time of" if result.basis == WALL else f"{result.basis.capitalize()} time in"
+    return f"{what} {'a step' if result.unit == 'iteration' else 'the run'}"
+
+
+def step_parts(result: Diff) -> list[tuple[str, float, float]]:
+    """Returns the parts of a step other than the kernels' usual time: name, before and after."""
     before, after = result.before, result.after
-    per = "Steady state per iteration" if result.unit == "iteration" else "Total for equal work"
-    total = f"{per}: {duration(before.total_ms)} → {duration(after.total_ms)}"
-    lines = [total + ("." if result.change is None else f", {_moved(result.change)}.")]
-    if result.shift is not None:
+    parts = [
+        ("beyond the medians", before.stall_ms, after.stall_ms),
+        ("creation", before.create_ms, after.create_ms),
+        ("between calls", before.between_ms or 0.0, after.between_ms or 0.0),
+    ]
+    return [] if result.incomparable else [part for part in parts if any(part[1:])]
+
+
+def _verdict(result: Diff) -> list[str]:
+    if result.change is None:
+        return [f"These runs cannot be compared: {result.incomparable}."]
+    before, after = result.before, result.after
+    change = _moved(round(result.change, 6))
+    if 0.0005 <= abs(result.change) < result.noise:
+        change += ", within the noise of the steps"
+    lines = [
+        f"{measured(result)}: {duration(before.step_ms)} → {duration(after.step_ms)}, {change}."
+    ]
+    if others := step_parts(result):
+        parts = [("calls at their medians", before.total_ms, after.total_ms), *others]
+        listed = (f"{name} {duration(old)} → {duration(new)}" for name, old, new in parts)
+        lines.append(f"Of that: {'; '.join(listed)}.")
+    if before.iterations and after.iterations:
+        lines.append(f"Steady state: {_iterations(before)} → {_iterations(after)}.")
+    return lines
+
+
+def _iterations(side: Side) -> str:
+    length = f" of {counted(side.period, 'call')}" if side.period else ""
+    return counted(side.iterations or 0, "iteration") + length
+
+
+def _causes_of_a_shift(result: Diff) -> str:
+    before, after = result.before, result.after
+    if before.version and after.version and before.version != after.version:
+        return "the other version of the library, or to the machine and its load"
+    if before.version and after.version:
+        return "the machine, its load or its settings"
+    return (
+        "the machine, its load or its settings, or the library, whose version a log does not give"
+    )
+
+
+def headlines(result: Diff) -> list[str]:
+    """Returns the verdict, and then the sentences that explain it."""
+    before, after = result.before, result.after
+    lines = _verdict(result)
+    if result.shift is not None and not result.incomparable:
         lines.append(
             f"Common shift: the {counted(result.unchanged, 'unchanged kernel')} take about "
-            f"{_moved(result.shift)}. That points to the machine, its load or its settings, "
+            f"{_moved(result.shift)}. That points to {_causes_of_a_shift(result)}, "
             "and no kernel is blamed for it."
         )
     for name, title in _SETTINGS.items():
@@ -98,12 +150,12 @@ def render(result: Diff, limit: int | None = 20, show_all: bool = False) -> Rend
     first, *rest = headlines(result)
     parts: list[RenderableType] = [
         plain(f"{result.before.name} → {result.after.name}", "dim"),
-        plain(first, "bold"),
+        plain(first, "bold red" if result.incomparable else "bold"),
         *map(plain, rest),
     ]
     if shown.height:
         parts += ["", changes_table(shown)]
-    elif result.changes.height and not rows.height:
+    elif result.changes.height and not (rows.height or result.incomparable):
         parts.append(plain("No single kernel changed beyond the noise.", "green"))
     if hidden := rows.height - shown.height:
         parts.append(plain(f"{counted(hidden, 'more row')}; see --limit.", "dim"))

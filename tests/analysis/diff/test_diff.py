@@ -123,8 +123,8 @@ def test_an_empty_trace_has_no_total():
 
 def test_the_gate(cli, samples, tmp_path):
     base, rerun, avx2 = (samples / f"resnet50_f32_nchw{s}.log" for s in ("", "_rerun", "_avx2"))
-    assert cli("diff", rerun, base, "--fail-above", "10").returncode == 0
-    done = cli("diff", base, avx2, "--fail-above", "10%", "--json")
+    assert cli("diff", base, rerun, "--fail-above", "10").returncode == 0
+    done = cli("diff", rerun, avx2, "--fail-above", "10%", "--json")
     assert done.returncode == 1
     assert done.json["changes"][0]["impl_after"] == "jit:avx2"
     assert "above the limit of 10%" in done.stderr
@@ -157,13 +157,17 @@ def test_weights_packed_once_are_removed_from_the_steady_state():
     assert diff(once, always).changes.row(0, named=True)["status"] == "added"
 
 
-def test_time_outside_the_totals_is_named():
+def test_creation_and_stalls_count_without_timestamps():
     quiet = log.trace([log.hit(conv()), run(conv())] * 21)
     thrashing = log.trace([log.miss(conv(), 5), run(conv())] * 21)
     stalling = log.trace([run(conv(), ms) for ms in (1, 1, 31) * 7])
-    assert diff(quiet, quiet).notes == ()
-    assert "creating primitives after the warm-up, 2 µs → 5 ms" in diff(quiet, thrashing).notes[0]
-    assert "beyond their median" in diff(quiet, stalling).notes[0]
+    result = diff(quiet, thrashing)
+    assert (result.basis, result.change) == ("execution and creation", pytest.approx(6 / 1.002 - 1))
+    text = to_text(render(result))
+    assert "creation 2 µs → 5 ms" in text and "no usable timestamps" in text
+    result = diff(quiet, stalling)
+    assert (result.basis, result.after.stall_ms) == ("execution", pytest.approx(10.5))
+    assert "The second log has no create lines" in result.notes[1]
 
 
 def test_rows_of_one_shape_name_their_operations():
@@ -178,7 +182,7 @@ def test_logs_of_graph_partitions_only(samples):
     before = read_text(text)
     after = read_text(text.replace(",cpu,100", ",cpu,200"))  # partitions get other ids
     result = diff(before, after.but(events=after.events.with_columns(after.events["ms"] * 2)))
-    assert result.change == pytest.approx(1)
+    assert result.after.total_ms == pytest.approx(2 * result.before.total_ms)
     assert result.counts["added"] == result.counts["removed"] == 0
     assert result.changes["problem"].str.contains("4x3x64x64:32x3x3x3").any()
 
@@ -186,3 +190,74 @@ def test_logs_of_graph_partitions_only(samples):
 def test_one_tick_of_the_clock_is_no_change():
     before, after = (log.trace([run(conv(), ms)] * 50) for ms in (0.001, 0.002))
     assert diff(before, after).counts["same"] == 1
+
+
+def test_fresh_pages_in_most_calls_blame_no_kernel():
+    def model(first_layer):
+        steps = ([run(MODEL[0], ms), *map(run, MODEL[1:])] for ms in first_layer)
+        return log.trace([line for step in steps for line in step])
+
+    reusing = model([0.45, *[0.07] * 20])
+    assert blamed(diff(reusing, model([0.45, 0.07, *[0.38] * 19]))) == {}
+    assert blamed(diff(reusing, model([0.8, *[0.38] * 20]))) == {"ic16oc16": "slower"}
+
+
+@pytest.mark.parametrize(("version", "is_offered"), [("3.9.1", False), ("3.12.0", True)])
+def test_a_common_shift_may_be_another_library(version, is_offered):
+    after = log.trace([run(info, 2.4) for info in MODEL] * 5, version=version)
+    text = " ".join(to_text(render(diff(log.trace([*map(run, MODEL)] * 5), after))).split())
+    assert "the machine" in text
+    assert ("other version of the library" in text) == is_offered
+
+
+WINDOW = "mb2ic48_ih60oh30kh2sh2ph0_iw60ow30kw2sw2pw0"
+CONV = "ic24oc48_ih30oh30kh3sh1dh0ph1_iw30ow30kw3sw1dw0pw1"
+
+
+@pytest.mark.parametrize(
+    ("kind", "impl", "old", "dtype", "new", "is_twin"),
+    [
+        ("pooling", "jit:avx", f"alg:pooling_max,{WINDOW}", "f32", f",alg:pooling_max,{WINDOW}", 1),
+        (
+            "pooling",
+            "jit:avx",
+            f"alg:pooling_max,{WINDOW}",
+            "bf16",
+            f",alg:pooling_max,{WINDOW}",
+            0,
+        ),
+        (
+            "eltwise",
+            "jit:avx",
+            "alg:eltwise_relu,mb2ic8ih3iw3",
+            "f32",
+            ",alg:eltwise_relu,2x8x3x3",
+            1,
+        ),
+        (
+            "eltwise",
+            "jit:avx",
+            "alg:eltwise_relu,mb2ic8ih3iw3",
+            "f32",
+            ",alg:eltwise_elu,2x8x3x3",
+            0,
+        ),
+        ("softmax", "ref:any", ",mb24ic60", "f32", ",alg:softmax_accurate axis:1,24x60", 1),
+        (
+            "batch_normalization",
+            "jit:avx",
+            "flags:3,mb2ic8ih3iw3",
+            "f32",
+            ",flags:GS,mb2ic8ih3iw3",
+            1,
+        ),
+        ("convolution", "jit_int8:avx2", f",mb2_g1{CONV}", "u8", f"attr-oscale:0,,mb2_{CONV}", 1),
+        ("convolution", "jit_int8:avx2", f",mb2_g1{CONV}", "f32", f",,mb2_{CONV}", 0),
+    ],
+)
+def test_a_0x_line_matches_its_later_twin(kind, impl, old, dtype, new, is_twin):
+    before = read_text(f"mkldnn_verbose,exec,{kind},{impl},forward_training,fdata:nchw,{old},1\n")
+    mds = f"src_{dtype}::blocked:abcd:f0 dst_{dtype}::blocked:abcd:f0"
+    after = read_text(f"dnnl_verbose,exec,cpu,{kind},ref:any,forward_inference,{mds},{new},90\n")
+    statuses = set(diff(before, after).changes["status"])
+    assert statuses == ({"slower"} if is_twin else {"added", "removed"})

@@ -82,8 +82,9 @@ def test_plots_show_the_numbers_of_the_trace():
     assert roofline.collections[0].get_offsets().tolist() == [pytest.approx([100 / 6, 1])]
     assert not roofline.lines
     assert before.plot.roofline(Peaks(10, 1), ax=axes()).lines
-    [bar] = before.plot.diff(after, ax=axes()).patches
-    assert bar.get_width() < 0
+    # The matmul is faster, but a step starts every 10 ms, so the time between calls grows.
+    widths = sorted(bar.get_width() for bar in before.plot.diff(after, ax=axes()).patches)
+    assert widths == pytest.approx([-1.5, 1.5])
     with pytest.raises(DnntoolError, match="no primitive has the id 7"):
         before.plot.histogram(7, ax=axes())
 

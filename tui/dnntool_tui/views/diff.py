@@ -118,7 +118,10 @@ class DiffView(CallView[Comparison]):
         notes = [plain(note, "dim") for note in result.notes]
         if self.scene.selection.span:
             notes.append(Text(f"The time range narrows only “{content.own_side}”.", "yellow"))
-        self._headline.update(Text("\n").join([plain(first, "bold"), *map(plain, rest), *notes]))
+        if self.scene.query:
+            notes.append(Text("The filter narrows the list, not the time above.", "yellow"))
+        verdict = plain(first, "bold red" if result.incomparable else "bold")
+        self._headline.update(Text("\n").join([verdict, *map(plain, rest), *notes]))
         names = (os.path.basename(side.name) for side in (result.before, result.after))
         title = f"{' → '.join(names)} · {counted(content.changes.height, 'problem')}"
         set_title(self._grid, title)

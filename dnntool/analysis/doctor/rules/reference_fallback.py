@@ -6,7 +6,7 @@ import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
 from dnntool.analysis.dispatch import HOW_TO_RECORD, Rejected
-from dnntool.analysis.identity import problem_keys
+from dnntool.analysis.twins import is_0x, twin_keys
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Evidence, Finding
 from dnntool.model.impl import is_reference
@@ -66,11 +66,16 @@ def rule(case: Case) -> Iterator[Finding]:
 
 def _with_costs(case: Case, rows: pl.DataFrame) -> pl.DataFrame:
     """Adds cost_ms: a row's time, less what the same problem takes on another kernel in the log."""
-    others = case.kernels.filter(pl.col("problem").is_in(rows["problem"].implode()))
-    others = others.join(rows.select("sig"), on="sig", how="anti")
-    best = others.with_columns(problem_keys(others)).sort("usual_ms").unique("key", keep="first")
+    # A 0.x line may spell the same problem in another way.
+    is_alike = pl.col("problem").is_in(rows["problem"].implode())
+    alike = (
+        case.kernels if case.kernels.select(is_0x().any()).item() else case.kernels.filter(is_alike)
+    )
+    alike = alike.with_columns(twin_keys(alike))
+    others = alike.join(rows.select("sig"), on="sig", how="anti")
+    best = others.sort("usual_ms").unique("key", keep="first")
     best = best.select("key", best_impl="impl", best_ms="usual_ms")
-    rows = rows.with_columns(problem_keys(rows)).join(best, on="key", how="left")
+    rows = rows.join(alike.select("sig", "key"), on="sig").join(best, on="key", how="left")
     is_faster = pl.col("best_ms") < pl.col("usual_ms")
     rows = rows.with_columns(best_ms=pl.when(is_faster).then("best_ms"))
     cost = pl.col("own_ms") - pl.col("calls") * pl.col("best_ms").fill_null(0)

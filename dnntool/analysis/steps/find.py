@@ -1,0 +1,86 @@
+"""Finds the steps of a run, and measures their wall time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from dnntool.analysis.phases import Loop, phases
+from dnntool.trace import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The steady steps of one loop in one source."""
+
+    source: int
+    count: int  # with those of the warm-up
+    lines: pl.Series  # step n has the lines after lines[n], up to and with lines[n + 1]
+    wall_ms: pl.Series  # of each steady step; null without timestamps
+    pause_ms: pl.Series  # before the first call of each steady step
+    sigs: pl.Series  # the calls of one step
+    order: str  # as in `Loop`, or "whole" if nothing repeats and the run is its only step
+    first_line: int  # of the first step, which may be in the warm-up
+    is_cut: bool = False  # the log ends in the middle of a further step
+
+
+def find_steps(trace: Trace, calls: dict[int, pl.DataFrame]) -> dict[int, list[Steps]]:
+    """Returns the loops of each source that has any, given its `calls` from `by_source`.
+
+    A log does not mark steps, so a step is an iteration of the calls that repeat.
+    """
+    found: dict[int, list[Steps]] = {}
+    for loop in phases(trace).loops:
+        if loop.source in calls and (steps := _cut_into_steps(trace, calls[loop.source], loop)):
+            found.setdefault(loop.source, []).append(steps)
+    return found
+
+
+def by_source(trace: Trace, *ops: str) -> dict[int, pl.DataFrame]:
+    """Returns the events with one of `ops`, for each source that has any."""
+    rows = trace.events.filter(pl.any_horizontal(pl.col("op") == op for op in ops))
+    parts = rows.partition_by("source") if len(trace.sources) > 1 else [rows]
+    return {part["source"][0]: part for part in parts if part.height}
+
+
+def as_one_step(events: pl.DataFrame, calls: pl.DataFrame) -> Steps:
+    """Makes one step of a source's `events`, from the start of the first to the end of the last."""
+    wall = events.select((pl.col("start") + pl.col("ms")).max() - pl.min("start")).to_series()
+    lines = pl.Series([0, events["line"][-1]], dtype=pl.UInt32)
+    return Steps(events["source"][0], 1, lines, wall, wall.clear(), calls["sig"], "whole", 0)
+
+
+def _cut_into_steps(trace: Trace, calls: pl.DataFrame, loop: Loop) -> Steps | None:
+    """Cuts a loop's steady calls into equal parts, so that what interrupts it counts too.
+
+    A step lasts from the end of the previous step's last call to the end of its own.
+    """
+    first = max(calls["line"].search_sorted(loop.steady_line), 1)
+    stop = calls["line"].search_sorted(loop.last_line, "right")
+    count = min(loop.steady_iterations, stop - first)
+    if count < 1:
+        return None
+    last_calls = pl.int_range(count + 1, eager=True) * (stop - first) // count + first - 1
+    lines = calls["line"][last_calls]
+    ends = (calls["start"] + calls["ms"].fill_null(0)).cum_max().forward_fill()[last_calls]
+    wall_ms = ends.diff().tail(-1)
+    if trace.sources[loop.source].header.processes > 1:
+        # A step that has a header in it spans the pause between two runs in one file.
+        headers = trace.messages.filter(level="info", source=loop.source)["line"]
+        wall_ms = wall_ms.set(headers.search_sorted(lines).diff().tail(-1) > 0, None)
+    pause_ms = calls["start"][last_calls.head(-1) + 1] - ends.head(-1)
+    begin = calls["line"].search_sorted(loop.first_line)
+    sigs, rest = calls["sig"].slice(begin, loop.period), calls["sig"].slice(stop)
+    is_cut = 0 < len(rest) < len(sigs) and rest.equals(sigs.head(len(rest)))
+    return Steps(
+        loop.source,
+        loop.iterations,
+        lines,
+        wall_ms,
+        pause_ms,
+        sigs,
+        loop.order,
+        loop.first_line,
+        is_cut,
+    )

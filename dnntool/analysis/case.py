@@ -38,8 +38,11 @@ class Claim(Finding):
     overlap_ms: float = 0.0  # left out of cost_ms, because a costlier finding has it
 
 
+@dataclass(frozen=True)
 class TimeOutside(Finding):
     """A finding about time outside oneDNN. Its share is of the whole run."""
+
+    recurring_ms: float = 0.0  # the part that is known to be in the steps, and not start-up
 
 
 def claim(
@@ -98,6 +101,14 @@ class Case:
         ms = dict(self.totals.group_by("op").agg(_ms.sum()).rows())
         pairs = (("exec", "graph_exec"), ("create", "graph_compile"))
         return sum(max(ms.get(op, 0.0) for op in pair) for pair in pairs)
+
+    @cached_property
+    def steady_ms(self) -> float:
+        """Returns `total_ms` without the start-up: the warm-up, or else all creation."""
+        if not (self.phases.found and self.phases.steady_ms):
+            return self.phases.steady_ms or self.total_ms
+        late = self.cache.creates.lazy().filter(self.phases.is_steady)
+        return self.phases.steady_ms + late.select(_ms.sum()).collect().item()
 
     @cached_property
     def phases(self) -> Phases:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
+from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
     from dnntool.trace import Selection
@@ -22,7 +23,9 @@ def _ids(values: tuple[str, ...]) -> list[str]:
 @click.option("--rule", "rules", multiple=True, metavar="ID", help="Run only these rules.")
 @click.option("--skip", multiple=True, metavar="ID", help="Leave out these rules.")
 @click.option("--all", "show_all", is_flag=True, help="Show trivial findings too.")
-@click.option("--fail", is_flag=True, help="Exit with status 1 if there is a finding.")
+@click.option(
+    "--fail", is_flag=True, help="Exit with status 1 on a finding, or 2 if nothing can be judged."
+)
 @filter_options
 @json_option
 def command(
@@ -45,3 +48,5 @@ def command(
     emit(diagnosis, as_json, render)
     if fail and diagnosis.findings:
         sys.exit(1)
+    if fail and diagnosis.unjudged:
+        raise DnntoolError("the log has nothing to judge, so it cannot pass")

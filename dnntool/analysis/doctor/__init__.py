@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -13,8 +13,10 @@ import polars as pl
 
 from dnntool.analysis.case import Case, Claim, TimeOutside
 from dnntool.analysis.doctor.rules import BUILT_IN
+from dnntool.analysis.doctor.unjudged import damaged_lines, why_unjudged
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.steps.layers import in_modules, layers_by_signature
+from dnntool.analysis.units import counted
 from dnntool.errors import DnntoolError
 from dnntool.model import Evidence, Finding, Result
 from dnntool.trace import Trace
@@ -31,7 +33,8 @@ class Diagnosis(Result):
     total_ms: float  # in oneDNN
     at_stake_ms: float  # of total_ms, with no time counted twice
     phases: Phases
-    notes: tuple[str, ...]  # what could not be judged, and why
+    unjudged: str | None  # why execution could not be judged at all
+    notes: tuple[str, ...]  # what else could not be judged, and why
     broken: tuple[str, ...]  # rules of other packages that failed
     paths: tuple[str, ...]  # of each source
 
@@ -53,7 +56,7 @@ class Diagnosis(Result):
 
     def _finding_json(self, finding: Finding) -> dict[str, Any]:
         evidence = [asdict(item) | {"where": self.where(item)} for item in finding.evidence]
-        return {f.name: getattr(finding, f.name) for f in fields(Finding)} | {"evidence": evidence}
+        return finding.to_json() | {"evidence": evidence}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -62,6 +65,7 @@ class Diagnosis(Result):
             "total_ms": self.total_ms,
             "at_stake_ms": self.at_stake_ms,
             "phases": self.phases.to_json(),
+            "unjudged": self.unjudged,
             "notes": list(self.notes),
             "broken_rules": list(self.broken),
         }
@@ -76,7 +80,7 @@ def doctor(
 ) -> Diagnosis:
     """Runs `rules` (all, by default) but not `skip`, and folds findings below `min_share`."""
     notes = []
-    if trace.selection and trace.events.is_empty():
+    if trace.selection and trace.events.is_empty() and trace.whole.events.height:
         raise DnntoolError("no call passes the filters")
     if trace.selection.hides_calls:
         skip = [*_names(skip), *_NEED_EVERY_CALL]
@@ -93,9 +97,13 @@ def doctor(
             broken.append(f"{name} ({plugins[name].value}): {type(error).__name__}: {error}")
     ranked = _with_layers(trace, _without_overlaps(found, case.total_ms))
     # Where most of the run is elsewhere, a finding must matter to the run, not only to oneDNN.
-    elsewhere = sum(f.cost_ms for f in ranked if isinstance(f, TimeOutside))
-    stalled = sum(f.cost_ms for f in ranked if f.rule == "stalls")  # must not hide the rest
-    least = min_share * max(case.total_ms - stalled, elsewhere)
+    # Neither start-up nor stalls may hide what is wrong with the steps.
+    elsewhere = sum(f.recurring_ms for f in ranked if isinstance(f, TimeOutside))
+    stalled = sum(f.cost_ms for f in ranked if f.rule == "stalls")
+    least = min_share * max(min(case.steady_ms, case.total_ms - stalled), elsewhere)
+    unjudged = why_unjudged(case)
+    if not unjudged and (damaged := damaged_lines(trace)):
+        notes.append(f"Not judged: {counted(damaged, 'line')} cut short.")
 
     def is_trivial(finding: Finding) -> bool:
         overlaps = isinstance(finding, Claim) and finding.overlap_ms > 0
@@ -108,6 +116,7 @@ def doctor(
         total_ms=case.total_ms,
         at_stake_ms=min(_at_stake(shown), case.total_ms),
         phases=case.phases,
+        unjudged=unjudged,
         notes=tuple(dict.fromkeys([*notes, *case.notes])),
         broken=tuple(broken),
         paths=tuple(source.path for source in trace.sources),

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 
 from dnntool.analysis.coverage import coverage
-from dnntool.analysis.diff import Diff, Side
+from dnntool.analysis.diff import THRESHOLD, Diff, Side
 from dnntool.analysis.dispatch import HOW_TO_RECORD, why
 from dnntool.analysis.doctor import Diagnosis, doctor
 from dnntool.analysis.roofline import Peaks, roofline
@@ -30,7 +30,7 @@ from dnntool.report.plots import Plots, diff_plot, roofline_plot
 from dnntool.report.plots.canvas import image
 from dnntool.report.style import counted, duration, percent, table, visible
 from dnntool.report.text import diff as diff_report
-from dnntool.report.text.doctor import stake
+from dnntool.report.text.doctor import nothing_judged, stake
 from dnntool.report.text.phases import describe
 from dnntool.report.text.roofline import render as render_roofline
 from dnntool.report.text.summary import describe_header
@@ -91,6 +91,7 @@ def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
         phases=describe(diagnosis.phases),
         diagnosis=diagnosis,
         max_findings=_FINDINGS,
+        unjudged=nothing_judged(diagnosis),
         stake=stake,
         where=where,
         hotspots=to_html(frame_table(hotspots)) if hotspots.height else "",
@@ -117,6 +118,8 @@ def _tiles(trace: Trace, totals: Summary, diagnosis: Diagnosis) -> list[Tile]:
     if inside := coverage(trace):
         tiles.append(Tile("In oneDNN", percent(inside.share), f"of {duration(inside.wall_ms)}"))
     at_stake = f"{duration(diagnosis.at_stake_ms)} at stake" if diagnosis.at_stake_ms else ""
+    if diagnosis.unjudged and not diagnosis.findings:
+        return [*tiles, Tile("Findings", "-", "nothing to judge")]
     mood = "worse" if diagnosis.findings else "better"
     return [*tiles, Tile("Findings", f"{len(diagnosis):,}", at_stake, mood)]
 
@@ -175,6 +178,22 @@ def _dispatch(trace: Trace) -> dict[str, Any]:
     }
 
 
+def _diff_tiles(result: Diff) -> list[Tile]:
+    if result.change is None:
+        return [Tile("Change", "-", "the runs cannot be compared", "worse")]
+    what = diff_report.measured(result).lower()
+    is_small = abs(result.change) < max(THRESHOLD, result.noise)
+    mood = "" if is_small else "worse" if result.change > 0 else "better"
+    tiles = [
+        Tile("Before", duration(result.before.step_ms), what),
+        Tile("After", duration(result.after.step_ms), what),
+        Tile("Change", f"{result.change:+.1%}", f"noise: ±{result.noise:.1%}", mood),
+    ]
+    if result.shift is not None:
+        tiles.append(Tile("Common shift", f"{result.shift:+.1%}", "of the unchanged kernels"))
+    return tiles
+
+
 def diff_page(result: Diff) -> str:
     def header(side: Side) -> str:
         facts = {"oneDNN {}": side.version, "{}": side.isa, "threads: {}": side.threads}
@@ -183,16 +202,7 @@ def diff_page(result: Diff) -> str:
     def tabulated(rows: pl.DataFrame) -> Markup | None:
         return to_html(diff_report.changes_table(rows.head(_DIFF_ROWS))) if rows.height else None
 
-    before, after, per = result.before, result.after, f"per {result.unit}"
-    tiles = [
-        Tile("Before", duration(before.total_ms), per),
-        Tile("After", duration(after.total_ms), per),
-    ]
-    if result.change is not None:
-        mood = "" if abs(result.change) < 0.05 else "worse" if result.change > 0 else "better"
-        tiles.append(Tile("Change", f"{result.change:+.1%}", "of the total", mood))
-    if result.shift is not None:
-        tiles.append(Tile("Common shift", f"{result.shift:+.1%}", "of the unchanged kernels"))
+    before, after = result.before, result.after
     changed = result.changes.filter(diff_report.DIFFERS)
     same = result.changes.filter(~diff_report.DIFFERS)
     left_out = sum(max(rows.height - _DIFF_ROWS, 0) for rows in (changed, same))
@@ -202,7 +212,8 @@ def diff_page(result: Diff) -> str:
         "diff.html",
         title=f"{before.name[shared:]} → {after.name[shared:]}",
         subtitles=[f"Before: {header(before)}", f"After: {header(after)}"],
-        tiles=tiles,
+        tiles=_diff_tiles(result),
+        incomparable=result.incomparable,
         headlines=diff_report.headlines(result),
         notes=result.notes,
         plot=_svg(lambda ax: diff_plot.draw(result, _ROWS, ax)),

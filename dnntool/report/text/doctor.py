@@ -35,13 +35,23 @@ def render_finding(finding: Finding, diagnosis: Diagnosis | None = None) -> Rend
     return Group(title, Padding(Group(plain(finding.message), body), (0, 0, 0, 2), expand=False))
 
 
+def nothing_judged(diagnosis: Diagnosis) -> str:
+    """Returns why the log's execution could not be judged, or "" if it could."""
+    lead = "Execution was not judged" if diagnosis.findings else "Nothing to judge"
+    return f"{lead}: {diagnosis.unjudged}" if diagnosis.unjudged else ""
+
+
 def render(diagnosis: Diagnosis, limit: int | None = None) -> RenderableType:
     total, count = duration(diagnosis.total_ms), len(diagnosis)
     found = counted(count, "finding") if count else "Nothing to fix"
     verdict = f"{found} in {total} of oneDNN time"
     if count and diagnosis.at_stake_ms >= 0.01 * diagnosis.total_ms > 0:
         verdict += f", of which {duration(diagnosis.at_stake_ms)} is at stake"
-    parts: list[RenderableType] = [plain(f"{verdict}.", "bold" if count else "bold green")]
+    parts: list[RenderableType] = []
+    if count or not diagnosis.unjudged:
+        parts.append(plain(f"{verdict}.", "bold" if count else "bold green"))
+    if diagnosis.unjudged:
+        parts.append(plain(nothing_judged(diagnosis), "bold yellow"))
     if diagnosis.phases.found:
         parts.append(plain(describe(diagnosis.phases), "dim"))
     shown = diagnosis.findings[:limit]

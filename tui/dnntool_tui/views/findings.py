@@ -70,8 +70,11 @@ def findings_sheet(scene: Scene, findings: Sequence[Finding]) -> Sheet:
         col.number("share", show=lambda share: percent(share) if share else "", width=6),
         col.text("message", least=20),
     ]
-    why = scene.why_empty("findings", _NOTHING_TO_FIX).partition("\n")[0]
-    return Sheet(rows, columns, ["rule", "nth"], why)
+    return Sheet(rows, columns, ["rule", "nth"], _why_none(scene).partition("\n")[0])
+
+
+def _why_none(scene: Scene) -> str:
+    return doctor.nothing_judged(scene.diagnosis) or scene.why_empty("findings", _NOTHING_TO_FIX)
 
 
 class FindingsView(CallView[Content]):
@@ -87,7 +90,7 @@ class FindingsView(CallView[Content]):
         findings = listed_findings(scene, self.session.jobs.findings)
         if not findings:
             remarks = "".join(f"\n\n{remark}" for remark in _remarks(scene.diagnosis))
-            raise NothingToShow(scene.why_empty("findings", _NOTHING_TO_FIX) + remarks)
+            raise NothingToShow(_why_none(scene) + remarks)
         return scene.diagnosis, findings, findings_sheet(scene, findings)
 
     def fill(self, content: Content, place: Mapping[str, Any]) -> None:
@@ -127,7 +130,8 @@ class FindingsView(CallView[Content]):
         def compute() -> RenderableType:
             if isinstance(finding, CheckFinding):
                 return check.render_finding(replace(finding, evidence=()))
-            remarks = (plain(remark, "dim") for remark in _remarks(diagnosis))
+            texts = filter(None, [doctor.nothing_judged(diagnosis), *_remarks(diagnosis)])
+            remarks = (plain(remark, "dim") for remark in texts)
             shown = doctor.render_finding(replace(finding, evidence=()), diagnosis)
             return Group(shown, Text(), *remarks)
 

@@ -15,7 +15,10 @@ from dnntool.model import Evidence, Finding
 _LOW, _NOTABLE = 0.2, 0.35  # between them it is mentioned, but does not outrank real savings
 _LEAST_MS = 100
 _START_UP_MS = 20_000  # importing a framework and loading a model may take this long
+_SHUT_DOWN_MS = 2000
+_BYPASSED = 0.01  # of the run; below it, a few calls say nothing about the program
 _PRINT_MS = 0.02  # what writing one line may cost
+_END = pl.col("start") + pl.col("ms")
 _REMEDY = """Profile the whole program first: torch.profiler, the TensorFlow profiler or py-spy.
 PyTorch runs f32 linear layers, attention and, on one thread, 1x1 convolutions outside oneDNN; \
 bf16 or torch.compile sends more of them in. \
@@ -34,34 +37,63 @@ def rule(case: Case) -> Iterator[Finding]:
         return
     if whole.share >= _NOTABLE:
         return
-    measured, what, events = _without_start_up(case, whole)
-    outside = measured.wall_ms - measured.inside_ms
-    share = measured.inside_ms / max(measured.wall_ms - events * _PRINT_MS, 1e-9)
-    if share >= _NOTABLE or outside < _LEAST_MS:
+    measured, is_steady, events = _without_start_up(case, whole)
+    if (share := _share(measured, events)) < _NOTABLE:
+        yield _finding(case, measured, is_steady=is_steady, is_costed=share < _LOW)
+    elif case.trace.has_timestamps:
+        yield from _before_and_after(case, whole)
+
+
+def _share(measured: Coverage, events: int) -> float:
+    """Returns oneDNN's share without the cost of logging, or 1 if little time is outside."""
+    if measured.wall_ms - measured.inside_ms < _LEAST_MS:
+        return 1.0
+    return measured.inside_ms / max(measured.wall_ms - events * _PRINT_MS, 1e-9)
+
+
+def _before_and_after(case: Case, whole: Coverage) -> Iterator[Finding]:
+    """Judges the time before the first call and after the last, when the calls are dense."""
+    unseen = (whole.wall_ms - whole.span_ms) / whole.sources.height
+    if unseen < _LEAST_MS or whole.wall_ms < 2 * whole.span_ms:
         return
-    yield TimeOutside(
+    last_call = case.trace.events.select(_END.max()).item()
+    after = (case.trace.scopes.filter(kind="wall").select(_END.max()).item() or 0) - last_call
+    # A loop that runs to the program's end is its work, and what came before is start-up.
+    is_start_up = case.phases.found and after < max(_SHUT_DOWN_MS, unseen / 2)
+    if unseen > _START_UP_MS or (whole.share < _BYPASSED and not is_start_up):
+        yield _finding(case, whole, is_steady=False, is_costed=not is_start_up)
+    else:
+        case.notes.append(
+            f"Not judged: {duration(unseen)} before the first call and after the last."
+        )
+
+
+def _finding(case: Case, measured: Coverage, *, is_steady: bool, is_costed: bool) -> Finding:
+    outside = measured.wall_ms - measured.inside_ms
+    pause_ms, pause = _longest_pause(case)
+    return TimeOutside(
         "low-coverage",
-        f"only {percent(measured.share)} of {what} is spent in oneDNN; "
-        f"{duration(outside)} of {duration(measured.wall_ms)} go elsewhere",
+        f"only {percent(measured.share)} of the {'steady state' if is_steady else 'run'} is spent "
+        f"in oneDNN; {duration(outside)} of {duration(measured.wall_ms)} go elsewhere",
         _REMEDY,
-        cost_ms=outside if share < _LOW else 0.0,
-        share=1 - measured.share if share < _LOW else 0.0,
-        evidence=(*_bypassing(case), *_longest_pause(case)),
+        cost_ms=outside if is_costed else 0.0,
+        share=1 - measured.share if is_costed else 0.0,
+        evidence=(*_bypassing(case), *pause),
         details={"share_of": "run", "coverage": measured.share, "outside_ms": outside},
+        recurring_ms=outside - pause_ms if is_steady and is_costed else 0.0,
     )
 
 
-def _without_start_up(case: Case, whole: Coverage) -> tuple[Coverage, str, int]:
+def _without_start_up(case: Case, whole: Coverage) -> tuple[Coverage, bool, int]:
+    """Returns the coverage of the main loop if there is one, whether there is, and its events."""
     trace = case.trace
-    unseen = (whole.wall_ms - whole.span_ms) / whole.sources.height
-    if unseen > _START_UP_MS or not trace.has_timestamps:
-        return whole, "the run", trace.events.height
+    if not trace.has_timestamps:
+        return whole, False, trace.events.height
     # Between two loops, a program loads or compiles something.
     loops = sorted(case.phases.loops, key=lambda loop: loop.iteration_ms * loop.iterations)
     steady = Phases(tuple({loop.source: loop for loop in loops}.values()))
     part = steady.apply(trace.but(scopes=trace.scopes.clear()))
-    what = "the steady state" if steady.found else "the run"
-    return coverage(part) or whole, what, part.events.height
+    return coverage(part) or whole, steady.found, part.events.height
 
 
 def _bypassing(case: Case) -> Iterator[Evidence]:
@@ -74,14 +106,15 @@ def _bypassing(case: Case) -> Iterator[Evidence]:
         yield Evidence(f"{module} takes {duration(ms)} and never calls oneDNN")
 
 
-def _longest_pause(case: Case) -> Iterator[Evidence]:
+def _longest_pause(case: Case) -> tuple[float, list[Evidence]]:
     events = case.trace.events.lazy().filter(pl.col("source") == case.trace.events["source"][0])
-    busy_until = (pl.col("start") + pl.col("ms")).cum_max().shift()
+    busy_until = _END.cum_max().shift()
     pauses = events.with_columns(pause=pl.col("start") - busy_until).filter(case.phases.is_steady)
     longest = pauses.filter(pl.col("pause") > 0).top_k(1, by="pause").collect()
     for row in longest.join(case.trace.signatures, on="sig").iter_rows(named=True):
         text = f"the longest pause, {duration(row['pause'])}, comes before {named(row)}"
-        yield Evidence(text, row["line"], row["source"], row["sig"])
+        return row["pause"], [Evidence(text, row["line"], row["source"], row["sig"])]
+    return 0.0, []
 
 
 def _never_executed(case: Case) -> Iterator[Finding]:

@@ -36,7 +36,7 @@ def rule(case: Case) -> Iterator[Finding]:
     wasted = (pl.col("usual_ms") - pl.col("alone_ms")) * pl.col("calls")
     rows = rows.with_columns(cost_ms=pl.min_horizontal(wasted, "own_ms"))
     calls = int(rows["calls"].sum())
-    if calls < _LEAST_CALLS or rows["cost_ms"].sum() < _LEAST_SHARE * case.total_ms:
+    if calls < _LEAST_CALLS or rows["cost_ms"].sum() < _LEAST_SHARE * case.steady_ms:
         return
     yield claim(
         "tiny-ops",

@@ -1,0 +1,61 @@
+"""Says why a log gives the rules nothing to judge, so that it is not taken for a healthy run."""
+
+import polars as pl
+
+from dnntool.analysis.case import Case
+from dnntool.analysis.units import counted, duration
+from dnntool.model import kinds
+from dnntool.trace import Trace
+
+_RECORD = "Record with `dnntool run -- CMD`, or with ONEDNN_VERBOSE=all."
+_BYPASSED = (
+    "The program failed early, or does its work elsewhere: PyTorch runs f32 linear layers and "
+    "small convolutions outside oneDNN."
+)
+
+
+def why_unjudged(case: Case) -> str | None:
+    """Returns the reason why execution could not be judged, or None if it could."""
+    trace, totals = case.trace, case.totals
+    executed = totals.filter(pl.col("op").is_in(["exec", "graph_exec"]))
+    calls, untimed = executed.select(pl.col("calls", "untimed").sum()).row(0)
+    damaged = damaged_lines(trace)
+    if damaged > trace.whole.events.height:
+        return (
+            f"{counted(damaged, 'line')} of the log {'are' if damaged > 1 else 'is'} cut short, "
+            f"against {counted(trace.whole.events.height, 'whole record')}. `dnntool summary` says "
+            "where; look for whatever wraps or truncates the program's output."
+        )
+    if calls > untimed:
+        moves = pl.col("kind").is_in(kinds.where(lambda kind: kind.only_moves_data))
+        only_moves = calls == case.kernels.filter(moves)["calls"].sum()
+        if only_moves and not (case.phases.found or trace.selection):
+            return f"oneDNN only moved data, in {counted(calls, 'call')}. {_BYPASSED}"
+        return None
+    if calls:
+        return f"its {counted(calls, 'call')} {'are' if calls > 1 else 'is'} logged with no time."
+    if trace.selection and trace.whole.execs.height:
+        return "no execution passes the filters."
+    walls = trace.scopes.filter(kind="wall")["ms"]
+    if not (totals.height or trace.rejections.height) and len(walls):
+        return (
+            f"the run took {duration(float(walls.sum()))} and made no calls to oneDNN. {_BYPASSED}"
+        )
+    if totals.height or trace.rejections.height:
+        return f"the log has no exec lines, only {_other_lines(case)}. {_RECORD}"
+    return f"the log has no calls. {_BYPASSED} Or execution was not logged. {_RECORD}"
+
+
+def damaged_lines(trace: Trace) -> int:
+    return int((trace.messages["level"] == "damaged").sum())
+
+
+def _other_lines(case: Case) -> str:
+    trace = case.trace
+    counts = case.totals.group_by("op").agg(pl.sum("calls")).sort("op").rows()
+    parts = [counted(calls, f"{op.replace('_', ' ')} line") for op, calls in counts]
+    if count := trace.rejections.height:
+        texts = trace.reasons["text"][trace.rejections["reason"]]
+        commonest = texts.mode().sort()[0]
+        parts.append(f"{counted(count, 'dispatch line')} (“{commonest}”; see `dnntool why`)")
+    return " and ".join(parts)

@@ -15,7 +15,7 @@ def condensed(trace: Trace) -> Trace:
     """Merges rows that differ only in line and start, and counts them. Statistics stay exact."""
 
     def counted(rows: pl.DataFrame, *more_keys: pl.Expr) -> pl.DataFrame:
-        keys = [name for name in rows.columns if name not in ("start", "line")]
+        keys = [name for name in rows.columns if name not in ("start", "line", tables.ENQUEUED)]
         groups = rows.group_by(*keys, *more_keys, maintain_order=True)
         merged_rows = groups.agg(pl.col("line").first(), pl.len().alias(tables.REPEATS))
         return merged_rows.select(*keys, "line", tables.REPEATS, start=pl.lit(None, pl.Float64))

@@ -27,6 +27,9 @@ SCOPES = _placed(kind=pl.String, name=pl.String, thread=pl.String, ms=pl.Float64
 # The tables that a line can go to. A text column is filled from the `Record` field of its name.
 SCHEMAS = {"events": EVENTS, "rejections": REJECTIONS, "messages": MESSAGES, "scopes": SCOPES}
 
+# Events have this column, the logged timestamp, if `start` was moved to when a GPU ran the call.
+ENQUEUED = "enqueued"
+
 # In a Trace that was condensed to cross a network, this column counts a row's repeats.
 REPEATS = "repeats"
 

@@ -6,8 +6,9 @@ from dnntool.trace.formats.line_format import NO_TIME, WHOLE_TIME, Record
 
 NUMBER = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]+)?(?:[eE][-+]0?[0-9]{2})?")
 # Markdown, HTML, JSON, a table or a spelled-out control character may close the line.
-TIME = re.compile(rf"(?:\*\*)?({NUMBER.pattern})(?:$|[\s`\"'*|<\\)\];^#\ufffd]|\[0?m|ms)")
+TIME = re.compile(rf"(?:\*\*)?({NUMBER.pattern})(?:$|[\s`\"'*|<\\)\];^#$\ufffd]|\[0?m|ms)")
 CLOSING = " \t\r`\"'*|"
+_AFTER_TEXT = re.compile(r"(?:</\w+>|\\(?:par)?|[;$│])\s?$|\t\S+$")  # markup, or another column
 # oneDNN prints at most six digits, so a time that has them all was not cut.
 _FULL_TIME_THEN_TEXT = re.compile(
     r"(0\.0*[1-9][0-9]{5}|(?=[0-9.]{7}[^0-9])[1-9][0-9]*\.[0-9]+)(?:[^0-9e]|e[^-+])"
@@ -26,7 +27,8 @@ def damaged(key: str) -> Record:
 
 
 def message(level: str, fields: list[str], is_open: bool = False) -> Record:
-    text = ",".join(fields).rstrip(WHOLE_TIME + NO_TIME + CLOSING)[:_MAX_QUOTED_CHARS]
+    text = _AFTER_TEXT.sub("", ",".join(fields)[:_MAX_QUOTED_CHARS])
+    text = text.rstrip(WHOLE_TIME + NO_TIME + CLOSING)
     return Record("messages", level=level, text=text, is_open=is_open)
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 # Control characters that the reader puts into a key.
-SHAPE = "\x01"  # stands for the problem field, so that one parse serves many shapes
 WHOLE_TIME = "\x02"  # stands for a last field that is a number with no point
 NO_TIME = "\x03"  # stands for an empty last field
 MARKER_END = "\x04"  # separates the marker from the rest
@@ -50,4 +49,4 @@ class LineFormat(NamedTuple):
     numbers: Mapping[str, str] = {}  # column: a pattern whose groups are its value and its unit
     units: Mapping[str, float] = {}  # what a value in each unit is multiplied by
     ignored: str = ""  # a pattern for text that varies and means nothing, such as a pointer
-    headers: tuple[str, ...] = ()  # texts that change how later lines are parsed
+    headers: tuple[str, ...] = ()  # patterns for keys that change how later lines are parsed

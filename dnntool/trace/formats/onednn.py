@@ -7,7 +7,8 @@ from dnntool.trace.formats.line_format import NO_TIME, LineFormat, Record
 from dnntool.trace.formats.onednn_calls import ENGINE, external, graph, primitive, with_info
 
 USUAL_MARKER = "onednn_verbose,"
-_V1_1 = "info,DNNL v1.1."  # prints GPU calls with no time; in later versions such a line was cut
+_V1_1 = r"info,DNNL v1\.1\."  # prints GPU calls with no time; in later versions they were cut
+_NEW_FIELDS = r"primitive,info,template:(?:timestamp,)?operation(?:,[^,]+){10}"
 _COMPONENTS = ("primitive", "graph", "common", "ukernel")
 _TIMED_OPS = ("exec", "create", "create_nested", "compile")
 _OPENINGS = [f"{c}{op}" for c in ("", "primitive,", "graph,", "ukernel,") for op in _TIMED_OPS]
@@ -15,7 +16,8 @@ _HITS = [f"{what}cache_hit" for what in ("", "kernel_", "persistent_", "nested_p
 _CACHE_STATES = {state: state or None for state in ("", "cache_miss", *_HITS)}
 _CACHE_STATES["from_cache_blob"] = "persistent_cache_hit"
 _CACHE_STATES["compiled_partition_cache_hit"] = "cache_hit"
-_LOCATION = re.compile(r"(\S{1,4096}\.\w+:\d+)\W*(<.*)?")
+_GARBLED_CALL = re.compile(r"(?:[^,]*,){0,3} ?(?:exec|create)[^,]*, ?[cg]pu", re.IGNORECASE)
+_LOCATION = re.compile(r"(\S{1,4096}\.\w+:\d+)\W*?(?:[<\t;\\].*)?")
 _MAX_FIELDS = 1000  # in a line; far more than any op names, locale or message needs
 
 
@@ -42,11 +44,11 @@ def _parse(marker: str, key: str, headers: frozenset[str]) -> Record:
     elif op in _TIMED_OPS and not (op == "exec" and state and rest):
         is_mkldnn = marker == "mkldnn_verbose,"
         is_old = is_mkldnn or (marker == "dnnl_verbose," and _V1_1 in headers)
-        record = primitive(rest, is_mkldnn, may_be_untimed=is_old and op == "exec")
+        record = primitive(rest, is_mkldnn, is_old and op == "exec", _NEW_FIELDS in headers)
         if record and record.table == "events":
             return record._replace(op=_counted_as(component, op), cache=cache, component=component)
     elif not any(opening.startswith(damaged(body).text) for opening in _OPENINGS):
-        return free_form(fields)
+        return damaged(body) if _GARBLED_CALL.match(body) else free_form(fields)
     return record or damaged(body)
 
 
@@ -77,4 +79,4 @@ def _rejection(component: str, fields: list[str]) -> Record | None:
 
 
 _MARKERS = (USUAL_MARKER, "onednn_graph_verbose,", "mkldnn_verbose,", "dnnl_verbose,")
-FORMAT = LineFormat(_MARKERS, _parse, has_onednn_layout=True, headers=(_V1_1,))
+FORMAT = LineFormat(_MARKERS, _parse, has_onednn_layout=True, headers=(_V1_1, _NEW_FIELDS))

@@ -3,10 +3,11 @@
 import re
 
 from dnntool.trace.formats.fields import NUMBER, closed_time, with_time
-from dnntool.trace.formats.line_format import NO_TIME, SHAPE, SHAPE_FIELD, WHOLE_TIME, Record
+from dnntool.trace.formats.line_format import NO_TIME, SHAPE_FIELD, WHOLE_TIME, Record
+from dnntool.trace.formats.splices import is_spliced
 
 ENGINE = re.compile(r"(cpu|gpu)(:\d+)?(2(cpu|gpu)(:\d+)?)?")
-_PROBLEM = re.compile(rf"{SHAPE}|[a-z]*[0-9*][\w*:.+-]*( [0-9x]+)*", re.ASCII)
+_PROBLEM = re.compile(r"[a-z]*[0-9*][\w*:.+-]*( [0-9x]+)*", re.ASCII)
 _THOUSANDS = re.compile(r"\d{3}(\D.*)?")
 _COMMA_IN_FLOAT = re.compile(
     r"((?:\b(?:alpha|eps|p):|beta:?|(?:eltwise_\w{1,40}|sum|qparams)(?::-?[\d.]+){0,3}:"
@@ -31,7 +32,9 @@ def external(fields: list[str]) -> Record | None:
     return with_time(event, fields[name.count(",") + 1 :]) if name else None
 
 
-def primitive(fields: list[str], is_mkldnn: bool, may_be_untimed: bool) -> Record | None:
+def primitive(
+    fields: list[str], is_mkldnn: bool, may_be_untimed: bool, has_new_fields: bool
+) -> Record | None:
     event = Record("events")
     stub = next((i for i, f in enumerate(fields) if re.search("unknown (primitive )?info", f)), -1)
     if stub >= 0:
@@ -68,7 +71,14 @@ def primitive(fields: list[str], is_mkldnn: bool, may_be_untimed: bool) -> Recor
         elif not info[1] or (kind.prints_shape and not is_scalar):
             return None
     event = with_info(event, info)
-    return event if may_be_untimed and after in ([], [NO_TIME]) else with_time(event, after)
+    call = event if may_be_untimed and after in ([], [NO_TIME]) else with_time(event, after)
+    if not call:
+        return None
+    # Whatever follows the time is harmless, as the comma before it shows that the time is whole.
+    has_new_fields |= bool(after and "." in after[0] and NUMBER.fullmatch(after[0]))
+    return (
+        None if is_spliced(call, kind.prints_shape, kind.is_convolution, has_new_fields) else call
+    )
 
 
 def _without_locale(fields: list[str]) -> tuple[list[str], list[str]]:

@@ -8,6 +8,8 @@ from dnntool.trace.formats.line_format import LineFormat, Record
 
 def _parse(_marker: str, key: str, _headers: frozenset[str]) -> Record:
     kind, *rest = fields = key.split(",")
+    if kind == "damaged":  # the reader marks a record that it cannot restore in this way
+        return damaged(",".join(rest).strip())._replace(is_open=False)
     if kind not in ("scope", "wall"):
         return free_form(fields)
     if len(rest) != 3:

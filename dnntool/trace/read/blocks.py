@@ -7,6 +7,7 @@ from dnntool.trace.formats.markers import MARKER_TAIL
 
 BLOCK_BYTES = 5 << 20
 MAX_LINE_BYTES = 32 << 20
+_MAX_ROOM = MAX_LINE_BYTES + 2  # with the line breaks before and after
 _FIRST_ROOM = 1 << 18  # a small log does not pay for a large buffer
 _LOOKAHEAD = 1 << 16  # so that no block is too small to show a terminal's width
 _SPARES = 8
@@ -43,8 +44,8 @@ class Blocks:
                 if end := self._block_end():
                     self._begin(content[end:], self._full)
                     yield content[:end]
-                elif len(content) < MAX_LINE_BYTES:
-                    self._begin(content, max(2 * len(content), self._full))
+                elif len(content) < _MAX_ROOM:
+                    self._begin(content, min(max(2 * len(content), self._full), _MAX_ROOM))
                 else:
                     self._begin(b"\n", _FIRST_ROOM)
                     raise LineTooLong(

@@ -11,14 +11,15 @@ from dnntool.trace.formats.line_format import CUT, MARKER_END, NO_TIME, WHOLE_TI
 from dnntool.trace.formats.markers import MARKER, TAG
 from dnntool.trace.formats.onednn import USUAL_MARKER
 from dnntool.trace.formats.registry import FORMATS
+from dnntool.trace.read.saved.wrappings import Unwrapper
 
 BULK_BYTES = 1 << 20
 
+_TIMESTAMP = r",[0-9]{1,20}(?:[.,][0-9]+)?(?:[eE]\+[0-9]{2})?,$"
+_NO_BREAK_SPACE = re.compile(rb"\xa0(?<![\x80-\xff]\xa0)")  # of Windows-1252 and UTF-16
 _TERMINAL_CODES = re.compile(
     r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z]|)"
 )
-# As in docker's json-file and notebooks. An underscore may belong to a further marker.
-_JSON_STRING_END = r'(?:\\r)?\\n"[,}\]][^_]*$'
 
 _text, _at = pl.col("text"), pl.col("at")
 
@@ -27,28 +28,47 @@ class Block(NamedTuple):
     lines: Callable[[], pl.Series]  # the first is empty, so that indices count from 1
     line_count: int
     rows: pl.DataFrame  # see `cut_lines`
+    places: pl.Series | None = None  # if `lines` were unwrapped, the line that each came from
+    line_breaks: int = 0  # in the block as it was saved
 
 
 def cut_block(data: memoryview) -> Block:
     """Cuts a block of whole lines that starts with a line break."""
+    lines, odd, cut = _prepared(data)
+    unwrapper, places, line_count = Unwrapper(), None, 0
+    while (plain := unwrapper.step(lines, odd)) is not None:
+        line_count = line_count or len(lines())
+        places = plain["line"] if places is None else places[plain["line"]]
+        lines, odd, cut = _prepared(memoryview(plain["text"].str.join("\n").item().encode()))
+    block = cut()
+    return block._replace(places=places, line_breaks=(line_count or block.line_count) - 1)
+
+
+def _prepared(data: memoryview) -> tuple[Callable[[], pl.Series], pl.Series, Callable[[], Block]]:
+    """Returns the lines, those that may show a wrapping, and a function that finishes the cut."""
     if len(data) < BULK_BYTES:
         lines = pl.read_lines(_cleaned(data) + b"\n").to_series().rechunk()
-        return Block(lambda: lines, len(lines), cut_lines(lines))
+        return lambda: lines, lines, lambda: Block(lambda: lines, len(lines), cut_lines(lines))
     from dnntool.trace.read.cut_bulk import cut_usual  # numpy takes longer to load than a small log
 
     cut = cut_usual(data) or cut_usual(memoryview(_cleaned(data).ljust(BULK_BYTES)))
     assert cut
-    make_lines, line_count, rows, left = cut
-    if "prefix" in rows:
-        rows = rows.with_columns(tag=_tag(pl.col("prefix"))).drop("prefix")
-    if len(left):
-        others = cut_lines(make_lines()[left])
-        rows = _in_line_order([rows, others.with_columns(line=left[others["line"]])])
-    return Block(make_lines, line_count, rows)
+
+    def finish() -> Block:
+        rows, left = cut.rows, cut.left
+        if "prefix" in rows:
+            rows = rows.with_columns(tag=_tag(pl.col("prefix"))).drop("prefix")
+        if len(left):
+            others = cut_lines(cut.lines()[left])
+            rows = _in_line_order([rows, others.with_columns(line=left[others["line"]])])
+        return Block(cut.lines, cut.line_count, rows)
+
+    return cut.lines, cut.odd, finish
 
 
 def _cleaned(data: memoryview) -> bytes:
-    return _TERMINAL_CODES.sub("", str(data, "utf-8", "replace")).encode()
+    text = str(_NO_BREAK_SPACE.sub(b" ", data), "utf-8", "replace")
+    return _TERMINAL_CODES.sub("", text).encode()
 
 
 def _tag(prefix: pl.Expr) -> pl.Expr:
@@ -58,14 +78,13 @@ def _tag(prefix: pl.Expr) -> pl.Expr:
 def cut_lines(lines: pl.Series) -> pl.DataFrame:
     """Returns a row for each line with a marker.
 
-    The columns are line (its index), key, time (the field that was cut off), ms, start, the
-    `numbers` of its format and, if any line has a prefix, tag.
+    The columns are line (its index), key, time (the field that was cut off), ms, start, stamp (its
+    text), the `numbers` of its format and, if any line has a prefix, tag.
     """
     rows = lines.to_frame("text").with_row_index("line")
     rows = rows.with_columns_seq(at=_text.str.find(MARKER).cast(pl.Int64)).drop_nulls("at")
     if rows["at"].sum():
-        record = _text.str.slice(_at).str.replace(_JSON_STRING_END, "")
-        rows = rows.with_columns_seq(tag=_tag(_text.str.head(_at)), text=record)
+        rows = rows.with_columns_seq(tag=_tag(_text.str.head(_at)), text=_text.str.slice(_at))
     parts: list[pl.DataFrame] = []
     for marker, steps in _STEPS.items():
         is_marked = rows["text"].str.starts_with(marker)
@@ -106,8 +125,7 @@ def _onednn_layout() -> list[dict[str, pl.Expr]]:
     whole = pl.when(~time.str.contains(".", literal=True)).then(pl.lit(WHOLE_TIME))
     suffix = whole.when(last == size).then(pl.lit(NO_TIME)).otherwise(pl.lit(""))
     key = _text.str.slice(body, (end - body).clip(0))
-    # This leaves out gemm_api's timestamps of 2.7 to 3.1, which are rounded to 1.7e+12.
-    stamp = _text.str.head(body).str.extract(r",[0-9]{1,20}[.,][0-9]+,$", 0)
+    stamp = _text.str.head(body).str.extract(_TIMESTAMP, 0)
     stamp = stamp.str.strip_chars(",").str.replace(",", ".", literal=True)
     return [
         {
@@ -115,12 +133,16 @@ def _onednn_layout() -> list[dict[str, pl.Expr]]:
             "last": _text.str.find(r",[^,]*$").cast(pl.Int64) + 1,
         },
         {"field": _text.str.slice(last)},
-        {"time": pl.col("field").str.extract(f"^{TIME.pattern}")},
+        # A negative time stays in the key, where the parser takes it for damage.
+        {
+            "time": pl.col("field").str.extract(f"^{TIME.pattern.replace('-?', '', 1)}"),
+            "stamp": stamp,
+        },
         {
             "key": key + suffix,
             "time": pl.when(time.is_not_null()).then("field"),
             "ms": time.cast(pl.Float64),
-            "start": stamp.cast(pl.Float64),
+            "start": pl.col("stamp").cast(pl.Float64),
         },
     ]
 

@@ -13,6 +13,7 @@ import polars as pl
 
 from dnntool.trace.formats.markers import MARKER_TAIL, MARKERS
 from dnntool.trace.read.bulk_fields import HEAD_BYTES, TAIL_BYTES, Form, bodies, opens, time_sizes
+from dnntool.trace.read.saved.wrappings import MAX_RECORD_BYTES
 from dnntool.trace.read.text_views import Array, TextViews
 
 _NAME_BYTES = len("onednn")
@@ -25,6 +26,7 @@ class Cut(NamedTuple):
     line_count: int
     rows: pl.DataFrame  # line, key, time, ms, start and, if any line has one, prefix
     left: pl.Series  # the indices of other lines that may have a marker
+    odd: pl.Series  # the lines that may show a wrapping
 
 
 def cut_usual(data: memoryview) -> Cut | None:
@@ -32,6 +34,7 @@ def cut_usual(data: memoryview) -> Cut | None:
     text = np.frombuffer(data, np.uint8)
     breaks = _places(text.view(np.int8) < ord(" "))
     unprintable = text[breaks]
+    beyond_ascii = breaks[unprintable > 127]
     has_others = (unprintable != ord("\n")).any()
     if has_others:
         if (unprintable == 0x1B).any() or (unprintable.max() > 127 and not _is_utf8(data)):
@@ -40,11 +43,12 @@ def cut_usual(data: memoryview) -> Cut | None:
     starts, ends = np.append(0, breaks + 1), np.append(breaks, len(text))
     if has_others:
         ends -= (text[ends - 1] == ord("\r")) & (ends > starts)
-    form = Form.of(bytes(data[len(data) // 2 :][:_SAMPLE_BYTES]))
-    return _cut(TextViews(data), form, starts, ends)
+    return _cut(data, starts, ends, beyond_ascii)
 
 
-def _cut(views: TextViews, form: Form, starts: Array, ends: Array) -> Cut:
+def _cut(data: memoryview, starts: Array, ends: Array, beyond_ascii: Array) -> Cut:
+    sample = bytes(data[len(data) // 2 :][:_SAMPLE_BYTES])
+    views, form = TextViews(data), Form.of(sample)
     lines = cache(partial(views.column, starts, ends))
     marker, is_left = starts, ends > starts
     if not form.has_prefix:
@@ -78,7 +82,14 @@ def _cut(views: TextViews, form: Form, starts: Array, ends: Array) -> Cut:
     if marker is not starts and (marker != starts)[usual].any():
         columns["prefix"] = views.column(starts[usual], marker[usual])
     left = np.flatnonzero(is_left & ~is_usual).astype(np.uint32)
-    return Cut(lines, len(starts), pl.DataFrame(columns), pl.Series(left))
+    sizes = ends - starts
+    is_odd = (~is_usual & (sizes > 0)) | (sizes > MAX_RECORD_BYTES)
+    if any(sign in sample for sign in b'&\\"'):  # these may leave a line's ends looking usual
+        is_odd[len(starts) // 2 :][:100] = True
+    if len(beyond_ascii):  # in a record, not in a progress bar before it
+        is_odd |= np.searchsorted(beyond_ascii, marker) < np.searchsorted(beyond_ascii, ends)
+    odd = views.column(starts[is_odd], ends[is_odd]) if is_odd.any() else pl.Series(dtype=pl.String)
+    return Cut(lines, len(starts), pl.DataFrame(columns), pl.Series(left), odd)
 
 
 def _places(flags: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from dnntool.trace import tables
-from dnntool.trace.formats.line_format import SHAPE, SHAPE_FIELD, Record
+from dnntool.trace.formats.line_format import SHAPE_FIELD, Record
 from dnntool.trace.formats.records import parse_key
 from dnntool.trace.formats.registry import FORMATS
 
@@ -37,13 +37,14 @@ def parse_keys(keys: pl.Series, headers: frozenset[str] = frozenset()) -> pl.Dat
 
     if len(keys) < _MANY_KEYS:
         return parsed(keys)
-    templates = keys.str.replace(SHAPE_FIELD, f",{SHAPE},")
-    records = parsed_once(templates)
-    is_templated = templates != keys
-    in_place = (records["problem"] == SHAPE) & is_templated
-    if (is_templated & ~in_place).any():
-        records = parsed_once(templates.zip_with(in_place, keys))
     shape = keys.str.extract(SHAPE_FIELD, 0).str.strip_chars(",")
+    outline = shape.str.replace_all("[0-9]+", "1")
+    around = keys.str.replace(SHAPE_FIELD, "\n").str.splitn("\n", 2).struct.unnest()
+    templates = (around[:, 0] + "," + outline + "," + around[:, 1]).fill_null(keys)
+    records = parsed_once(templates)
+    in_place = (records["problem"] == outline).fill_null(False)
+    if (shape.is_not_null() & ~in_place).any():
+        records = parsed_once(templates.zip_with(in_place, keys))
     return records.with_columns(problem=shape.zip_with(in_place, records["problem"]))
 
 
@@ -108,7 +109,7 @@ class Dictionary:
         return self._keys[ids]
 
     def _learn(self, keys: pl.Series) -> pl.DataFrame:
-        self._headers |= {text for text in _HEADERS if keys.str.contains(text, literal=True).any()}
+        self._headers |= {text for text in _HEADERS if keys.str.contains(text).any()}
         records = parse_keys(keys, self._headers)
         ref = pl.zeros(records.height, pl.UInt32, eager=True)
         for table, interned in self.texts.items():

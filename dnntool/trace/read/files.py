@@ -1,22 +1,21 @@
 """Reading logs from files, folders and standard input."""
 
-import gzip
-import io
 import os
-import re
 import signal
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
-from typing import BinaryIO, Literal, cast
+from typing import cast
 
 import polars as pl
 
 from dnntool.errors import DnntoolError
 from dnntool.trace.read.blocks import LineTooLong
 from dnntool.trace.read.reader import LogReader
+from dnntool.trace.read.rotation import Copies
+from dnntool.trace.read.saved.archives import Notes, Stream, natural_order, texts_in
 from dnntool.trace.trace import Trace
 
 LogPath = str | os.PathLike[str]
@@ -28,22 +27,11 @@ HOW_TO_RECORD = (
     "  dnntool run -o run.log -- python your_program.py\n"
     "or set ONEDNN_VERBOSE=all (2 before oneDNN 3.2) and save the program's standard output."
 )
-_READ_BYTES = 1 << 20
 _THREADS = 4  # more would wait for the steps that go in order
-_CODECS: dict[bytes, Literal["xz", "bz2", "zst"]] = {
-    b"\xfd7zXZ": "xz",
-    b"BZh": "bz2",
-    b"\x28\xb5\x2f\xfd": "zst",
-    b"\x50\x2a\x4d\x18": "zst",  # pzstd starts with a skippable frame
-}
 
 
 class NoLogError(DnntoolError):
     pass
-
-
-class CutShort(DnntoolError):
-    """The rest of a file cannot be unpacked. What came before it is still good."""
 
 
 def read_text(text: str | bytes, name: str = "<text>") -> Trace:
@@ -81,7 +69,7 @@ def find_logs(paths: Iterable[LogPath]) -> dict[str, bool]:
             found = list(_files_under(os.path.normpath(path), set()))
             if not found:
                 raise NoLogError(f"the folder {path} has no files.\n{HOW_TO_RECORD}")
-            for file in sorted(found, key=_natural_order):
+            for file in sorted(found, key=natural_order):
                 files.setdefault(os.path.realpath(file), (file, False))
         elif path == STDIN and sys.stdin is None:
             raise DnntoolError("standard input is closed")
@@ -110,10 +98,6 @@ def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
             yield path
 
 
-def _natural_order(path: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
-
-
 def read_files(files: dict[str, bool], progress: Progress | None = None) -> Trace:
     """Reads the files that `find_logs` returned. The Trace may be empty."""
     sizes = [_size(file) for file in files]
@@ -121,7 +105,9 @@ def read_files(files: dict[str, bool], progress: Progress | None = None) -> Trac
     if total is None and sys.platform != "win32":
         # Polars makes system calls resume after Ctrl-C, so an idle pipe would never let go.
         signal.siginterrupt(signal.SIGINT, True)
-    reader, skipped, done = LogReader(), {}, 0
+    reader, copies, done = LogReader(), Copies(), 0
+    notes: Notes = {}
+    names: list[str] = []
 
     def advance(before: int, position: int) -> None:
         if progress:
@@ -129,26 +115,25 @@ def read_files(files: dict[str, bool], progress: Progress | None = None) -> Trac
 
     for (file, is_named), size in zip(files.items(), sizes, strict=True):
         name = display_name(file)
-        reader.start(name)
         try:
-            _feed(reader, file, partial(advance, done))
-        except CutShort as error:
-            skipped[name] = f"{name}: {error}"
-        except LineTooLong as error:
-            if is_named:
-                raise
-            skipped[name] = str(error)
+            if not is_named and (original := copies.original_of(file)):
+                notes[name] = f"a copy of what {display_name(original)} has"
+            else:
+                names += _feed(reader, file, is_named, notes, partial(advance, done))
         except OSError as error:
-            skipped[name] = f"{name}: {error.strerror}"
+            notes[name] = str(error.strerror)
             if is_named:
-                raise DnntoolError(f"cannot read {skipped[name]}") from error
+                raise DnntoolError(f"cannot read {name}: {error.strerror}") from error
         done += size or 0
-    trace = reader.trace()
-    with_lines = {source.path for source in trace.sources}
-    for name in map(display_name, files):
-        if name not in with_lines:
-            skipped.setdefault(name, f"{name}: no oneDNN line")
-    return trace.but(skipped=tuple(skipped.values()))
+    return with_notes(reader.trace(), names, notes)
+
+
+def with_notes(trace: Trace, names: Iterable[str], notes: Notes) -> Trace:
+    """Adds `notes` to what the Trace skipped, and each of `names` that had no record."""
+    known = {source.path for source in trace.sources} | notes.keys()
+    empty = {name: "no oneDNN line" for name in names if name not in known}
+    skipped = (f"{name}: {note}" for name, note in (notes | empty).items())
+    return trace.but(skipped=(*skipped, *trace.skipped))
 
 
 def _size(file: str) -> int | None:
@@ -159,49 +144,28 @@ def _size(file: str) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-def _feed(reader: LogReader, file: str, advance: Callable[[int], None]) -> None:
+def _feed(
+    reader: LogReader, file: str, is_named: bool, notes: Notes, advance: Callable[[int], None]
+) -> list[str]:
+    """Feeds each text in `file` to the reader, and returns their names."""
+    names, count = [], 0
     with nullcontext(sys.stdin.buffer) if file == STDIN else open(file, "rb") as raw:
-        stream, count = _decompressing(raw), 0
 
-        def read_into(room: memoryview) -> int:
+        def read_into(stream: Stream, room: memoryview) -> int:
             nonlocal count
-            with _naming_corruption(stream is not raw):
-                size = stream.readinto1(room)
+            size = stream.readinto1(room)
             count += size
             advance(raw.tell() if raw.seekable() else count)
             return size
 
-        reader.feed_from(read_into, min(pl.thread_pool_size(), _THREADS) if raw.seekable() else 1)
-
-
-def decompressed(raw: BinaryIO) -> Iterator[bytes]:
-    """Yields the unpacked content in pieces, each as soon as it arrives."""
-    stream = _decompressing(raw)
-    with _naming_corruption(stream is not raw):
-        yield from iter(lambda: stream.read1(_READ_BYTES), b"")
-
-
-def _decompressing(raw: BinaryIO) -> io.BufferedReader:
-    """Picks the codec by content, as a browser may unpack a download and keep its name."""
-    start = cast(io.BufferedReader, raw).peek(8)
-    if start.startswith(b"PK\x03\x04"):
-        raise CutShort("a zip archive; unpack it, and name the folder")
-    # xopen's faster gzip drops its last buffer if the file is truncated, as after a crash.
-    if start.startswith(b"\x1f\x8b"):
-        return cast(io.BufferedReader, gzip.open(raw))
-    for magic, codec in _CODECS.items():
-        if start.startswith(magic):
-            from xopen import xopen
-
-            return cast(io.BufferedReader, xopen(raw, "rb", threads=0, format=codec))
-    return cast(io.BufferedReader, raw)
-
-
-@contextmanager
-def _naming_corruption(is_compressed: bool) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # each codec raises its own type
-        if not is_compressed:
-            raise
-        raise CutShort(f"the rest could not be decompressed ({error})") from error
+        threads = min(pl.thread_pool_size(), _THREADS) if raw.seekable() else 1
+        for name, stream in texts_in(cast(Stream, raw), display_name(file), notes):
+            names.append(name)
+            reader.start(name)
+            try:
+                reader.feed_from(partial(read_into, stream), threads)
+            except LineTooLong as error:
+                if is_named and name == display_name(file):
+                    raise
+                notes[name] = str(error).removeprefix(f"{name} ")
+    return names

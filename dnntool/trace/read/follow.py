@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, BinaryIO, Self
+from collections.abc import Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Self
 
 from dnntool.errors import DnntoolError
 
@@ -120,88 +120,40 @@ class LogFeed(Feed):
 
     def _read(self) -> Trace:
         from dnntool.trace.read import files
+        from dnntool.trace.read.saved.archives import texts_in
 
         if self._follows:
             self._follow()
         if not self._stdin:
             return files.read_logs(self._paths, self._advance)
-        notes = []
-        try:
-            for data in files.decompressed(self._stdin):
+        notes: dict[str, str] = {}
+        names = []
+        for name, stream in texts_in(self._stdin, self.name, notes):
+            names.append(name)
+            while data := stream.read1(_READ_BYTES):
                 self._advance(*self.progress)
-                self._take(self.name, data)
-        except files.CutShort as error:
-            notes.append(f"{self.name}: {error}")
-        trace = self._all_taken().but(skipped=tuple(notes))
+                self._take(name, data)
+        trace = files.with_notes(self._all_taken(), names, notes)
         files.require_lines(trace, ["-"])
         return trace
 
     def _follow(self) -> None:
         from dnntool.trace.read import files
+        from dnntool.trace.read.rotation import Follower
 
-        tails: dict[str, _Tail] = {}
-        seen: set[tuple[int, int]] = set()
         self._take("", b"")
-        while not self._stopping.is_set():
-            try:
-                paths = list(files.find_logs(self._paths))
-            except files.NoLogError:  # a folder with nothing in it yet
-                paths = []
-            except DnntoolError:  # a file may be gone for a moment while it is rotated
-                if not tails:
-                    raise
-                paths = []
-            tails |= {path: _Tail(path, seen) for path in paths if path not in tails}
-            for path, tail in tails.items():
-                for data in tail.new_lines():
+        paths: list[str] = []
+        with closing(Follower()) as follower:
+            while not self._stopping.is_set():
+                try:
+                    paths = list(files.find_logs(self._paths))
+                except files.NoLogError:  # a folder with nothing in it yet
+                    pass
+                except DnntoolError:  # a file may be gone for a moment while it is rotated
+                    if not paths:
+                        raise
+                for path, data in follower.new_lines(paths):
                     self._advance(*self.progress)
                     self._take(files.display_name(path), data)
-            self._stopping.wait(_POLL_SECONDS)
+                self._stopping.wait(_POLL_SECONDS)
         raise _Stopped
-
-
-class _Tail:
-    """Reads what is new under one path, also after the file was truncated or replaced."""
-
-    def __init__(self, path: str, seen: set[tuple[int, int]]) -> None:
-        self._path = path
-        self._seen = seen  # files being read already, which rotation may show under a new name
-        self._file: BinaryIO | None = None
-        self._partial = b""
-
-    def new_lines(self) -> Iterator[bytes]:
-        try:
-            status = os.stat(self._path)
-        except FileNotFoundError:
-            status = None
-        if self._file:
-            if os.fstat(self._file.fileno()).st_size < self._file.tell():
-                self._file.seek(0)
-                yield self._end_line()
-            yield from self._whole_lines(iter(self._read_more, b""))
-        if status and (status.st_dev, status.st_ino) not in self._seen:
-            from dnntool.trace.read.files import CutShort, decompressed
-
-            self._seen.add((status.st_dev, status.st_ino))
-            if self._file:
-                old = os.fstat(self._file.fileno())
-                if not old.st_nlink:  # the system may give its number to a new file
-                    self._seen.discard((old.st_dev, old.st_ino))
-                self._file.close()
-                yield self._end_line()
-            self._file = open(self._path, "rb")  # noqa: SIM115
-            with suppress(CutShort):  # an archive that is still being written ends no other file
-                yield from self._whole_lines(decompressed(self._file))
-
-    def _read_more(self) -> bytes:
-        assert self._file
-        return self._file.read(_READ_BYTES)
-
-    def _end_line(self) -> bytes:
-        partial, self._partial = self._partial, b""
-        return partial and partial + b"\n"
-
-    def _whole_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        for data in chunks:
-            whole, end, self._partial = (self._partial + data).rpartition(b"\n")
-            yield whole + end + (self._end_line() if len(self._partial) > _READ_BYTES else b"")

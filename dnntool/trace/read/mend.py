@@ -27,7 +27,10 @@ _TOO_LONG_TIME = re.compile(r",(?:0[.,]0*)?[1-9](?:\.?\d){6,}\s*$")
 _ENDS_IN_NUMBER = re.compile(rf",{NUMBER.pattern}$")
 # Copying from a terminal drops a space at the end of a line.
 _WORD_END = re.compile(r"(?::f\d+|:::|_mask\d+|m\d+)$")
-_WORD_START = re.compile(r"attr-|(?:alpha|beta|axis|eps|group):")
+_WORD_START = re.compile(
+    r"attr-|(?:alpha|beta|axis|eps|group|flags|direction|activation):|p:[0-9.]+ eps:"
+)
+_WORDS = re.compile(r"[ ,][a-z]+\n[a-z]+[ ,]")  # as an editor breaks a sentence
 _DESCRIPTOR_START = re.compile(r"[a-z]")
 
 
@@ -71,7 +74,8 @@ def _joined(lines: pl.Series, rows: pl.DataFrame) -> dict[int, str]:
     width = common[0][0] if common and common[0][1] > 1 else None
     fixed = _first_whole(lines, broken, width, longest)
 
-    # A line that looks whole goes on only if it is exactly as wide as the terminal.
+    # A line that looks whole goes on only if it is as wide as the terminal, or lost a last space.
+    messages = rows.filter(~pl.col("is_open"), pl.col("table") == "messages")
     widths = list({sizes[line] for line, text in fixed.items() if text != lines[line]})
     rows = rows.filter(~pl.col("is_open"), pl.col("size").is_in([*widths, longest]))
     goes_on = lines[rows["line"] + 1].str.contains(_DIGITS if widths else _REST_OF_TIME)
@@ -80,30 +84,35 @@ def _joined(lines: pl.Series, rows: pl.DataFrame) -> dict[int, str]:
         # If nothing else shows a terminal, the digits may be a number that the program printed.
         if sizes[line] in widths or _SIX_DIGIT_TIME.search(text.rstrip()):
             fixed[line] = text
-    texts = rows.filter(pl.col("table") == "messages", pl.col("size").is_in(widths))
+    texts = messages.filter(pl.col("size").is_in([*widths, width - 1] if width else widths))
     for line, room in texts.select("line", "room").rows():
         pieces = lines[line : line + room + 1].to_list()
-        count = next((i for i, p in enumerate(pieces) if len(p) < len(pieces[0])), room)
+        full = min(len(pieces[0]), width - 1) if width else len(pieces[0])
+        count = next((i for i, p in enumerate(pieces) if len(p) < full), room)
         fixed[line] = _joins(pieces[: count + 1], width)[-1]
     return fixed
 
 
-def _margin(first: str) -> re.Pattern[str]:
+def _margin(first: str, pieces: int) -> re.Pattern[str]:
     """Returns a pattern for the prefix that a logger or a quote added to each wrapped piece."""
     prefix = _MARKER.split(first, maxsplit=1)[0]
     quote = prefix[: len(prefix) - len(prefix.lstrip("> \t"))]
     same = re.sub(r"\d", r"\\d", re.escape(prefix)) if _CLOCK.search(prefix) else re.escape(prefix)
+    if number := re.fullmatch(r" *(\d{1,10})(\D{1,3})", prefix):  # the lines may be numbered
+        later = "|".join(str(int(number[1]) + count) for count in range(1, pieces))
+        same += f"| *(?:{later}){re.escape(number[2])}"
     return re.compile(f"^(?:{same}|{quote})")
 
 
 def _joins(pieces: list[str], width: int | None) -> list[str]:
     """Returns the first piece, the first two joined, and so on, without editors' backslashes."""
-    margin = _margin(pieces[0])
+    margin = _margin(pieces[0], len(pieces))
 
     def continuation(left: str, right: str) -> str:
         right = margin.sub("", right).removesuffix("\\")
-        lost_space = not left.endswith("\\") and (
+        lost_space = not left.endswith(("\\", "attr-")) and (
             len(left) + 1 == width
+            or (len(left) < (width or 0) and _WORDS.search(f"{left[-30:]}\n{right[:30]}"))
             or (_WORD_END.search(left) and _DESCRIPTOR_START.match(right))
             or (left[-1:] not in ", " and _WORD_START.match(right))
         )
@@ -131,8 +140,8 @@ def _candidates(
             return  # a longer record was not wrapped, so this one was cut
         end = text.rstrip()[-40:]
         if _MAY_END_RECORD.search(end) and not _TOO_LONG_TIME.search(end):
-            is_rest = is_digits and len(pieces[count - 1]) == len(pieces[0])
-            yield _Candidate(line, count, text, is_rest, size == width)
+            is_rest = is_digits and len(pieces[count - 1]) in (len(pieces[0]), width)
+            yield _Candidate(line, count, text, is_rest, width in (size, size + 1))
 
 
 def _first_whole(

@@ -1,5 +1,6 @@
 """Turns bytes into a Trace. A file, a pipe and a growing log all come through here."""
 
+import copy
 import io
 from collections.abc import Callable
 
@@ -10,12 +11,15 @@ from dnntool.trace.formats.markers import tidy_tag
 from dnntool.trace.read.blocks import BLOCK_BYTES, Blocks
 from dnntool.trace.read.cut import Block, cut_block, cut_lines
 from dnntool.trace.read.dictionary import Dictionary, Numbering
+from dnntool.trace.read.gpu_queue import in_device_time
 from dnntool.trace.read.in_order import process_in_order
 from dnntool.trace.read.mend import mended
+from dnntool.trace.read.timestamps import rounded
 from dnntool.trace.sources import describe_sources
 from dnntool.trace.tables import SCHEMAS
 from dnntool.trace.trace import Trace
 
+_LINE_NUMBER = r"^(?:Z | *)\[?L?([0-9]{1,10})(?:\]|: )[: ]*"
 _SMALL_PART_ROWS = 20_000  # thousands of tiny parts would slow every query
 
 
@@ -31,6 +35,8 @@ class LogReader:
         self._origins: dict[tuple[str, str], int] = {}
         self._lines_read: dict[str, int] = {}
         self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in SCHEMAS}
+        self._is_numbered: dict[str, bool] = {}
+        self._notes: dict[str, str] = {}
         self._path = path
         self._blocks = Blocks(block_bytes)
 
@@ -55,17 +61,24 @@ class LogReader:
         """Returns the Trace so far. Unless `finished`, an unterminated last line is left out."""
         rest = self._blocks.peek_rest(whole_lines=not finished)
         parts = {name: list(frames) for name, frames in self._parts.items()}
+        reader = copy.copy(self)  # what the unfinished block shows may change as it grows
+        reader._origins, reader._notes = dict(self._origins), dict(self._notes)
+        reader._is_numbered = dict(self._is_numbered)
         if len(rest) > 1:
-            for name, frame in self._tables(self._path, cut_block(rest)):
+            for name, frame in reader._tables(self._path, cut_block(rest)):
                 parts[name].append(frame)
         frames = {
             name: pl.concat(parts[name], rechunk=False) if parts[name] else schema.to_frame()
             for name, schema in SCHEMAS.items()
         }
+        signatures = self._dictionary.texts["events"].frame()
+        sources = describe_sources(list(reader._origins), frames["messages"])
+        frames["events"] = in_device_time(frames["events"], signatures, sources)
         return Trace(
-            signatures=self._dictionary.texts["events"].frame(),
+            signatures=signatures,
             reasons=self._dictionary.texts["rejections"].frame(),
-            sources=describe_sources(list(self._origins), frames["messages"]),
+            sources=sources,
+            skipped=tuple(reader._notes.values()),
             **frames,  # type: ignore[arg-type]
         )
 
@@ -76,7 +89,7 @@ class LogReader:
             if parts and parts[-1].height + frame.height < _SMALL_PART_ROWS:
                 frame = pl.concat([parts.pop(), frame], rechunk=True)
             parts.append(frame)
-        self._lines_read[path] = self._lines_read.get(path, 0) + block.line_count - 1
+        self._lines_read[path] = self._lines_read.get(path, 0) + block.line_breaks
 
     def _tables(self, path: str, block: Block) -> list[tuple[str, pl.DataFrame]]:
         if block.rows.is_empty():
@@ -88,16 +101,29 @@ class LogReader:
             redone = redone.with_columns(line=fixed["line"][redone["line"]])
             kept = rows.join(fixed, on="line", how="anti")
             rows = pl.concat([kept, redone], how="diagonal").sort("line", maintain_order=True)
+        line = rows["line"] if block.places is None else block.places[rows["line"]]
         changed = {
             "ms": _milliseconds(rows),
-            "line": rows["line"] + self._lines_read.get(path, 0),
+            "line": line + self._lines_read.get(path, 0),
             "source": self._sources(path, rows),
         }
+        if "stamp" in rows and (lost := rounded(rows)).height:
+            changed["start"] = rows["start"].clone().scatter(lost["index"], None)
+            self._note_rounding(path, lost, changed["line"])
         columns, table = rows.to_dict() | changed, rows["table"]
         physical = table.to_physical()
         if physical.min() == physical.max():
             return [(table[0], self._table(table[0], columns, None))]
         return [(name, self._table(name, columns, table == name)) for name in table.unique()]
+
+    def _note_rounding(self, path: str, lost: pl.DataFrame, lines: pl.Series) -> None:
+        # oneDNN 2.7 to 3.1 round the timestamps of gemm_api themselves.
+        lost = lost.filter(~pl.col("key").str.contains(",gemm_api,", literal=True))
+        if lost.height and path not in self._notes:
+            self._notes[path] = (
+                f"{path}: its timestamps, which were rounded (line {lines[lost['index'][0]]} has "
+                f"{lost['stamp'][0]}); use the original log, or import that column as text"
+            )
 
     def _looked_up(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.hstack(self._dictionary.look_up(rows["key"]))
@@ -109,6 +135,10 @@ class LogReader:
         if "tag" not in rows or rows["tag"].null_count() == rows.height:
             return pl.Series([number("")], dtype=pl.UInt32).new_from_index(0, rows.height)
         tags = rows["tag"].fill_null("")
+        if path not in self._is_numbered:
+            self._is_numbered[path] = _are_line_numbers(rows)
+        if self._is_numbered[path]:
+            tags = tags.str.replace(_LINE_NUMBER, "")
         ids, new = Numbering().number(tags)
         return pl.Series([number(tag) for tag in tags[new]], dtype=pl.UInt32)[ids]
 
@@ -128,6 +158,15 @@ class LogReader:
         for column in schema.keys() - found.keys():
             found[column] = pl.Series(dtype=schema[column]).clear(len(ref))
         return pl.DataFrame({column: found[column] for column in schema})
+
+
+def _are_line_numbers(rows: pl.DataFrame) -> bool:
+    """Tells whether the tags start with a number that only ever rises, which no rank does."""
+    if not rows["tag"].drop_nulls().head(3).str.contains(_LINE_NUMBER).all():
+        return False
+    tags = rows["tag"].filter(rows["line"].is_first_distinct())
+    numbers = tags.str.extract(_LINE_NUMBER).drop_nulls().cast(pl.Int64)
+    return len(numbers) > 2 and bool((numbers.diff() > 0).all())
 
 
 def _milliseconds(rows: pl.DataFrame) -> pl.Series:

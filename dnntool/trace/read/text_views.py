@@ -41,6 +41,7 @@ class TextViews:
             views &= _KEPT.take(sizes, mode="clip").view(np.uint32).reshape(-1, 4)
             np.copyto(views[:, 3], starts, casting="unsafe", where=sizes > _INLINE_BYTES)
         views[:, 0] = sizes
+        # Before 0.10, nanoarrow exports even a valid array of these buffers so that Polars crashes.
         buffers = [None, views.ravel(), self._data, np.array([len(self._data)], np.int64)]
         return pl.Series(
             nanoarrow.c_array_from_buffers(

@@ -11,7 +11,7 @@ from dnntool.analysis.summary.breakdown import top
 from dnntool.trace import LogReader, read_text
 from dnntool.trace.fields import FIELDS
 from dnntool.trace.read import cut, dictionary
-from tests.trace.read.test_saved_forms import FORMS
+from tests.trace.read.test_saved_forms import CLEAN, FORMS
 from tests.trace.support import CASES, SAMPLES, assert_same_trace, damaged_lines, meaning
 
 REAL = (SAMPLES / "cnn_int8_ref_fallback_avx2.log").read_bytes()[:12000].rpartition(b"\n")[0]
@@ -100,3 +100,12 @@ def test_no_corruption_breaks_an_analysis(seed):
     trace = read_text(mutated(DIALECTS + (SAMPLES / "all_kinds.log").read_bytes(), seed, 900))
     assert summary(trace).exec_calls == top(trace, FIELDS).calls > 0
     assert why(trace).to_json()["decisions"]
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(sorted(FORMS)), st.integers(0, 10**6))
+def test_no_corruption_of_a_saved_form_breaks_the_reader(form, seed):
+    data = FORMS[form] if isinstance(FORMS[form], bytes) else FORMS[form].encode()
+    events = read_text(mutated(data, seed, 20)).events
+    assert events["line"].is_sorted() and not (events["ms"] < 0).any()
+    assert events.height <= CLEAN.events.height * 2

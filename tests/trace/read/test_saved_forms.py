@@ -1,11 +1,15 @@
 """A log as people save or paste it says the same as the clean one."""
 
 import bz2
+import csv
 import gzip
+import html
+import io
 import json
 import lzma
+import quopri
+import re
 import textwrap
-import zipfile
 
 import pytest
 from xopen import xopen
@@ -14,19 +18,45 @@ import dnntool
 from dnntool import DnntoolError
 from dnntool.trace import read_text
 from dnntool.trace.read import blocks
+from dnntool.trace.read.saved.wrappings import MAX_RECORD_BYTES
 from tests.trace.support import SAMPLES, assert_same_meaning, damaged_lines, exec_line
 
 TEXT = (SAMPLES / "capi_plain_layouts_v3_13.log").read_text()
 TEXT += (SAMPLES / "cnn_graph_fusion.log").read_text()[:9000].rpartition("\n")[0] + "\n"
 CLEAN = read_text(TEXT)
+DISPATCH = (SAMPLES / "resnet50_all_dispatch.log").read_text()[:30000].rpartition("\n")[0] + "\n"
 
 
 def each_line(change, text=TEXT):
     return "".join(change(line) + "\n" for line in text.splitlines())
 
 
-def wrapped(width, trim=False):
-    pieces = each_line(lambda s: "\n".join(s[i : i + width] for i in range(0, len(s), width)))
+def numbered(form, text=TEXT):
+    return "".join(form.format(n) + s + "\n" for n, s in enumerate(text.splitlines(), 1))
+
+
+def spreadsheet(cell=str, text=TEXT, **dialect):
+    rows, out = [line.split(",") for line in text.splitlines()], io.StringIO()
+    width = max(map(len, rows))
+    padded = ([*map(cell, row), *[""] * (width - len(row))] for row in rows)
+    csv.writer(out, **dialect).writerows(padded)
+    return out.getvalue()
+
+
+def with_decimal_comma(cell):
+    return cell.replace(".", ",") if re.fullmatch(r"[\d.]+", cell) else cell
+
+
+def in_json(make, text=TEXT):
+    return each_line(lambda s: json.dumps(make(s)), text)
+
+
+def pieces_of(size):
+    return [TEXT[at : at + size] for at in range(0, len(TEXT), size)]
+
+
+def wrapped(width, trim=False, text=TEXT):
+    pieces = each_line(lambda s: "\n".join(s[i : i + width] for i in range(0, len(s), width)), text)
     return each_line(str.rstrip, pieces) if trim else pieces
 
 
@@ -70,12 +100,116 @@ FORMS = {
     "wrapped and padded": each_line(lambda s: s.ljust(100), wrapped(100)),
     "wrapped by an editor": each_line(lambda s: s + "\\" * (len(s) == 211), wrapped(211)),
     "wrapped and trimmed": wrapped(97, trim=True),
+    "wrapped and numbered": numbered("{:6}\t", wrapped(100)),
+    "wrapped in json": in_json(lambda s: {"log": s + "\n"}, wrapped(100)),
+    "numbered": numbered("{}: "),
+    "numbered in brackets": numbered("[{}] "),
+    "cloud json": in_json(lambda s: {"textPayload": s, "severity": "INFO", "labels": {"a": "1"}}),
+    "json with the line twice": in_json(lambda s: {"text": f"INFO {s}\n", "rec": {"message": s}}),
+    "json in json": in_json(lambda s: {"log": json.dumps({"msg": s, "n": 1}) + "\n"}),
+    "json after a prefix": each_line(lambda s: "03:04:05Z stdout F " + json.dumps({"m": s})),
+    "json with colour": in_json(lambda s: {"log": f"\x1b[32m{s[:40]}\x1b[0m{s[40:]}\r\n"}),
+    "json with escaped slashes": in_json(lambda s: {"m": s}).replace("/", "\\/"),
+    "json array": json.dumps(TEXT.splitlines()),
+    "json events": json.dumps({"events": [{"t": 1, "message": s} for s in TEXT.splitlines()]}),
+    "indented json": json.dumps([{"message": s, "id": "7"} for s in TEXT.splitlines()], indent=2),
+    "one json string": json.dumps({"stdout": TEXT, "stderr": "12", "status": 0}),
+    "asciinema": "".join(json.dumps([0.5, "o", piece]) + "\n" for piece in pieces_of(97)),
+    "logfmt": each_line(lambda s: f"level=info msg={json.dumps(s)} n=3"),
+    "python bytes": f"CompletedProcess(returncode=0, stdout={TEXT.encode()!r})",
+    "python list": repr(TEXT.splitlines()),
+    "rsyslog": "Jan  2 host: " + TEXT.replace("\n", "#012"),
+    "one column": each_line(lambda s: f'2026-01-02,"{s}",host,12'),
+    "padded csv": spreadsheet(),
+    "quoted csv": spreadsheet(quoting=csv.QUOTE_ALL),
+    "semicolons": "sep=;\n" + spreadsheet(delimiter=";"),
+    "decimal commas": spreadsheet(with_decimal_comma, delimiter=";"),
+    "quoted decimal commas": spreadsheet(with_decimal_comma),
+    "tabs": spreadsheet(delimiter="\t").encode("utf-16"),
+    "with an index column": numbered("{};", spreadsheet(delimiter=";")),
+    "spaces after commas": TEXT.replace(",", ", "),
+    "table of cells": each_line(lambda s: "| " + s.replace(",", " | ") + " |"),
+    "escaped markdown": TEXT.replace("_", "\\_"),
+    "all escaped": re.sub(r"([_.:,()+-])", r"\\\1", TEXT),
+    "entities": html.escape(TEXT).replace(" ", "&nbsp;").replace("_", "&#95;"),
+    "break tags": "Log: " + TEXT.replace("\n", "<br>"),
+    "quoted-printable": quopri.encodestring(TEXT.encode()),
+    "no-break spaces": TEXT.replace(" ", "\xa0"),
+    "no-break spaces in utf-16": TEXT.replace(" ", "\xa0").encode("utf-16"),
+    "python dicts": each_line(lambda s: repr({"msg": s, "n": 1})),
+    "a column between tabs": each_line(lambda s: f"2026\t{s}\thost"),
+    "rich text": each_line(lambda s: s + "\\par"),
+    "cat -A": each_line(lambda s: s + "$"),
+    "in a box": each_line(lambda s: f"│ {s} │"),
+    "zero-width spaces": TEXT.replace(",", ",\u200b").replace("_", "_\xad"),
+    "typeset": re.sub(r"(?<=\d)x(?=\d)", "\xd7", TEXT).replace("-", "\u2011").replace("fl", "ﬂ"),
+    "full width": TEXT.replace(",", "\uff0c").replace(":", "\uff1a"),
+    "emoji": TEXT.replace(":abcd:", "🔡").replace(":a:", "🅰\ufe0f"),
+    "capitalised": each_line(lambda s: "O" + s[1:]),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_form(form):
-    assert_same_meaning(read_text(FORMS[form]), CLEAN)
+    trace = read_text(FORMS[form])
+    assert_same_meaning(trace, CLEAN)
+    assert (len(trace.sources), trace.skipped) == (1, ())
+
+
+@pytest.mark.parametrize("form", ["cloud json", "json in json", "quoted csv", "escaped markdown"])
+def test_lines_keep_their_numbers(form):
+    assert read_text(FORMS[form]).events["line"].equals(CLEAN.events["line"])
+
+
+def test_the_records_of_one_string_are_on_the_line_of_that_string():
+    log = "start\n" + json.dumps({"out": exec_line() * 2}) + "\n" + exec_line()
+    assert read_text(log).events["line"].to_list() == [2, 2, 3]
+
+
+@pytest.mark.parametrize("width", range(60, 131))
+def test_copied_from_a_screen_of_any_width(width):
+    text = TEXT + DISPATCH
+    assert_same_meaning(read_text(wrapped(width, True, text)), read_text(text))
+
+
+@pytest.mark.parametrize("before", range(66, 80))
+@pytest.mark.parametrize("margin", ["", "> "])
+def test_a_wrap_inside_the_marker_hides_no_record(before, margin):
+    pieces = wrapped(80, text=each_line(lambda s: "#" * before + s))
+    assert_same_meaning(read_text(each_line(lambda s: margin + s, pieces)), CLEAN)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        str.upper,
+        lambda s: s.replace("_", ""),
+        lambda s: s.replace(",", "  "),
+        lambda s: s.replace("v1,", "v1,#VALUE!,"),
+    ],
+)
+def test_a_record_that_cannot_be_restored_is_damage(change):
+    log = exec_line() + change(exec_line()) + "ONEDNN_VERBOSE=1 exec cpu_job\n"
+    assert damaged_lines(read_text(log)) == [2]
+
+
+def stamped(form):
+    starts = [1798862655435.325928 + 1.7183 * n for n in range(20)]
+    return "".join(exec_line().replace("v1,", f"v1,{form(start)},") for start in starts), starts
+
+
+@pytest.mark.parametrize("form", ["{:.5E}", "{:.2f}", "{:.0f}", "{:.15g}", '"{:,.2f}"', "{:g}"])
+def test_rounded_timestamps_are_reported_and_not_used(form):
+    trace = read_text(stamped(form.format)[0])
+    assert (trace.execs.height, trace.has_timestamps) == (20, False)
+    assert "timestamps, which were rounded (line 1 has 1" in trace.skipped[0]
+
+
+@pytest.mark.parametrize("form", ["{:.6f}", "{!r}", "{:.18E}", '"{:,.6f}"'])
+def test_timestamps_with_all_their_digits_are_used(form):
+    log, starts = stamped(form.format)
+    trace = read_text(log)
+    assert (trace.execs["start"].to_list(), trace.skipped) == (starts, ())
 
 
 @pytest.mark.parametrize("width", [*range(78, 84), 100, 120, 132, 150, 181, 200, 237])
@@ -172,13 +306,6 @@ def test_plain_text_whatever_its_name(tmp_path):
     assert_same_meaning(dnntool.load(tmp_path / "run.log.gz"), CLEAN)
 
 
-def test_a_zip_archive_is_named_as_one(tmp_path):
-    with zipfile.ZipFile(tmp_path / "logs", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("run.log", TEXT)
-    with pytest.raises(DnntoolError, match="a zip archive; unpack it"):
-        dnntool.load(tmp_path / "logs")
-
-
 def test_links_in_a_folder_are_followed_once_and_broken_ones_are_named(tmp_path):
     for folder in ("all", "elsewhere"):
         (tmp_path / folder).mkdir()
@@ -224,9 +351,24 @@ def test_a_folder_is_read_in_natural_order_and_other_files_are_named(tmp_path):
     assert trace.skipped == (f"{tmp_path / 'notes.txt'}: no oneDNN line",)
 
 
-def test_a_line_past_the_limit_is_refused(tmp_path):
-    (tmp_path / "blob").write_bytes(b"x" * 2 * blocks.MAX_LINE_BYTES)
+def test_a_line_is_refused_just_past_the_limit(tmp_path):
+    (tmp_path / "blob").write_bytes(b"x" * blocks.MAX_LINE_BYTES + b"\n" + TEXT.encode())
+    assert_same_meaning(dnntool.load(tmp_path / "blob"), CLEAN)
+    (tmp_path / "blob").write_bytes(b"x" * (blocks.MAX_LINE_BYTES + 1) + b"\n" + TEXT.encode())
     with pytest.raises(DnntoolError, match="line longer than 32 MiB"):
         dnntool.load(tmp_path / "blob")
     (tmp_path / "run.log").write_text(TEXT)
     assert "line longer" in dnntool.load(tmp_path).skipped[0]
+
+
+def test_a_record_is_damage_just_past_the_limit():
+    def record(size):
+        line = exec_line()
+        return line.replace("jit:uni", "jit:uni" + "x" * (size - len(line) + 1))
+
+    trace = read_text(record(MAX_RECORD_BYTES) + record(MAX_RECORD_BYTES + 1) + exec_line())
+    assert (trace.execs["line"].to_list(), damaged_lines(trace)) == ([1, 3], [2])
+
+
+def test_a_long_line_of_short_records_is_read():
+    assert read_text(exec_line().replace("\n", " ") * 10_000).execs.height == 10_000

@@ -70,8 +70,8 @@ def _scatter(ratios: pl.Series) -> float:
     """
     if len(ratios) < _LEAST_KERNELS:
         return 0.0
-    sample = ratios.sort().gather_every(len(ratios) // _PAIRED + 1).to_list()
-    gaps = sorted(high - low for at, low in enumerate(sample) for high in sample[at + 1 :])
+    sample = ratios.sort().gather_every(len(ratios) // _PAIRED + 1)
+    gaps = pl.concat(sample[apart:] - sample[:-apart] for apart in range(1, len(sample))).sort()
     return 2.22 * gaps[len(gaps) // 4]
 
 

@@ -60,9 +60,11 @@ def one_round(folder: Path) -> dict[str, list[float]]:
             dnntool("run", "--no-tui", "--modules", "-o", folder / "b.log", "--"),
             {},
         ),
+        "run on a terminal": (dnntool("run", "--no-tui", "-o", folder / "c.log", "--"), {}),
         "profile()": ([], {}),
     }
     links, processes = {}, []
+    screen, terminal = os.openpty()
     with socket.socket(socket.AF_UNIX) as server, (folder / "plain.log").open("w") as output:
         server.bind(str(folder / "socket"))
         server.listen()
@@ -70,7 +72,10 @@ def one_round(folder: Path) -> dict[str, list[float]]:
         for way, (launcher, variables) in ways.items():
             command = [*launcher, sys.executable, __file__, way, folder / "socket"]
             environment = {**os.environ, **steady, **variables}
-            pipes = {"stdout": output, "stderr": subprocess.DEVNULL}
+            pipes = {
+                "stdout": terminal if "terminal" in way else output,
+                "stderr": subprocess.DEVNULL,
+            }
             processes.append(subprocess.Popen(list(map(str, command)), env=environment, **pipes))
             links[way] = server.accept()[0]
     turns = [(way, link, b"g") for way, link in links.items()]
@@ -85,6 +90,8 @@ def one_round(folder: Path) -> dict[str, list[float]]:
     for link, process in zip(links.values(), processes, strict=True):
         link.close()
         process.wait()
+    os.close(screen)
+    os.close(terminal)
     return times
 
 
@@ -96,6 +103,7 @@ def main() -> None:
                 times[way] += turns
     for way, base, limit in [
         ("run", "plain", 1.02),
+        ("run on a terminal", "plain", 1.02),
         ("run --modules", "run", 1.03),
         ("profile()", "plain", 1.02),
         ("profile(model)", "profile()", 1.03),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -13,6 +14,7 @@ from dnntool.analysis.select import select
 from dnntool.analysis.steps.modules import module_tree
 from dnntool.analysis.summary import Summary, summary
 from dnntool.analysis.summary.breakdown import DEFAULT_FIELDS, Breakdown, top
+from dnntool.errors import DnntoolError
 from dnntool.trace.read.files import LogPath
 from dnntool.trace.selection import Names
 
@@ -258,6 +260,9 @@ def profile(
         name = "<profile>" if output is None else os.fspath(output)
         vars(trace).update(vars(core.read_text(recording.log, name)))
         if output is not None and not trace.is_empty:
-            with atomic_file(output, force=force) as file:
-                file.write(recording.log)
+            try:
+                with atomic_file(output, force=force) as file:
+                    file.write(recording.log)
+            except DnntoolError as error:  # a full disk must not end the program
+                warnings.warn(f"{error}. The trace is complete.", stacklevel=3)
     recording.explain_gaps(trace)

@@ -5,14 +5,21 @@ from __future__ import annotations
 import os
 import re
 import sys
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from dnntool.analysis.untrusted import recording_warnings
 from dnntool.capture import scopes, switches
-from dnntool.capture.settings import NO_LINES, logging_environment
+from dnntool.capture.clock import now
+from dnntool.capture.settings import (
+    NO_LINES,
+    hook_environment,
+    logging_environment,
+    user_logs_calls,
+)
+from dnntool.capture.startup.dnntool_hooks import OpenVinoGuard
 from dnntool.capture.stdout_redirect import StdoutRedirect
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Recorder, verbose
@@ -40,11 +47,6 @@ def _environment(changes: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _user_asked_for_lines() -> bool:
-    flags = os.environ.get("ONEDNN_VERBOSE") or os.environ.get("DNNL_VERBOSE", "")
-    return bool(re.search(r"(^|,)(-1|[12]|all|profile\w*)(,|$)", flags.lower()))
-
-
 class Recording:
     """Records a `with` block. Afterwards `log` has the lines, even if the block raised."""
 
@@ -57,38 +59,43 @@ class Recording:
 
     def __enter__(self) -> Recording:
         self._echo_runtime = bool({"exec", "create"} & printed_operations())
-        self._user_logs = _user_asked_for_lines()
+        self._user_logs = user_logs_calls()
         with ExitStack() as undo:
-            settings = logging_environment()
-            if self._user_logs:
-                settings = {name: value for name, value in settings.items() if "TIME" in name}
-            undo.enter_context(_environment(settings))
             undo.enter_context(verbose(0))
             self._recorder = undo.enter_context(Recorder())
             self._redirect = StdoutRedirect(echo=self._user_logs)
             undo.callback(self._switch_off)
-            self._switch_on()
+            undo.enter_context(_environment(self._settings()))
+            if not self._user_logs:
+                self._switch_on()
+                undo.callback(OpenVinoGuard().cancel)
             undo.enter_context(scopes.recording())
             if self._model is not None:
                 from dnntool.capture.pytorch.modules import module_scopes
 
                 undo.enter_context(module_scopes(self._model))
             self._undo = undo.pop_all()
-        self._start = time.time()
+        self._start = now()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        end = time.time()
+        end = now()
         self._undo.close()
         own = self._recorder.text()
-        if self._echo_runtime:
-            sys.stdout.write(own)
         wall = span_line("wall", str(os.getpid()), "profile", self._start, end)
         self.log += (own + wall).encode()
+        if self._echo_runtime:
+            sys.stdout.write(own)
+        relay = self._redirect.relay
+        error, relay.output_error = relay.output_error, None
+        if error and not exception[0]:
+            raise error  # as the write itself would have
 
     def explain_gaps(self, trace: Trace) -> None:
-        """Warns or raises if `trace`, read from this log, has no calls or no timestamps."""
-        if trace.is_empty:
+        """Warns or raises if `trace`, read from this log, lacks something or may be wrong."""
+        for warning in filter(None, [self._redirect.relay.failure, *recording_warnings(trace)]):
+            warnings.warn(warning, stacklevel=4)
+        if trace.is_empty and not self._redirect.relay.failure:
             warnings.warn(self._why_silent(), stacklevel=4)
         elif trace.execs["start"].null_count() and "scope" in trace.scopes["kind"]:
             warnings.warn(
@@ -96,6 +103,11 @@ class Recording:
                 "Unset ONEDNN_VERBOSE, or set ONEDNN_VERBOSE_TIMESTAMP=1 with it.",
                 stacklevel=4,
             )
+
+    def _settings(self) -> dict[str, str]:
+        if self._user_logs:
+            return {name: value for name, value in logging_environment().items() if "TIME" in name}
+        return logging_environment() | hook_environment(self._redirect.relay.entry)
 
     def _why_silent(self) -> str:
         if self._user_logs and switches.torch_has_onednn():
@@ -112,8 +124,6 @@ class Recording:
         return NO_LINES
 
     def _switch_on(self) -> None:
-        if self._user_logs:
-            return
         switches.set_shared_library_level(2)
         if not switches.torch_has_onednn():
             return

@@ -1,45 +1,116 @@
 """Saves the log of a running program as its lines arrive."""
 
+import io
 import os
+import queue
+import stat
 import threading
 from contextlib import suppress
-from pathlib import Path
-from typing import IO
 
-from xopen import xopen
-
+from dnntool.capture.descriptors import write_all
 from dnntool.errors import DnntoolError
+
+_CODECS = {".gz": "gz", ".zst": "zst", ".xz": "xz", ".bz2": "bz2"}
+_PACKING_SECONDS = 0.5  # lines are gathered for this long, since larger pieces pack better
 
 
 class LogFile:
-    """The first `write` opens the file, so an older log stays if the program cannot start.
+    """Takes its name at once, so that no other process can. An older log stays until `begin`.
 
+    A packed log is a series of whole archives, so it is readable whenever dnntool is killed.
     A write that fails must not stop the program, so it is only noted in `error`.
     """
 
-    def __init__(self, path: str) -> None:
-        if not os.access(path if os.path.exists(path) else Path(path).parent, os.W_OK):
-            raise DnntoolError(f"cannot write {path}: permission denied")
+    def __init__(self, path: str, *, force: bool = False) -> None:
         self.path = path
-        self.error: OSError | None = None
-        self._file: IO[bytes] | None = None
-        self._is_closed = False
-        self._lock = threading.Lock()
+        self.error = ""
+        self._codec = _CODECS.get(os.path.splitext(path)[1])
+        self._created: str | None = None
+        try:
+            self._descriptor = self._open(force)
+        except FileExistsError:
+            raise DnntoolError(f"{path} exists; replace it with --force") from None
+        except OSError as error:
+            raise DnntoolError(f"cannot write {path}: {error.strerror}") from error
+        self._is_file = path != "-" and stat.S_ISREG(os.fstat(self._descriptor).st_mode)
+        self._size = 0
+        self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._closing = threading.Event()
+        self._writer = threading.Thread(target=self._write_until_closed, daemon=True)
+
+    def _open(self, force: bool) -> int:
+        if self.path == "-":
+            return os.dup(1)
+        flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+        if os.path.exists(self.path) and (force or not os.path.isfile(self.path)):
+            return os.open(self.path, flags)
+        target = os.path.realpath(self.path)
+        descriptor = os.open(target, flags | os.O_CREAT | (0 if force else os.O_EXCL), 0o666)
+        self._created = target
+        return descriptor
+
+    def begin(self) -> None:
+        """Empties an older log. Call it once the program has started."""
+        if self._is_file and not self._created:
+            with suppress(OSError):  # the first write will find that it is not empty
+                os.ftruncate(self._descriptor, 0)
+        self._writer.start()
+
+    def discard(self) -> None:
+        """Leaves things as they were, for a program that could not start."""
+        os.close(self._descriptor)
+        if self._created:
+            with suppress(OSError):
+                os.unlink(self._created)
 
     def write(self, records: bytes) -> None:
-        with self._lock:
-            if self.error or self._is_closed:
-                return
-            try:
-                self._file = self._file or xopen(self.path, "wb", threads=0)
-                self._file.write(records)
-                self._file.flush()
-            except OSError as error:
-                self.error = error
+        if not self.error:
+            self._waiting.put(records)
 
     def close(self) -> None:
-        """Closes the file. Later writes, from processes that outlive the program, are dropped."""
-        with self._lock, suppress(OSError):  # all was flushed, or `error` says why not
-            self._is_closed = True
-            if self._file:
-                self._file.close()
+        self._closing.set()
+        self._waiting.put(b"")
+        self._writer.join()
+        try:
+            if self._is_file and not os.fstat(self._descriptor).st_nlink:
+                self.error = self.error or "another process has removed or replaced it"
+            os.close(self._descriptor)
+        except OSError as error:  # a network file system reports a full disk only now
+            self.error = self.error or str(error.strerror)
+
+    def _write_until_closed(self) -> None:
+        while not self.error and (first := self._waiting.get()):
+            if self._codec:
+                self._closing.wait(_PACKING_SECONDS)
+            pieces = [first, *(self._waiting.get() for _ in range(self._waiting.qsize()))]
+            self._append(b"".join(pieces))
+            if not pieces[-1]:
+                return
+
+    def _append(self, records: bytes) -> None:
+        try:
+            if self._is_file and os.fstat(self._descriptor).st_size != self._size:
+                self.error = "another process writes to it"
+                return
+            data = _packed(records, self._codec) if self._codec else records
+            write_all(self._descriptor, data)
+            self._size += len(data)
+        except OSError as error:
+            self.error = str(error.strerror)
+            if self._is_file:
+                with suppress(OSError):  # half a line or archive would be read as damage
+                    os.ftruncate(self._descriptor, self._size)
+
+
+class _KeptOpen(io.BytesIO):
+    def close(self) -> None:
+        """Does nothing, so that the content outlives the compressor."""
+
+
+def _packed(data: bytes, codec: str) -> bytes:
+    from xopen import xopen
+
+    archive = _KeptOpen()
+    with xopen(archive, "wb", threads=0, format=codec) as compressor:
+        compressor.write(data)
+    return archive.getvalue()

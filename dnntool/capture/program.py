@@ -7,17 +7,18 @@ import queue
 import signal
 import subprocess
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
-from dnntool.capture.pipes import chunks
-from dnntool.capture.settings import logging_environment
-from dnntool.capture.splitter import Splitter
-from dnntool.errors import DnntoolError
+from dnntool.capture.clock import now
+from dnntool.capture.descriptors import stderr_joins_stdout, write_all
+from dnntool.capture.kept_output import KeptOutput
+from dnntool.capture.launch import Process
+from dnntool.capture.relay.client import Relay
+from dnntool.capture.relay.terminal import copy_size
+from dnntool.capture.settings import hook_environment, logging_environment
+from dnntool.capture.signals import ENDING, FROM_TERMINAL
 from dnntool.trace.formats.markers import span_line
 from dnntool.trace.read.follow import Feed
 
@@ -25,38 +26,15 @@ if TYPE_CHECKING:
     from dnntool.capture.log_file import LogFile
     from dnntool.trace import Trace
 
-_KEPT_OUTPUT_LINES = 10_000
-_KEPT_LINE_CHARS = 2000
 _GRACE_SECONDS = 3
-_BACKGROUND_SECONDS = 0.5  # how long to wait for output from processes that outlive the program
-
-
-class CannotStart(DnntoolError):
-    def __init__(self, command: str, error: OSError) -> None:
-        super().__init__(f"cannot run {command}: {error.strerror}")
-        self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126  # as shells do
-
-
-def _environment(modules: bool) -> dict[str, str]:
-    # Behind a pipe, Python would hold back what it prints.
-    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **logging_environment()}
-    if modules:
-        startup = str(Path(__file__).parent / "startup")
-        folders = filter(None, [startup, os.getenv("PYTHONPATH")])
-        environment["PYTHONPATH"] = os.pathsep.join(folders)
-    return environment
-
-
-def _shown(line: bytes) -> str:
-    """Returns a line as the pane shows it. Of a progress bar, only the last state is kept."""
-    return line.rstrip(b"\r").rpartition(b"\r")[2][:_KEPT_LINE_CHARS].decode(errors="replace")
+_BACKGROUND_SECONDS = 0.5  # how long processes that outlive the program are still recorded
 
 
 class ProgramFeed(Feed):
-    """Starts the program at once. A thread reads its output, so it never waits for the UI.
+    """Starts the program at once. It never waits for the UI or the log.
 
-    Its own output goes to `echo`, if given, and otherwise, with its standard error, to `output`.
-    With `shares_terminal` it is in our process group, so the terminal's Ctrl-C reaches it.
+    With `passes_output` it shares our terminal, and its output goes to our standard output.
+    Otherwise it gets a terminal of its own, and what was bound for ours is kept in `output`.
     """
 
     def __init__(
@@ -64,55 +42,75 @@ class ProgramFeed(Feed):
         command: Sequence[str],
         *,
         log: LogFile | None = None,
-        echo: Callable[[bytes], object] | None = None,
         modules: bool = False,
-        shares_terminal: bool = False,
+        passes_output: bool = False,
     ) -> None:
         super().__init__(" ".join(command), is_live=True)
-        self.output_count = 0  # grows whenever `output` changes
         self.returncode: int | None = None  # negative: killed by that signal
-        self._lines: deque[str] = deque(maxlen=_KEPT_OUTPUT_LINES)
-        self._unfinished = [b"", b""]  # the last line of standard error, and of standard output
-        self._log, self._echo = log, echo
-        self._has_own_group = os.name == "posix" and not shares_terminal
+        self.is_over = threading.Event()  # the program has ended and its log is saved
+        self.was_told_to_end = False  # by a signal from outside
+        self.left_processes = False  # some outlive the program, and are no longer recorded
+        self.output = None if passes_output else KeptOutput()
+        self._log = log
         self._records: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._idle_since: float | None = None
-        self._waits_for_background = True
-        self._started = time.time()
+        self._records_lock = threading.Lock()
+        self._is_read = threading.Event()  # all that the program wrote has passed the relay
+        self._is_recording = True
+        self._has_records = self._is_impatient = False
+        if self.output:
+            self.relay = Relay(self.output.entry, as_terminal=True, keyboard=True)
+            os.close(self.output.entry)
+        else:
+            self.relay = Relay(1, as_terminal=os.isatty(1))
+        environment = os.environ | logging_environment()
+        environment |= hook_environment(self.relay.entry, modules=modules)
+        self._started = now()
         try:
-            self._process = subprocess.Popen(
-                command,
-                env=_environment(modules),
-                stdin=None if echo or not os.isatty(0) else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=None if echo else subprocess.PIPE,
-                bufsize=0,
-                # A new session keeps it off the UI's terminal, but changes its share of the CPU.
-                start_new_session=self._has_own_group and not echo,
-                process_group=0 if self._has_own_group and echo else None,
+            self._process = Process(
+                command, environment, self._streams(), own_session=not passes_output
             )
-        except OSError as error:
-            raise CannotStart(command[0], error) from error
-        pipes = filter(None, [self._process.stdout, self._process.stderr])
-        self._readers = [threading.Thread(target=self._copy, args=[p], daemon=True) for p in pipes]
-        for thread in (*self._readers, threading.Thread(target=self._watch, daemon=True)):
-            thread.start()
+        except BaseException:
+            os.close(self.relay.entry)
+            self.relay.close()
+            raise
+        if log:
+            log.begin()
+        if self.output:
+            self.output.start()
+        self._receiver = threading.Thread(target=self._receive, daemon=True)
+        self._receiver.start()
+        threading.Thread(target=self._watch, daemon=True).start()
 
-    @property
-    def output(self) -> list[str]:
-        """Returns the program's last lines, including unfinished ones such as a progress bar."""
-        return [*self._lines.copy(), *map(_shown, filter(None, self._unfinished))]
+    def _streams(self) -> tuple[int | None, int, int | None]:
+        entry = self.relay.entry
+        if not self.output:
+            return None, entry, entry if stderr_joins_stdout() else None
+        keys = entry if os.name == "posix" else subprocess.DEVNULL
+        is_stderr_redirected = os.isatty(1) and not stderr_joins_stdout()
+        return keys if os.isatty(0) else None, entry, None if is_stderr_redirected else entry
 
     def send(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            if self._has_own_group:
-                os.killpg(self._process.pid, number)
-            else:
-                self._process.send_signal(number)
+        """Sends a signal as the program's terminal would, which includes its children."""
+        self._process.send(number, to_group=True)
 
-    def stop_waiting_for_background(self) -> None:
-        """If the program has ended, stops reading the output of processes that outlive it."""
-        self._waits_for_background &= self._process.returncode is None
+    def forward(self, number: int, has_arrived: bool = False) -> None:
+        """Passes on a signal that dnntool got, unless it `has_arrived` at the program too."""
+        if number in ENDING:
+            self.was_told_to_end = True
+            self._is_impatient = self.returncode is not None
+        if not has_arrived:
+            self._process.send(number, to_group=number in FROM_TERMINAL)
+
+    def type(self, keys: bytes) -> None:
+        """Types on the program's own terminal."""
+        if self.relay.keyboard is not None:
+            with suppress(OSError):
+                write_all(self.relay.keyboard, keys)
+
+    def resize(self) -> None:
+        """Gives the program's own terminal the size of ours."""
+        if self.relay.keyboard is not None:
+            copy_size(1, self.relay.keyboard)
 
     def interrupt(self) -> None:
         self.send(signal.SIGINT if os.name == "posix" else signal.SIGTERM)
@@ -120,63 +118,51 @@ class ProgramFeed(Feed):
     def end_program(self) -> None:
         """Sends SIGINT, SIGTERM and then SIGKILL to the program and its background processes."""
         self.interrupt()
-        self.finished.wait(_GRACE_SECONDS)
+        self.is_over.wait(_GRACE_SECONDS)
         self.send(signal.SIGTERM)
-        if not self.finished.wait(_GRACE_SECONDS):
+        if not self.is_over.wait(_GRACE_SECONDS):
             self.send(getattr(signal, "SIGKILL", signal.SIGTERM))
-            self._waits_for_background = False  # they have left its process group
 
-    def _copy(self, pipe: IO[bytes]) -> None:
-        is_stdout, splitter = pipe is self._process.stdout, Splitter()
-        # If `echo` fails, closing the pipe tells the program as if it had written there itself.
-        with pipe, suppress(OSError):
-            self._mark_idle(is_stdout, time.monotonic())
-            for data in chunks(pipe.fileno()):
-                self._mark_idle(is_stdout, None)
-                records, other = splitter.split(data)
+    def _receive(self) -> None:
+        while not self.relay.has_ended:
+            for records in self.relay.records():
+                self._has_records = True
                 self._keep(records)
-                if other and self._echo:
-                    self._echo(other)
-                elif other:
-                    self._show(other, is_stdout)
-                self._mark_idle(is_stdout, time.monotonic())
+            self._is_read.set()
+        self.relay.close()
 
-    def _mark_idle(self, is_stdout: bool, since: float | None) -> None:
-        if is_stdout:
-            self._idle_since = since
+    def _keep(self, records: bytes, *, is_last: bool = False) -> None:
+        with self._records_lock:
+            if self._is_recording:
+                self._records.put(records)
+                if self._log:
+                    self._log.write(records)
+                self._is_recording = not is_last
 
-    def _keep(self, records: bytes) -> None:
-        if records:
-            self._records.put(records)
-            if self._log:
-                self._log.write(records)
-
-    def _show(self, text: bytes, is_stdout: bool) -> None:
-        *lines, unfinished = (self._unfinished[is_stdout] + text).rsplit(
-            b"\n", _KEPT_OUTPUT_LINES + 1
-        )
-        self._lines.extend(map(_shown, lines[-_KEPT_OUTPUT_LINES:]))
-        self._unfinished[is_stdout] = unfinished[-_KEPT_LINE_CHARS:]
-        self.output_count += 1
+    def _mark_end(self) -> None:
+        self.relay.mark()
+        os.close(self.relay.entry)
 
     def _watch(self) -> None:
-        status = self._process.wait()
-        ended, waiting_since = time.time(), time.monotonic()
-        while self._readers[0].is_alive() and self._waits_for_background:
-            now = time.monotonic()
-            if now - max(self._idle_since or now, waiting_since) > _BACKGROUND_SECONDS:
-                break
-            self._readers[0].join(0.05)
-        self._readers[-1].join(_BACKGROUND_SECONDS if len(self._readers) > 1 else 0)
-        wall = span_line("wall", str(self._process.pid), "run", self._started, ended)
-        self._keep(wall.encode())
+        self.returncode = self._process.wait()
+        wall = span_line("wall", str(self._process.pid), "run", self._started, now())
+        # A pager can hold up the output for ever. A signal then ends the wait, but not the output.
+        threading.Thread(target=self._mark_end, daemon=True).start()
+        while not (self._is_read.wait(1) or self._is_impatient):
+            pass
+        self._receiver.join(_BACKGROUND_SECONDS)
+        self.left_processes = self._receiver.is_alive()
+        if self.returncode and self._has_records:  # alone, the line would pass for a log
+            wall += f"dnntool_verbose,v1,exit,{self.returncode}\n"
+        self._keep(wall.encode(), is_last=True)
         if self._log:
             self._log.close()
-        self.returncode = status
         self._records.put(None)
+        self.is_over.set()
 
     def _read(self) -> Trace:
         name = self._log.path if self._log else "<run>"
+        self._take(name, b"")  # loads the reader while the program and the relay start
         for records in iter(self._records.get, None):
             self._take(name, records)
         return self._all_taken()

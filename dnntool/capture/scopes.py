@@ -12,9 +12,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ContextDecorator, contextmanager, suppress
 from functools import lru_cache
-from time import time
 from typing import Any
 
+from dnntool.capture.clock import now
 from dnntool.trace.formats.markers import escaped_name, span_line
 
 _ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
@@ -67,17 +67,17 @@ def begin(owner: object, name: str) -> None:
     """Opens a module's scope. Unlike a named scope, it adds no prefix to the scopes inside it."""
     scopes = _opened.scopes
     prefix = scopes[-1][2] if scopes else ""
-    scopes.append((owner, prefix + name, prefix, time()))
+    scopes.append((owner, prefix + name, prefix, now()))
 
 
 def end(owner: object) -> None:
     """Ends the scope that `owner` opened, and any inside it that were left open."""
-    now, scopes = time(), _opened.scopes
+    stop, scopes = now(), _opened.scopes
     if scopes and (scopes[-1][0] is owner or any(scope[0] is owner for scope in scopes)):
         ended = None
         while ended is not owner:
             ended, name, _, start = scopes.pop()
-            _finished.append((_opened.thread, name, start, now))
+            _finished.append((_opened.thread, name, start, stop))
         if len(scopes) <= _opened.inherited or len(_finished) >= _FLUSH_EVERY:
             flush()
 
@@ -111,7 +111,7 @@ class scope(ContextDecorator):
             owner, outer, _, _ = _opened.scopes[-1] if _opened.scopes else (self, "", "", 0)
             name = f"{outer}.{self.name}" if outer else self.name
             inside = f"{name}." if isinstance(owner, scope) else prefix()
-            _opened.scopes.append((self, name, inside, time()))
+            _opened.scopes.append((self, name, inside, now()))
 
     def __exit__(self, *exception: Any) -> None:
         end(self)

@@ -1,83 +1,82 @@
 """Catches the verbose lines that native code in this process writes to descriptor 1."""
 
+import atexit
 import os
-import subprocess
 import sys
-import tempfile
-import threading
-import time
 from contextlib import suppress
-from pathlib import Path
 
-from dnntool.capture.redirect_helper import END_OF_CAPTURE, SYNC
-from dnntool.errors import DnntoolError
-
-_PACKAGE_PARENT = str(Path(__file__).parents[2])
-_START_HELPER = (
-    "import runpy, sys; sys.path.append(sys.argv.pop()); "
-    "runpy.run_module('dnntool.capture.redirect_helper', run_name='__main__')"
-)
+from dnntool.capture.descriptors import occupy_closed_streams, stderr_joins_stdout
+from dnntool.capture.relay.client import Relay
+from dnntool.capture.startup.dnntool_hooks import identity
 
 
-def _flush_stdout() -> None:
-    for stream in (sys.stdout, sys.__stdout__):
-        with suppress(AttributeError, ValueError):  # there may be none, or it may be closed
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.__stdout__, sys.stderr):
+        # There may be none, or it may be closed or failing, which is for the program to find.
+        with suppress(AttributeError, ValueError, OSError):
             stream.flush()  # type: ignore[union-attr]
 
 
-class StdoutRedirect:
-    def __init__(self, *, echo: bool) -> None:
-        """With `echo`, verbose lines are also passed on, as other output always is."""
-        _flush_stdout()
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        self._taken = 0
-        mode = "echo" if echo else "quiet"
-        self._helper = subprocess.Popen(
-            [sys.executable, "-IS", "-c", _START_HELPER, mode, _PACKAGE_PARENT],
-            stdin=subprocess.PIPE,
-            stdout=1,
-            stderr=self._log,
-            bufsize=0,
-            start_new_session=True,  # Ctrl-C is not for it
-        )
-        assert self._helper.stdin
-        self._pipe = self._helper.stdin
-        self._original = os.dup(1)
-        os.dup2(self._pipe.fileno(), 1)
+class _FailedStream:
+    """Makes Python's last flush fail, which it reports with a message and status 120."""
 
-    def lines_so_far(self) -> bytes:
-        """Returns the new verbose lines, once the helper has seen all that was written."""
-        return self._take(SYNC)
+    def __init__(self, error: OSError) -> None:
+        self._error = error
+
+    def write(self, text: str) -> int:
+        raise self._error
+
+    def flush(self) -> None:
+        raise self._error
+
+
+class StdoutRedirect:
+    """Sends standard output through a relay, and standard error too if it goes to the same place.
+
+    With `echo`, verbose lines are also passed on, as other output always is.
+    """
+
+    def __init__(self, *, echo: bool) -> None:
+        _flush_streams()
+        self._pid = os.getpid()
+        self._were_closed = occupy_closed_streams()
+        streams = (1, 2) if stderr_joins_stdout() else (1,)
+        self.relay = Relay(1, as_terminal=os.isatty(1), echo=echo)
+        self.relay.detach()
+        self._originals = {stream: os.dup(stream) for stream in streams}
+        for stream in streams:
+            os.dup2(self.relay.entry, stream)
+
+    def lines_so_far(self, *, is_last: bool = False) -> bytes:
+        """Returns the new verbose lines, once the relay has passed on all that was written."""
+        if os.getpid() != self._pid:  # a forked child must not take its parent's lines
+            return b""
+        self.relay.mark(is_last=is_last)
+        return b"".join(self.relay.records())
 
     def close(self, *, keep_filtering: bool = False) -> bytes:
         """Returns the remaining lines. With `keep_filtering`, later ones are still removed."""
+        _flush_streams()
+        if keep_filtering:
+            lines = self.lines_so_far(is_last=True)
+            if not self.relay.has_ended:
+                atexit.register(self._wait_for_output)
+                return lines
+            return lines + self.close()
+        for stream, original in self._originals.items():
+            if identity(stream) == identity(self.relay.entry):  # or the program has moved it
+                os.dup2(original, stream)
+            os.close(original)
         try:
-            _flush_stdout()
+            return self.lines_so_far(is_last=True)
         finally:
-            if not keep_filtering:
-                os.dup2(self._original, 1)
-            os.close(self._original)
-        with self._log, self._pipe:
-            lines = self._take(END_OF_CAPTURE)
-        # The helper goes on for as long as a child process has the pipe as its standard output.
-        threading.Thread(target=self._helper.wait, daemon=True).start()
-        return lines
+            for descriptor in (self.relay.entry, *self._were_closed):
+                os.close(descriptor)
+            self.relay.close()
 
-    def _take(self, mark: bytes) -> bytes:
-        with suppress(BrokenPipeError):
-            self._pipe.write(mark)
-        lines = bytearray()
-        while True:
-            has_ended = self._helper.poll() is not None
-            self._log.seek(self._taken + len(lines))
-            searched = max(len(lines) - len(mark), 0)
-            lines += self._log.read()
-            if (end := lines.find(mark, searched)) >= 0:
-                self._taken += end + len(mark)
-                return bytes(lines[:end])
-            if has_ended:
-                raise DnntoolError(
-                    f"recording failed: its helper ended with status {self._helper.returncode}"
-                    f" (is {tempfile.gettempdir()} full?)"
-                )
-            time.sleep(0.002)
+    def _wait_for_output(self) -> None:
+        """Runs at exit if the filter was kept, so that no output is late or silently lost."""
+        _flush_streams()
+        self.lines_so_far()
+        if self.relay.output_error:
+            sys.stdout = _FailedStream(self.relay.output_error)

@@ -2,17 +2,17 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
+from dnntool.capture.descriptors import close_inherited, occupy_closed_streams, stdout_error
+from dnntool.capture.launch import replace_this_process
 from dnntool.capture.log_file import LogFile
 from dnntool.capture.program import ProgramFeed
 from dnntool.capture.settings import NO_LINES
+from dnntool.capture.signals import Forwarder, exit_like
 from dnntool.cli.options import console, report_losses, warn
 from dnntool.errors import DnntoolError
 from dnntool.report.output import check_destination
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _SIGNAL_POLL_SECONDS = 0.2
 _FINDINGS_SHOWN = 3
-_OUTPUT_LINES_SHOWN = 20
+_OUTPUT_FAILED = 1  # the status of most programs after a failed write
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -37,92 +37,84 @@ def command(
     program: tuple[str, ...], output: str | None, force: bool, no_tui: bool, modules: bool
 ) -> None:
     """Record any program and show it live. Exits with the program's status."""
-    has_ui = not no_tui and sys.stdout.isatty()
-    shares_terminal = not has_ui and _is_in_foreground() is not None
     if output is not None:
         check_destination(output, force=force)
-    log = None if output is None else LogFile(output)
-    echo = None if has_ui else _write_stdout
-    start = partial(
-        ProgramFeed, program, log=log, echo=echo, modules=modules, shares_terminal=shares_terminal
-    )
-    with _forwarding_signals(start, shares_terminal) as feed:
+    if error := stdout_error():  # the program must meet this failure itself
+        warn(f"not recording, because standard output cannot be written: {error.strerror}")
+        replace_this_process(program)
+    occupy_closed_streams()
+    has_ui = not no_tui and os.isatty(1)
+    with Forwarder(shares_group=not has_ui) as forwarder:
+        log = None if output is None else LogFile(output, force=force)
+        try:
+            feed = ProgramFeed(program, log=log, modules=modules, passes_output=not has_ui)
+        except DnntoolError:
+            if log:
+                log.discard()
+            raise
+        forwarder.connect(feed.forward)
+        close_inherited()
+        feed.start()
         if has_ui:
             _show_until_quit(feed)
         # One long wait would miss a signal that comes as it begins, or to another thread.
-        while not feed.finished.wait(_SIGNAL_POLL_SECONDS):
+        while not feed.is_over.wait(_SIGNAL_POLL_SECONDS):
             pass
-        trace = feed.wait()
-    status, log_error = feed.returncode or 0, log and log.error
-    _report(trace, status, modules=modules, is_saved=bool(log))
-    if log_error:
-        warn(f"{output} lacks the end of the log: {log_error.strerror}")
-    sys.exit(128 - status if status < 0 else status or (2 if log_error else 0))
-
-
-def _write_stdout(data: bytes) -> None:
-    while data:
-        data = data[os.write(1, data) :]
-
-
-def _is_in_foreground() -> bool | None:
-    """Returns whether this is the terminal's foreground job, or None if there is no terminal."""
-    if os.name != "posix":
-        return True
-    with suppress(OSError), open("/dev/tty") as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return None
-
-
-@contextmanager
-def _forwarding_signals(
-    start: Callable[[], ProgramFeed], shares_terminal: bool
-) -> Iterator[ProgramFeed]:
-    """Starts the program with signals already forwarded, so none can leave it running alone."""
-    feed: ProgramFeed | None = None
-    early: list[int] = []
-
-    def forward(number: int, frame: object) -> None:
-        if feed is None:
-            early.append(number)
-            return
-        feed.stop_waiting_for_background()
-        came_to_both = shares_terminal and number == signal.SIGINT and _is_in_foreground()
-        if not came_to_both:
-            feed.send(number)
-
-    numbers = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
-    # Under nohup, or in the background of a script, what is ignored must stay ignored.
-    wanted = [n for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, forward) for number in wanted}
+        if feed.output:
+            feed.output.close()
     try:
-        feed = start().start()
-        for number in early:
-            feed.send(number)
-        yield feed
+        _report(feed.wait(), feed.returncode or 0, modules=modules, is_saved=bool(log))
+    except Exception as error:  # the program's status must get out, whatever becomes of the report
+        with suppress(OSError):
+            warn(f"no summary: {error}")
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        with suppress(OSError):
+            _warn_of_failures(feed, log)
+        exit_like(_exit_status(feed, log))
 
 
 def _show_until_quit(feed: ProgramFeed) -> None:
+    """Shows the UI. If the user quits while the program runs, that stops the program."""
     from dnntool.cli.tui import show
-    from dnntool.report.style import visible
 
+    assert feed.output
     try:
-        with suppress(DnntoolError):  # `_report` explains an empty log
-            show(feed)
-    finally:
-        if feed.returncode is None:
-            warn("stopping the program")
-            feed.end_program()
-    for line in feed.output[-_OUTPUT_LINES_SHOWN:]:
-        click.echo(visible(click.unstyle(line)))
+        show(feed)
+    except Exception as error:  # a fault of the UI is no reason to stop the program
+        feed.output.deliver()
+        warn(f"the UI has closed, and the program goes on: {error}")
+        return
+    feed.output.deliver()
+    if feed.returncode is None and not feed.was_told_to_end:
+        warn("stopping the program")
+        feed.end_program()
+
+
+def _exit_status(feed: ProgramFeed, log: LogFile | None) -> int:
+    """Returns the program's status, unless that is a success and something was not written."""
+    if feed.returncode:
+        return feed.returncode
+    if error := feed.relay.output_error:
+        is_sigpipe = isinstance(error, BrokenPipeError) and os.name == "posix"
+        return -signal.SIGPIPE if is_sigpipe else _OUTPUT_FAILED
+    return DnntoolError.exit_status if feed.relay.failure or (log and log.error) else 0
+
+
+def _warn_of_failures(feed: ProgramFeed, log: LogFile | None) -> None:
+    if feed.left_processes:
+        warn("Processes that the program started are still running. They are no longer recorded.")
+    if feed.relay.failure:
+        warn(feed.relay.failure)
+    if (error := feed.relay.output_error) and not isinstance(error, BrokenPipeError):
+        warn(f"some of the program's output could not be written: {error.strerror}")
+    if log and log.error:
+        warn(f"{log.path} lacks the end of the log: {log.error}")
 
 
 def _report(trace: Trace, status: int, *, modules: bool, is_saved: bool) -> None:
     from dnntool.analysis.doctor import doctor
     from dnntool.analysis.summary import summary
+    from dnntool.analysis.untrusted import recording_warnings
     from dnntool.report.text import doctor as doctor_report
     from dnntool.report.text import summary as summary_report
     from dnntool.report.text.run import describe_end, doubts_about_scopes
@@ -138,5 +130,7 @@ def _report(trace: Trace, status: int, *, modules: bool, is_saved: bool) -> None
             warn(doubts)
         if not is_saved:
             warn("The log was not saved: -o FILE keeps it for the other commands.")
+    for warning in recording_warnings(trace):
+        warn(warning)
     if ending := describe_end(status, trace):
         warn(ending)

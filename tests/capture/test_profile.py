@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 import dnntool
 from dnntool.model import MemoryDesc, build
 from dnntool.runtime import get_engine
+from dnntool.runtime.instrument.events import current_epoch
 from tests.trace.support import exec_line
 
 MODEL = """
@@ -166,3 +169,63 @@ def test_scopes_that_cannot_be_matched_for_lack_of_timestamps_are_explained(pyth
             os.write(1, b"onednn_verbose,exec,cpu,reorder,jit:uni,undef,,,,7x9,0.5\\n")
     """
     assert "without timestamps" in python(script, ONEDNN_VERBOSE="1").stderr
+
+
+BLOCK = f"import dnntool, os, subprocess, sys\nLINE = {exec_line().encode()!r}\n"
+
+
+def test_a_block_needs_no_room_on_any_disk(python):
+    done = python(f"""{BLOCK}
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+with dnntool.profile(output="log") as trace:
+    for _ in range(20_000):
+        os.write(1, LINE + b"out\\n")
+print(trace.execs.height)
+""")
+    assert done.stdout == "out\n" * 20_000 + "20000\n"
+    assert "cannot write log" in done.stderr
+
+
+def test_output_and_errors_keep_their_order_and_children_go_on(tmp_path):
+    script = f"""{BLOCK}
+with dnntool.profile():
+    for _ in range(100):
+        os.write(1, b"out\\n" + LINE), os.write(2, b"err\\n")
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        child = subprocess.Popen("cat", stdin=subprocess.PIPE)
+child.stdin.write(b"late")
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], stderr=subprocess.STDOUT)
+    assert printed == b"out\nerr\n" * 100 + b"late"
+
+
+@pytest.mark.parametrize(
+    ("inside", "after", "status"), [("LINE", "b''", 0), ("b'x'", "b''", 1), ("LINE", "b'x'", 120)]
+)
+def test_a_write_that_fails_in_or_after_a_block_is_no_success(inside, after, status):
+    script = f"{BLOCK}with dnntool.profile(): os.write(1, {inside})\nos.write(1, {after})"
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([sys.executable, "-c", script], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, b"No space left" in done.stderr) == (status, bool(status))
+
+
+def test_on_windows_scopes_use_the_performance_counter(python):
+    script = """
+        import sys, time
+        import dnntool.trace.formats.markers
+        sys.platform, time.perf_counter = "win32", iter([5.0, 5.25]).__next__
+        from dnntool.capture.scopes import scope
+        with scope("step"):
+            pass
+    """
+    line = python(script, ONEDNN_VERBOSE="1", ONEDNN_VERBOSE_TIMESTAMP="1").stdout
+    assert line.startswith("dnntool_verbose,v1,5000.000000,") and line.endswith(",250.000000\n")
+
+
+def test_on_windows_the_runtime_uses_the_same_clock(monkeypatch):
+    assert current_epoch() > 1e9
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert current_epoch() == 0

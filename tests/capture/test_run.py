@@ -2,16 +2,12 @@ import os
 import signal
 import subprocess
 import sys
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import dnntool
 from dnntool.capture.program import ProgramFeed
-from dnntool.capture.splitter import Splitter
 from tests.checks.test_worker import is_gone, wait_for
 from tests.trace.support import exec_line
 
@@ -21,17 +17,6 @@ LINE = exec_line()
 
 def printing(code):
     return ["--", sys.executable, "-c", f"import os, sys, time; line = {LINE!r}; {code}"]
-
-
-@given(st.lists(st.integers(0, 500), max_size=6))
-def test_records_and_output_are_separated_however_they_arrive(places):
-    data = f"hello\n{LINE}step 1 {LINE}[rank1]:{LINE}done on".encode()
-    places = [p for p in places if not data.index(b"[r") < p < data.index(b"]:") + 20]
-    splitter = Splitter()
-    chunks = [data[a:b] for a, b in pairwise([0, *sorted(places), len(data)]) if data[a:b]]
-    records, output = zip(*map(splitter.split, [*chunks, b""]), strict=True)
-    assert b"".join(records).decode() == f"{LINE}{LINE}[rank1]:{LINE}"
-    assert b"".join(output) == b"hello\nstep 1 done on"
 
 
 def test_output_passes_through_and_the_status_is_the_programs(cli, tmp_path):
@@ -50,33 +35,24 @@ def test_a_crash_keeps_everything_and_points_to_the_last_primitive(cli, tmp_path
     created = exec_line(op="create:cache_miss").replace("7x9", "5x5")
     code = f"os.write(1, (line + {created!r} + line[:50]).encode()); os.abort()"
     done = cli("run", "-o", tmp_path / "log", *printing(code))
-    assert done.returncode == 128 + signal.SIGABRT
+    assert done.returncode == -signal.SIGABRT
     assert "SIGABRT" in done.stderr and "reorder jit:uni 5x5" in done.stderr.splitlines()[-1]
     summary = dnntool.load(tmp_path / "log").summary()
     assert (summary.exec_calls, summary.create_calls, summary.damaged_lines) == (1, 1, 1)
+    assert (tmp_path / "log").read_text().endswith("dnntool_verbose,v1,exit,-6\n")
 
 
 def test_ctrl_c_is_forwarded_and_the_log_is_saved_as_it_goes(tmp_path):
     code = "import signal; signal.signal(2, lambda *_: os._exit(42)); "
-    code += "print(line + 'up'); time.sleep(99)"
+    code += "print(line + 'up', flush=True); time.sleep(99)"
     command = [sys.executable, "-m", "dnntool", "run", "-o", tmp_path / "log", *printing(code)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, start_new_session=True, **pipes) as process:
         assert process.stdout.readline() == b"up\n"
-        assert (tmp_path / "log").read_text() == LINE
+        wait_for(lambda: (tmp_path / "log").read_text() == LINE)
         process.send_signal(signal.SIGINT)
         assert b"1 call" in process.communicate()[1]
     assert process.returncode == 42
-
-
-def test_a_signal_ends_the_wait_for_a_process_that_outlives_the_program():
-    script = "trap '' TERM; (while echo on; do sleep 0.05; done) &"
-    command = [sys.executable, "-m", "dnntool", "run", "--", "sh", "-c", script]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
-        for _ in range(20):
-            process.stdout.readline()
-        wait_for(lambda: process.terminate() or process.poll() is not None)
 
 
 def test_without_the_ui_the_program_stays_in_the_session(cli):
@@ -89,11 +65,6 @@ def test_silence_a_missing_program_and_a_full_disk_are_explained(cli):
     assert missing.returncode == 127 and "no-such-program" in missing.stderr
     full = cli("run", "-o", "/dev/full", *printing("print(line)"))
     assert full.returncode == 2 and "No space left" in full.stderr and "1 call" in full.stderr
-
-
-def test_a_sentence_about_the_marker_is_the_programs_own():
-    text = b"lines start with onednn_verbose, then a version\n"
-    assert Splitter().split(text) == (b"", text)
 
 
 def test_a_program_that_cannot_start_costs_no_older_log(cli, tmp_path):
@@ -116,9 +87,9 @@ def test_the_pane_has_a_progress_bar_and_quitting_ends_background_processes():
     script = "sleep 600 & echo $!; printf '10%%\\r20%%' >&2; wait"
     feed = ProgramFeed(["sh", "-c", script]).start()
     try:
-        while len(feed.output) < 2:
+        while len(feed.output.last_lines()) < 2:
             assert not feed.finished.wait(0.02)
-        pid, bar = feed.output
+        pid, bar = feed.output.last_lines()
     finally:
         feed.end_program()
     assert bar == "20%"

@@ -84,7 +84,7 @@ except KeyboardInterrupt:
             await user.until("1 call")
             await user.press("ctrl+c")
             await user.until("exited with status 3")
-            assert "\n interrupted" in user.sees
+            await user.until("\n interrupted")
             await user.press("o", "o")
             assert "\n interrupted" not in user.sees
     finally:

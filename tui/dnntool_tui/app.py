@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -56,6 +57,13 @@ class DnntoolApp(TypeAheadApp):
 
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self.action_redraw())
+        if isinstance(feed := self.session.feed, ProgramFeed):  # Ctrl-Z stops both
+            self.app_suspend_signal.subscribe(self, lambda _: feed.send(signal.SIGTSTP), True)
+            self.app_resume_signal.subscribe(self, lambda _: feed.send(signal.SIGCONT), True)
+
+    def on_resize(self) -> None:
+        if isinstance(self.session.feed, ProgramFeed):
+            self.session.feed.resize()
 
     def on_unmount(self) -> None:
         self.session.jobs.cancel()

@@ -9,14 +9,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from dnntool.capture.program import ProgramFeed
+from dnntool.capture.signals import ENDING
 from dnntool.errors import DnntoolError
 from dnntool_tui.app import DnntoolApp
 from dnntool_tui.background import explain
 from dnntool_tui.session import Session
 
-_ENDING_SIGNALS = [
-    getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)
-]
 _SWITCH_SECONDS = 0.001  # how long a key waits, at each step, for an analysis to let go of the GIL
 
 
@@ -41,9 +40,11 @@ async def _run_until_signal(app: DnntoolApp) -> None:
     loop = asyncio.get_running_loop()
 
     def end(number: int, frame: object) -> None:
+        if isinstance(app.session.feed, ProgramFeed):
+            app.session.feed.forward(number)
         loop.call_soon_threadsafe(app.exit, None, 128 + number)
 
-    wanted = [number for number in _ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    wanted = [number for number in ENDING if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, end) for number in wanted}
     try:
         await app.run_async()

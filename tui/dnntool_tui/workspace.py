@@ -44,6 +44,7 @@ class Workspace(Screen[None]):
         Binding("escape", "back", "back", tooltip="Go back, or widen the selection"),
         Binding("p", "pause", "pause", tooltip="Pause or resume"),
         Binding("o", "output", "output", tooltip="Resize or hide the program's output"),
+        Binding("i", "type", "type", tooltip="Type to the program"),
         Binding("w", "warm_up", "warm-up", tooltip="Warm-up on or off"),
         Binding("tab", "next_view(1)", "view"),
         Binding("shift+tab", "next_view(-1)", show=False),
@@ -220,6 +221,15 @@ class Workspace(Screen[None]):
             elif self.view:
                 self.view.take_focus()
 
+    def action_type(self) -> None:
+        if self._output:
+            self._output.remove_class("-hidden")
+            self._output.begin_typing()
+
+    def on_output_typing_ended(self) -> None:
+        if self.focused is self._output:
+            self._close_filter()
+
     def action_cancel_jobs(self) -> None:
         self.session.jobs.cancel()
 
@@ -238,9 +248,11 @@ class Workspace(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         is_nested = self._history or (self.view and self.view.can_step_back)
         selection = self.selection
+        feed = self.session.feed
         return {
             "pause": self.follower.can_pause,
             "output": self._output is not None,
+            "type": isinstance(feed, ProgramFeed) and feed.returncode is None,
             "cancel_jobs": bool(self.session.jobs.running),
             "back": bool(is_nested or selection.query or selection.span),
         }.get(action, True)

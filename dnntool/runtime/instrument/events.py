@@ -1,5 +1,6 @@
 """The events that hooks produce, and their verbose lines."""
 
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -96,4 +97,5 @@ class Formatter:
 
 
 def current_epoch() -> float:
-    return time.time() - time.perf_counter()
+    """Returns what to add to `perf_counter` for oneDNN's clock, which on Windows is the same."""
+    return 0.0 if sys.platform == "win32" else time.time() - time.perf_counter()

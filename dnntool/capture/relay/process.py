@@ -1,0 +1,180 @@
+"""The relay's process. It reads descriptor 0, and writes output to 1 and records to 2.
+
+It is a process because a thread could not read while native code holds the GIL, and because it
+must go on for as long as any process of the program can write, even after dnntool has ended.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import queue
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from dnntool.capture.descriptors import is_readable, write_all
+from dnntool.capture.relay import LAST, MORE
+from dnntool.capture.relay.splitter import Splitter
+from dnntool.capture.relay.terminal import Mirror
+from dnntool.trace.formats.markers import MARKER_TAIL
+
+_PIPE_BYTES = 1 << 20
+_USUAL_PIPE_BYTES = 1 << 16
+_TERMINAL_BYTES = 1 << 14  # about what Linux's pseudo-terminal holds before its writer must wait
+# Pausing between reads saves the writer the cost of waking a blocked reader for every line.
+_PIPE_PAUSE_SECONDS, _TERMINAL_PAUSE_SECONDS = 0.03, 0.005
+_IDLE_SECONDS = 0.1  # how long text that may begin a record is held, and how late a resize is seen
+_BURST_SECONDS = 0.25
+
+
+class _Output:
+    """Writes the program's own output, and decides what a failed write means for the program."""
+
+    def __init__(self) -> None:
+        self.error = 0  # the errno of a failure that the program has not been told of
+        self.is_broken = False  # the program's next write has to fail
+        self._lost_bytes = 0
+        self._last_try = self._last_success = -_BURST_SECONDS
+
+    def write(self, data: bytes) -> None:
+        if not data:
+            return
+        try:
+            write_all(1, data)
+            self._last_success, self._lost_bytes = time.monotonic(), 0
+        except OSError as error:
+            self._lost_bytes += len(data)
+            if error.errno == errno.EPIPE:
+                self._reader_left()
+            else:  # the disk may have room again later, but an endless writer has to stop
+                self.error = error.errno or errno.EIO
+                self.is_broken = self._lost_bytes > _PIPE_BYTES
+        self._last_try = time.monotonic()
+
+    def _reader_left(self) -> None:
+        now = time.monotonic()
+        if now - self._last_success < _BURST_SECONDS and self._lost_bytes < _USUAL_PIPE_BYTES:
+            return  # without our delay, this would have reached the pipe before `head` closed it
+        self.is_broken = True
+        if now - self._last_try > _BURST_SECONDS:  # a steady writer will find out by itself
+            self.error = errno.EPIPE
+
+
+class _Records:
+    """Writes records from a thread, so that the program never waits for their reader."""
+
+    def __init__(self) -> None:
+        self._has_reader = True
+        self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        threading.Thread(target=self._write).start()
+
+    def put(self, records: bytes) -> None:
+        if records and self._has_reader:
+            self._waiting.put(records)
+
+    def close(self) -> None:
+        self._waiting.put(b"")
+
+    def _write(self) -> None:
+        with suppress(OSError):  # dnntool has ended
+            for records in iter(self._waiting.get, b""):
+                write_all(2, records)
+        self._has_reader = False
+
+
+class _Relay:
+    def __init__(self, mark: bytes, *, echo: bool, mirror: Mirror | None) -> None:
+        self._mark, self._echo = mark, echo
+        self._splitter, self._output, self._records = Splitter(), _Output(), _Records()
+        self._mirror = mirror
+        self._is_recording = True
+        self._capacity, self._pause = _PIPE_BYTES, 0.0
+        if mirror:
+            self._capacity, self._pause = _TERMINAL_BYTES, _TERMINAL_PAUSE_SECONDS
+        elif _widen_pipe():  # a narrow one would fill up during the pause
+            self._pause = _PIPE_PAUSE_SECONDS
+
+    def run(self) -> None:
+        try:
+            while not self._output.is_broken and self._step():
+                pass
+            self._pass_on(*self._splitter.end())
+            os.close(0)
+            os.close(1)
+            self._answer(LAST)
+        finally:
+            self._records.close()
+
+    def _step(self) -> bool:
+        """Handles what has arrived. Returns False once all writers have closed their ends."""
+        must_wake = self._mirror or self._splitter.is_holding
+        data = self._read() if is_readable(0, _IDLE_SECONDS if must_wake else None) else None
+        if self._mirror:
+            self._mirror.update()
+        if data:
+            self._take(self._mirror.as_written(data) if self._mirror else data)
+            # On a terminal, plain output must keep up with what is written there directly.
+            is_interactive = self._mirror and MARKER_TAIL.encode() not in data
+            if len(data) < self._capacity // 4 and not (is_interactive or self._mark in data):
+                time.sleep(self._pause)
+        if data is None or os.name != "posix":
+            self._pass_on(*self._splitter.release())
+        return data != b""
+
+    def _read(self) -> bytes:
+        data = b""
+        with suppress(OSError):  # this is how a pseudo-terminal ends
+            data = os.read(0, self._capacity)
+            while data and self._should_read_on(data) and (more := os.read(0, self._capacity)):
+                data += more
+        return data
+
+    def _should_read_on(self, data: bytes) -> bool:
+        """A terminal gives 4 KB at a time, and any read may end in the middle of a mark."""
+        may_be_in_mark = self._mark[:1] in data[-len(self._mark) :]
+        is_short = self._mirror and len(data) < self._capacity
+        wants_more = is_short or (may_be_in_mark and len(data) < 2 * self._capacity)
+        return bool(wants_more) and os.name == "posix" and is_readable(0, 0)
+
+    def _take(self, data: bytes) -> None:
+        first, *marked = data.split(self._mark)
+        self._split(first)
+        for part in marked:
+            self._pass_on(*self._splitter.end())
+            self._answer(MORE)
+            if not self._is_recording:  # the program is exiting, and its last words must not lag
+                self._pause = 0
+            if part.startswith(LAST):
+                self._is_recording = False
+            self._split(part[1:])
+
+    def _split(self, data: bytes) -> None:
+        if self._echo:
+            self._output.write(data)
+        self._pass_on(*self._splitter.split(data))
+
+    def _pass_on(self, records: bytes, output: bytes) -> None:
+        if not self._echo:
+            self._output.write(output)
+        if self._is_recording:
+            self._records.put(records)
+
+    def _answer(self, what_follows: bytes) -> None:
+        self._records.put(b"%s%s%d\n" % (self._mark, what_follows, self._output.error))
+        self._output.error = 0
+
+
+def _widen_pipe() -> bool:
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # the system may allow less
+            return bool(fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, _PIPE_BYTES))
+    return False
+
+
+def main(mark: str, echo: str, program_group: str = "", terminal_modes: str = "") -> None:
+    mirror = Mirror(int(program_group), terminal_modes) if terminal_modes else None
+    _Relay(mark.encode(), echo=bool(echo), mirror=mirror).run()

@@ -1,0 +1,131 @@
+"""Hooks that act when the recorded program imports a framework.
+
+This runs at the start of the program's Python, which may be as old as 3.7 and need not have
+dnntool. So it imports nothing that Python has not loaded by then.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+WANTED = "DNNTOOL_HOOKS"  # a variable that lists the hooks to install
+OUTPUT = "DNNTOOL_OUTPUT"  # a variable with the `identity` of the output that is recorded
+EVERYTHING = "2,all"  # before 3.2 only the number is read
+_NO_EXECUTIONS = "profile_create,dispatch,check,error,warn"
+_FIRST_BROKEN_OPENVINO = [2026, 4]  # no release has the fix yet
+_NOTE = (
+    "dnntool_verbose,v1,warning,executions not recorded: OpenVINO {} fails or returns wrong "
+    "results when oneDNN logs them. After its import only creations and dispatch were logged "
+    "(and PyTorch's executions). Its own PERF_COUNT option gives the time of each node.\n"
+)
+
+_PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+_entered: list[Any] = []  # open for as long as the program runs
+
+
+class AfterImport:
+    """Calls `action` with a module when it has been imported, or at once if it already is."""
+
+    def __init__(self, name: str, action: Callable[[Any], object]) -> None:
+        self._name, self._action = name, action
+        self._is_searching = False
+        if name in sys.modules:
+            self._act(sys.modules[name])
+        else:
+            sys.meta_path.insert(0, self)
+
+    def cancel(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != self._name or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+        finally:
+            self._is_searching = False
+        loader: Any = spec and spec.loader
+        if hasattr(loader, "exec_module"):
+            execute = loader.exec_module
+
+            def execute_and_act(module: Any) -> None:
+                execute(module)
+                if module.__name__ == name:  # an archive has one loader for all its modules
+                    self._act(module)
+
+            loader.exec_module = execute_and_act
+        return spec
+
+    def _act(self, module: Any) -> None:
+        try:
+            self._action(module)
+        except Exception as error:  # such as in an old PyTorch: the program must still run
+            print(f"dnntool: its hook for {self._name} failed: {error!r}", file=sys.stderr)
+
+
+class OpenVinoGuard:
+    """Stops the logging of executions before an OpenVINO that it breaks reads its settings."""
+
+    def __init__(self) -> None:
+        self._hooks: list[AfterImport] = []
+        self._hooks.append(AfterImport("openvino", self._protect))
+
+    def cancel(self) -> None:
+        for hook in self._hooks:
+            hook.cancel()
+
+    def _protect(self, openvino: Any) -> None:
+        version = getattr(openvino, "__version__", "").partition("-")[0]
+        numbers = [int(part) for part in version.split(".") if part.isdigit()]
+        flags = os.environ.get("ONEDNN_VERBOSE", "")
+        if numbers < _FIRST_BROKEN_OPENVINO or not flags.startswith(EVERYTHING):
+            return
+        os.environ["ONEDNN_VERBOSE"] = _NO_EXECUTIONS + flags[len(EVERYTHING) :]
+        if identity(1) == os.environ.get(OUTPUT):  # the program may be reading this output itself
+            os.write(1, _NOTE.format(version).encode())
+        self._hooks.append(AfterImport("torch", _log_torch_executions))
+
+
+def identity(descriptor: int) -> str:
+    """Returns a text that is the same for all descriptors of one pipe or terminal."""
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return ""
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def _log_torch_executions(torch: Any) -> None:
+    if torch.backends.mkldnn.is_available():
+        torch.backends.mkldnn.verbose(2).__enter__()
+
+
+def _add_module_scopes(torch: Any) -> None:
+    import importlib.machinery
+    import importlib.util
+
+    if not importlib.util.find_spec("dnntool"):
+        spec: Any = importlib.machinery.PathFinder.find_spec("dnntool", [_PACKAGE_PARENT])
+        sys.modules["dnntool"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["dnntool"])
+    from dnntool.capture.pytorch.modules import module_scopes
+
+    _entered.append(module_scopes())
+    _entered[-1].__enter__()
+
+
+def install() -> None:
+    wanted = os.environ.get(WANTED, "").split()
+    if "modules" in wanted:
+        AfterImport("torch", _add_module_scopes)
+    if "openvino" in wanted:
+        OpenVinoGuard()

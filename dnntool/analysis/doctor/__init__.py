@@ -17,12 +17,14 @@ from dnntool.analysis.doctor.unjudged import damaged_lines, why_unjudged
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.steps.layers import in_modules, layers_by_signature
 from dnntool.analysis.units import counted
+from dnntool.analysis.untrusted import recording_warnings
 from dnntool.errors import DnntoolError
 from dnntool.model import Evidence, Finding, Result
 from dnntool.trace import Trace
 
 ENTRY_POINTS = "dnntool.rules"
 MIN_SHARE = 0.01
+UNTRUSTED = "untrusted-recording"
 _NEED_EVERY_CALL = ("low-coverage", "cache-thrash")
 
 
@@ -102,6 +104,10 @@ def doctor(
     stalled = sum(f.cost_ms for f in ranked if f.rule == "stalls")
     least = min_share * max(min(case.steady_ms, case.total_ms - stalled), elsewhere)
     unjudged = why_unjudged(case)
+    warnings = recording_warnings(trace.whole)
+    if warnings and trace.whole.execs.is_empty():  # then they say why none was logged
+        unjudged, warnings = " ".join(warnings), []
+    untrusted = [Finding(UNTRUSTED, warning) for warning in warnings]
     if not unjudged and (damaged := damaged_lines(trace)):
         notes.append(f"Not judged: {counted(damaged, 'line')} cut short.")
 
@@ -111,7 +117,7 @@ def doctor(
 
     shown = [finding for finding in ranked if not is_trivial(finding)]
     return Diagnosis(
-        findings=(*trace.findings, *shown),
+        findings=(*untrusted, *trace.findings, *shown),
         folded=tuple(filter(is_trivial, ranked)),
         total_ms=case.total_ms,
         at_stake_ms=min(_at_stake(shown), case.total_ms),

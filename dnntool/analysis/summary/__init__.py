@@ -11,6 +11,7 @@ import polars as pl
 
 from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.summary.breakdown import grouped, statistics, tidied, totals_by_signature
+from dnntool.analysis.untrusted import recording_warnings
 from dnntool.model import Problem, Result, kinds
 from dnntool.trace import Selection, Source, Trace
 from dnntool.trace.fields import with_derived
@@ -41,6 +42,7 @@ class Summary(Result):
     unknown: dict[str, int]  # what no known version prints, with the events that have it
     skipped: tuple[str, ...]
     selection: Selection
+    warnings: tuple[str, ...]  # that logging broke the program, or was limited so as not to
     coverage: Coverage | None = None  # None without timestamps
 
     def total(self, op: str) -> Total:
@@ -84,6 +86,7 @@ class Summary(Result):
             "damaged": list(self.damaged),
             "unknown": self.unknown,
             "skipped": list(self.skipped),
+            "warnings": list(self.warnings),
         }
 
 
@@ -126,6 +129,7 @@ def _counted(trace: Trace) -> Summary:
         unknown=_unknown(trace, totals),
         skipped=trace.skipped,
         selection=trace.selection,
+        warnings=tuple(recording_warnings(trace.whole)),
     )
 
 

@@ -30,7 +30,7 @@ from dnntool.report.plots import Plots, diff_plot, roofline_plot
 from dnntool.report.plots.canvas import image
 from dnntool.report.style import counted, duration, percent, table, visible
 from dnntool.report.text import diff as diff_report
-from dnntool.report.text.doctor import nothing_judged, stake
+from dnntool.report.text.doctor import is_major, nothing_judged, stake
 from dnntool.report.text.phases import describe
 from dnntool.report.text.roofline import render as render_roofline
 from dnntool.report.text.summary import describe_header
@@ -93,6 +93,7 @@ def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
         max_findings=_FINDINGS,
         unjudged=nothing_judged(diagnosis),
         stake=stake,
+        is_major=is_major,
         where=where,
         hotspots=to_html(frame_table(hotspots)) if hotspots.height else "",
         costliest=[_details(trace, sig) for sig in hotspots["id"]],

@@ -6,7 +6,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dnntool.analysis.case import Claim, TimeOutside
-from dnntool.analysis.doctor import Diagnosis
+from dnntool.analysis.doctor import UNTRUSTED, Diagnosis
 from dnntool.model import Finding
 from dnntool.report.style import counted, duration, percent, plain
 from dnntool.report.text.phases import describe
@@ -19,8 +19,12 @@ def stake(finding: Finding) -> str:
     return f"{duration(finding.cost_ms)}, {percent(finding.share)} of {whole}"
 
 
+def is_major(finding: Finding) -> bool:
+    return finding.share >= 0.2 or finding.rule in ("failed-create", UNTRUSTED)
+
+
 def render_finding(finding: Finding, diagnosis: Diagnosis | None = None) -> RenderableType:
-    colour = "red" if finding.share >= 0.2 or finding.rule == "failed-create" else "yellow"
+    colour = "red" if is_major(finding) else "yellow"
     title = Text("  ").join([plain(finding.rule, f"bold {colour}"), plain(stake(finding), "bold")])
     body = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 1))
     for item in finding.evidence:

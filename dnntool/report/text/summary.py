@@ -31,9 +31,8 @@ def describe_header(header: Header) -> str:
 
 
 def render(summary: Summary) -> RenderableType:
-    return Group(
-        *_machines(summary), Text(), *_totals(summary), *_tables(summary), *_notes(summary)
-    )
+    top = [*(plain(warning, "bold red") for warning in summary.warnings), *_machines(summary)]
+    return Group(*top, Text(), *_totals(summary), *_tables(summary), *_notes(summary))
 
 
 def _machines(summary: Summary) -> Iterator[Text]:

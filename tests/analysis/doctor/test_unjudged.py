@@ -95,3 +95,14 @@ def test_the_steady_state_has_no_second_warm_up(samples):
         doctor(t, rules="low-coverage") for t in (whole, select(whole, Selection(steady=True)))
     )
     assert len({diagnosis[0].message for diagnosis in diagnoses}) == 1
+
+
+def test_a_build_that_logging_breaks_is_named_first(cli, tmp_path):
+    path, broken = tmp_path / "a.log", HEADER.replace("commit 0", "commit 12bc410b70aa")
+    for calls in (FALLING_BACK, [run(reorder("8x8", "ab", "ba"))]):
+        path.write_text(broken + log.text(calls))
+        done = cli("doctor", path, "--fail", "--json")
+        assert (done.returncode, done.json["findings"][0]["rule"]) == (1, "untrusted-recording")
+    assert cli("summary", path, "--kind", "conv").stdout.startswith("THE PROGRAM'S RESULTS CANNOT")
+    assert "OpenVINO 2026.5" in doctor(read_text(broken + log.text([miss(conv())]))).unjudged
+    assert doctor(read_text(HEADER + log.text(HEALTHY))).findings == ()

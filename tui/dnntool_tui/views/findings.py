@@ -62,7 +62,8 @@ def findings_sheet(scene: Scene, findings: Sequence[Finding]) -> Sheet:
     rows = rows.with_row_index("index").with_columns(nth=pl.int_range(pl.len()).over("rule"))
 
     def colour(row: col.Row) -> str:
-        return "bold red" if row["check"] or row["share"] >= 0.2 else "bold yellow"
+        is_major = row["check"] or doctor.is_major(findings[row["index"]])
+        return "bold red" if is_major else "bold yellow"
 
     columns = [
         col.text("rule", least=20, style=colour),

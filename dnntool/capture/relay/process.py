@@ -22,9 +22,9 @@ from dnntool.trace.formats.markers import MARKER_TAIL
 
 _PIPE_BYTES = 1 << 20
 _USUAL_PIPE_BYTES = 1 << 16
-_TERMINAL_BYTES = 1 << 14  # about what Linux's pseudo-terminal holds before its writer must wait
+_TERMINAL_READ_BYTES = 4095  # the most that Linux gives at a time
 # Pausing between reads saves the writer the cost of waking a blocked reader for every line.
-_PIPE_PAUSE_SECONDS, _TERMINAL_PAUSE_SECONDS = 0.03, 0.005
+_PAUSE_SECONDS, _TERMINAL_PAUSE_SECONDS = 0.03, 0.002
 _IDLE_SECONDS = 0.1  # how long text that may begin a record is held, and how late a resize is seen
 _BURST_SECONDS = 0.25
 
@@ -90,11 +90,8 @@ class _Relay:
         self._splitter, self._output, self._records = Splitter(), _Output(), _Records()
         self._mirror = mirror
         self._is_recording = True
-        self._capacity, self._pause = _PIPE_BYTES, 0.0
-        if mirror:
-            self._capacity, self._pause = _TERMINAL_BYTES, _TERMINAL_PAUSE_SECONDS
-        elif _widen_pipe():  # a narrow one would fill up during the pause
-            self._pause = _PIPE_PAUSE_SECONDS
+        # A narrow pipe would fill up during the pause.
+        self._pause = _PAUSE_SECONDS if not mirror and _widen_pipe() else 0
 
     def run(self) -> None:
         try:
@@ -115,28 +112,34 @@ class _Relay:
             self._mirror.update()
         if data:
             self._take(self._mirror.as_written(data) if self._mirror else data)
-            # On a terminal, plain output must keep up with what is written there directly.
-            is_interactive = self._mirror and MARKER_TAIL.encode() not in data
-            if len(data) < self._capacity // 4 and not (is_interactive or self._mark in data):
+            if len(data) < _PIPE_BYTES // 4 and self._mark not in data:
                 time.sleep(self._pause)
         if data is None or os.name != "posix":
             self._pass_on(*self._splitter.release())
         return data != b""
 
     def _read(self) -> bytes:
-        data = b""
+        data = bytearray()
         with suppress(OSError):  # this is how a pseudo-terminal ends
-            data = os.read(0, self._capacity)
-            while data and self._should_read_on(data) and (more := os.read(0, self._capacity)):
+            data += os.read(0, _PIPE_BYTES)
+            if self._mirror and MARKER_TAIL.encode() in data:  # plain output passes at once
+                self._gather_from_terminal(data)
+            while self._may_end_in_mark(data) and (more := os.read(0, _PIPE_BYTES)):
                 data += more
-        return data
+        return bytes(data)
 
-    def _should_read_on(self, data: bytes) -> bool:
-        """A terminal gives 4 KB at a time, and any read may end in the middle of a mark."""
-        may_be_in_mark = self._mark[:1] in data[-len(self._mark) :]
-        is_short = self._mirror and len(data) < self._capacity
-        wants_more = is_short or (may_be_in_mark and len(data) < 2 * self._capacity)
-        return bool(wants_more) and os.name == "posix" and is_readable(0, 0)
+    def _gather_from_terminal(self, data: bytearray) -> None:
+        """Reads on for as long as a pipe is left alone, since a terminal holds only 16 KB."""
+        end = time.monotonic() + _PAUSE_SECONDS
+        while time.monotonic() < end and self._mark not in data[-len(self._mark) - 1 :]:
+            more = os.read(0, _TERMINAL_READ_BYTES) if is_readable(0, 0) else b""
+            data += more
+            if len(more) < _TERMINAL_READ_BYTES:
+                time.sleep(_TERMINAL_PAUSE_SECONDS)
+
+    def _may_end_in_mark(self, data: bytearray) -> bool:
+        has_start = self._mark[:1] in data[-len(self._mark) :] and len(data) < 16 * _PIPE_BYTES
+        return has_start and os.name == "posix" and is_readable(0, 0)
 
     def _take(self, data: bytes) -> None:
         first, *marked = data.split(self._mark)

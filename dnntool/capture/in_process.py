@@ -19,17 +19,17 @@ from dnntool.capture.settings import (
     logging_environment,
     user_logs_calls,
 )
-from dnntool.capture.startup.dnntool_hooks import OpenVinoGuard
+from dnntool.capture.startup.dnntool_hooks import AfterImport, OpenVinoGuard
 from dnntool.capture.stdout_redirect import StdoutRedirect
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Recorder, verbose
 from dnntool.runtime.instrument.verbosity import printed_operations
-from dnntool.trace.formats.markers import span_line
+from dnntool.trace.formats.own_writer import span_line
 
 if TYPE_CHECKING:
     from dnntool.trace import Trace
 
-_HEADER_LINE = re.compile(rb"^\w+_verbose,(?:v\d+,)?(?:\w+,)?info,.*\n", re.MULTILINE)
+_HEADER_LINE = re.compile(rb"^(?!dnntool)\w+_verbose,(?:v\d+,)?(?:\w+,)?info,.*\n", re.MULTILINE)
 _RECORD = re.compile(rb"(?<!dnntool)_verbose,")
 
 
@@ -54,6 +54,12 @@ class Recording:
     _is_filtering: ClassVar[bool] = False
 
     def __init__(self, model: Any = None) -> None:
+        torch = sys.modules.get("torch")
+        if model is not None and not (torch and isinstance(model, torch.nn.Module)):
+            raise DnntoolError(
+                f"profile() takes a torch.nn.Module, not {type(model).__name__}; "
+                'name other regions with dnntool.scope("name")'
+            )
         self.log = b""
         self._model = model
 
@@ -70,10 +76,11 @@ class Recording:
                 self._switch_on()
                 undo.callback(OpenVinoGuard().cancel)
             undo.enter_context(scopes.recording())
-            if self._model is not None:
-                from dnntool.capture.pytorch.modules import module_scopes
-
-                undo.enter_context(module_scopes(self._model))
+            if "torch" in sys.modules:
+                self._record_pytorch(undo)
+            else:
+                later = undo.enter_context(ExitStack())
+                undo.callback(AfterImport("torch", lambda _: self._record_pytorch(later)).cancel)
             self._undo = undo.pop_all()
         self._start = now()
         return self
@@ -104,10 +111,18 @@ class Recording:
                 stacklevel=4,
             )
 
+    def _record_pytorch(self, undo: ExitStack) -> None:
+        try:
+            from dnntool.capture.pytorch.recorder import recording
+        except (ImportError, AttributeError) as error:
+            warnings.warn(f"this PyTorch is too old to record steps: {error}", stacklevel=5)
+        else:
+            undo.enter_context(recording(self._model, samples_at_once=True))
+
     def _settings(self) -> dict[str, str]:
         if self._user_logs:
             return {name: value for name, value in logging_environment().items() if "TIME" in name}
-        return logging_environment() | hook_environment(self._redirect.relay.entry)
+        return logging_environment() | hook_environment(self._redirect.relay.entry, modules=True)
 
     def _why_silent(self) -> str:
         if self._user_logs and switches.torch_has_onednn():

@@ -19,7 +19,7 @@ from dnntool.capture.relay.client import Relay
 from dnntool.capture.relay.terminal import copy_size
 from dnntool.capture.settings import hook_environment, logging_environment
 from dnntool.capture.signals import ENDING, FROM_TERMINAL
-from dnntool.trace.formats.markers import span_line
+from dnntool.trace.formats.own_writer import span_line
 from dnntool.trace.read.follow import Feed
 
 if TYPE_CHECKING:

@@ -5,35 +5,49 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import threading
-from collections import deque
-from collections.abc import Iterator
-from contextlib import ContextDecorator, contextmanager, suppress
-from functools import lru_cache
-from typing import Any
+from collections.abc import Hashable, Iterator
+from contextlib import ContextDecorator, contextmanager
+from typing import Any, NamedTuple, Protocol
 
+from dnntool.capture import own_lines
 from dnntool.capture.clock import now
-from dnntool.trace.formats.markers import escaped_name, span_line
+from dnntool.capture.usage import Usage, usage, write_step
+from dnntool.trace.formats.own_writer import span_line
 
-_ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
-_FLUSH_EVERY = 512
 
-_escaped = lru_cache(maxsize=65536)(escaped_name)
-_finished: deque[tuple[int, str, float, float]] = deque()
-_recordings = 0
+class ScopeKind(NamedTuple):
+    """The kind of step that a named scope is, for the sampler."""
+
+    name: str
+
+
+class StepSampler(Protocol):
+    def begin(self, kind: Hashable) -> None: ...
+
+    def end(self, kind: Hashable) -> None: ...
+
+
+class _Open(NamedTuple):
+    owner: object
+    name: str
+    prefix: str  # of the modules inside it
+    start: float
+    used: Usage | None = None  # set if the scope may be a step
 
 
 class _OpenScopes(threading.local):
     def __init__(self) -> None:
-        # Innermost last: who opened it, its name, the prefix of modules in it, and its start.
-        self.scopes: list[tuple[object, str, str, float]] = []
-        self.thread = threading.get_native_id()
+        self.scopes: list[_Open] = []  # innermost last
+        self.thread = own_lines.this_thread()
         self.inherited = 0  # how many of them were open at a fork, and may never end here
+        self.has_named_layers = False
 
 
 _opened = _OpenScopes()
+_recordings = 0
+_samplers: list[StepSampler] = []  # of nested recordings; the last one counts
 
 
 def is_recording() -> bool:
@@ -53,75 +67,88 @@ def recording() -> Iterator[None]:
         yield
     finally:
         if len(_opened.scopes) > depth:  # left open by Ctrl-C
-            end(_opened.scopes[depth][0])
-        flush()
+            end(_opened.scopes[depth].owner)
+        own_lines.flush()
         _recordings -= 1
+
+
+@contextmanager
+def sampled_by(sampler: StepSampler) -> Iterator[None]:
+    """Tells `sampler` of each named scope that may be a step."""
+    _samplers.append(sampler)
+    try:
+        yield
+    finally:
+        _samplers.remove(sampler)
 
 
 def prefix() -> str:
     """Returns the prefix that this thread's open scopes put before the names of modules."""
-    return _opened.scopes[-1][2] if _opened.scopes else ""
+    return _opened.scopes[-1].prefix if _opened.scopes else ""
+
+
+def has_named_layers() -> bool:
+    """Returns whether a scope was named inside a module. Its name then needs the module's."""
+    return _opened.has_named_layers
 
 
 def begin(owner: object, name: str) -> None:
     """Opens a module's scope. Unlike a named scope, it adds no prefix to the scopes inside it."""
-    scopes = _opened.scopes
-    prefix = scopes[-1][2] if scopes else ""
-    scopes.append((owner, prefix + name, prefix, now()))
+    outer = prefix()
+    _opened.scopes.append(_Open(owner, outer + name, outer, now()))
 
 
 def end(owner: object) -> None:
     """Ends the scope that `owner` opened, and any inside it that were left open."""
-    stop, scopes = now(), _opened.scopes
-    if scopes and (scopes[-1][0] is owner or any(scope[0] is owner for scope in scopes)):
-        ended = None
-        while ended is not owner:
-            ended, name, _, start = scopes.pop()
-            _finished.append((_opened.thread, name, start, stop))
-        if len(scopes) <= _opened.inherited or len(_finished) >= _FLUSH_EVERY:
-            flush()
-
-
-def flush() -> None:
-    """Writes finished scopes to descriptor 1, so that a launcher tags them like oneDNN's lines."""
-    process, batch = os.getpid(), ""
-    with suppress(OSError):  # a closed output is not this program's failure
-        while True:
-            try:
-                thread, name, start, stop = _finished.popleft()
-            except IndexError:
-                break
-            line = span_line("scope", f"{process}/{thread}", _escaped(name), start, stop)
-            if len(batch) + len(line) > _ATOMIC_WRITE_BYTES:
-                os.write(1, batch.encode())
-                batch = ""
-            batch += line
-        if batch:
-            os.write(1, batch.encode())
+    scopes = _opened.scopes
+    if not (scopes and (scopes[-1].owner is owner or any(s.owner is owner for s in scopes))):
+        return
+    while True:
+        ended = scopes.pop()
+        used = ended.used and usage()
+        stop = used.time if used else now()
+        own_lines.add(span_line("scope", _opened.thread, ended.name, ended.start, stop))
+        if ended.used and used:
+            write_step("scope", ended.name, ended.used, used)
+            for sampler in _samplers[-1:]:
+                sampler.end(ScopeKind(ended.name))
+        if ended.owner is owner:
+            break
+    if len(scopes) <= _opened.inherited and ended.used:
+        own_lines.flush()
 
 
 class scope(ContextDecorator):
-    """Names the oneDNN calls of a `with` block or a function. Nested names are joined by dots."""
+    """Names the calls of a `with` block or a function. Nested names are joined by dots.
+
+    Outside a model, each time that it is entered counts as a step.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = str(name)
 
     def __enter__(self) -> None:
-        if is_recording():
-            owner, outer, _, _ = _opened.scopes[-1] if _opened.scopes else (self, "", "", 0)
-            name = f"{outer}.{self.name}" if outer else self.name
-            inside = f"{name}." if isinstance(owner, scope) else prefix()
-            _opened.scopes.append((self, name, inside, now()))
+        if not is_recording():
+            return
+        outer = _opened.scopes[-1] if _opened.scopes else None
+        name = f"{outer.name}.{self.name}" if outer else self.name
+        if outer and not outer.used:
+            _opened.has_named_layers = True
+            inside = f"{name}." if isinstance(outer.owner, scope) else outer.prefix
+            _opened.scopes.append(_Open(self, name, inside, now()))
+            return
+        for sampler in _samplers[-1:]:
+            sampler.begin(ScopeKind(name))
+        used = usage()
+        _opened.scopes.append(_Open(self, name, f"{name}.", used.time, used))
 
     def __exit__(self, *exception: Any) -> None:
         end(self)
 
 
 def _after_fork() -> None:
-    _finished.clear()
-    _opened.thread, _opened.inherited = threading.get_native_id(), len(_opened.scopes)
+    _opened.thread, _opened.inherited = own_lines.this_thread(), len(_opened.scopes)
 
 
-atexit.register(flush)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

@@ -8,6 +8,8 @@ from dnntool.capture.startup import dnntool_hooks
 
 NO_LINES = """\
 No oneDNN line came. The usual reasons:
+  - No PyTorch module was called, or Python did not read PYTHONPATH (-I, -E, -S). Code that calls
+    no module has steps where it names them with dnntool.scope("name").
   - Nothing ran in oneDNN. PyTorch sends float32 matmuls and small convolutions elsewhere;
     TensorFlow needs TF_ENABLE_ONEDNN_OPTS=1 on some CPUs; CUDA does not use oneDNN.
   - The program redirects its standard output, or starts the work with another environment

@@ -32,7 +32,11 @@ _OUTPUT_FAILED = 1  # the status of most programs after a failed write
 )
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 @click.option("--no-tui", is_flag=True, help="Pass the output through, then print a summary.")
-@click.option("--modules", is_flag=True, help="Name the PyTorch module behind each call.")
+@click.option(
+    "--modules/--no-modules",
+    default=True,
+    help="Record PyTorch's steps, modules and operators (the default), or oneDNN alone.",
+)
 def command(
     program: tuple[str, ...], output: str | None, force: bool, no_tui: bool, modules: bool
 ) -> None:
@@ -63,7 +67,7 @@ def command(
         if feed.output:
             feed.output.close()
     try:
-        _report(feed.wait(), feed.returncode or 0, modules=modules, is_saved=bool(log))
+        _report(feed.wait(), feed.returncode or 0, is_saved=bool(log))
     except Exception as error:  # the program's status must get out, whatever becomes of the report
         with suppress(OSError):
             warn(f"no summary: {error}")
@@ -111,7 +115,7 @@ def _warn_of_failures(feed: ProgramFeed, log: LogFile | None) -> None:
         warn(f"{log.path} lacks the end of the log: {log.error}")
 
 
-def _report(trace: Trace, status: int, *, modules: bool, is_saved: bool) -> None:
+def _report(trace: Trace, status: int, *, is_saved: bool) -> None:
     from dnntool.analysis.doctor import doctor
     from dnntool.analysis.summary import summary
     from dnntool.analysis.untrusted import recording_warnings
@@ -126,7 +130,7 @@ def _report(trace: Trace, status: int, *, modules: bool, is_saved: bool) -> None
         stderr = console(stderr=True)
         stderr.print("", summary_report.render(summary(trace)), "")
         stderr.print(doctor_report.render(doctor(trace), limit=_FINDINGS_SHOWN))
-        if doubts := doubts_about_scopes(trace, modules=modules):
+        if doubts := doubts_about_scopes(trace):
             warn(doubts)
         if not is_saved:
             warn("The log was not saved: -o FILE keeps it for the other commands.")

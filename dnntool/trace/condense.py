@@ -25,7 +25,7 @@ def condensed(trace: Trace) -> Trace:
         events=counted(trace.events),
         rejections=counted(trace.rejections),
         messages=counted(trace.messages, each_damaged),
-        scopes=trace.scopes.clear(),
+        **{name: getattr(trace, name).clear() for name in ("scopes", "steps", "operators")},
     )
 
 

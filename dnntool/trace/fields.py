@@ -9,7 +9,8 @@ from dnntool.model import impl, patterns
 from dnntool.trace import tables
 
 DERIVED_FIELDS = ("family", "isa", "dtype", "layout", "alg")
-EVENT_FIELDS = ("source", "module", "cache")
+PLACE_FIELDS = ("step", "module", "operator", "library")
+EVENT_FIELDS = ("source", *PLACE_FIELDS, "cache")
 FIELDS = ("id", *tables.INFO_FIELDS, *DERIVED_FIELDS, *EVENT_FIELDS)
 _ALIASES = {
     "sig": "id",

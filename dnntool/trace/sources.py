@@ -22,6 +22,9 @@ class Header:
     gpus: tuple[str, ...] = ()
     processes: int = 0  # how many headers there were
     engine: str = ""  # set if dnntool's runtime wrote the log: `numpy engine 2.4.6`
+    framework: str = ""  # set if dnntool recorded its steps: `PyTorch 2.13.0`
+    vendor: str = ""  # of the CPU, as it names itself: `AuthenticAMD`
+    mkl: str = ""  # the version
 
     @classmethod
     def parse(cls, lines: Iterable[tuple[str, int]]) -> Header:
@@ -35,6 +38,7 @@ class Header:
 
         version = r"^(?:oneDNN|DNNL|Intel(?:\(R\))? MKL-DNN)"
         threads = first(r"^cpu,runtime:.*nthr:([0-9]{1,9})")
+        threads = threads or first(r"^framework:.*,threads:([0-9]{1,9})")
         return cls(
             version=first(rf"{version}(?: Graph)? v([0-9.]+)"),
             isa=first(r"^(?:cpu,isa:|Detected ISA is |.*\(Git Hash .*?\),)(.*)"),
@@ -43,6 +47,9 @@ class Header:
             gpus=tuple(dict.fromkeys(re.findall(r"^gpu,engine,.*name:([^,\n]*)", text, re.M))),
             processes=sum(n for line, n in counts.items() if re.match(rf"{version} v", line)),
             engine=first(r"^dnntool (.* engine.*)"),
+            framework=first(r"^framework:([^,\n]*)"),
+            vendor=first(r"^framework:.*,vendor:([^,\n]*)"),
+            mkl=first(r"^(?:oneMKL|Intel\(R\) MKL) ([0-9.]+(?: Update [0-9]+)?)"),
         )
 
 

@@ -90,8 +90,10 @@ class Term:
         equal = column == value
         if self.is_exact or not value:
             return equal
-        if self.field == "impl":
+        if self.field in ("impl", "step"):
             return column.str.contains(value, literal=True)
+        if self.field == "operator":
+            return equal | column.str.ends_with(f"::{value}")
         if self.field == "module":
             return equal | column.str.starts_with(f"{value}.")
         # A value that nothing equals may be half typed.

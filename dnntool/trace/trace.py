@@ -27,6 +27,8 @@ class Trace(Displayed):
     rejections: pl.DataFrame  # tables.REJECTIONS
     messages: pl.DataFrame  # tables.MESSAGES
     scopes: pl.DataFrame  # tables.SCOPES: regions and wall time that dnntool recorded
+    steps: pl.DataFrame  # tables.STEPS: what may be a step; `analysis.steps` decides
+    operators: pl.DataFrame  # tables.OPERATORS: those of the sampled steps
     sources: tuple[Source, ...]  # indexed by the `source` columns
     skipped: tuple[str, ...] = ()  # input that was not read, and why
     findings: tuple[Finding, ...] = ()  # from checks
@@ -52,12 +54,20 @@ class Trace(Displayed):
 
     @property
     def is_empty(self) -> bool:
-        """Whether the log has no oneDNN line."""
-        return not (self.events.height or self.rejections.height or self.messages.height)
+        """Whether the log has no line of oneDNN or MKL, and no step."""
+        return not any(map(len, (self.events, self.rejections, self.messages, self.steps)))
 
     @property
     def has_timestamps(self) -> bool:
         return self.events["start"].null_count() < self.events.height
+
+    @property
+    def origin(self) -> float:
+        """The first timestamp of the whole run, from which time windows count."""
+        tables = (self.whole.events, self.whole.steps)
+        return min(
+            filter(None, (rows.select(pl.min("start")).item() for rows in tables)), default=0
+        )
 
     def signature(self, sig: int) -> dict[str, Any]:
         return self.signatures.row(sig, named=True)

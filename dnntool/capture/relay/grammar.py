@@ -2,6 +2,7 @@
 
 import re
 
+from dnntool.trace.formats import mkl
 from dnntool.trace.formats.markers import MARKER
 
 _HEAD = rf"{MARKER}(?:v\d+,)?"
@@ -14,13 +15,13 @@ _TEXT = r"[^\"'`\n]*"
 _LEVEL = rf"{_COMPONENT}(?:error|warn|warning|debuginfo|\w+_error|sycl_exception)"
 _INFO = (
     r"(?:oneDNN|DNNL|Intel)[\w() -]* v\d|Detected ISA|(?:cpu|gpu|graph|backend),"
-    r"|(?:prim_)?template:|experimental |use batch_normalization|GPU convolution"
+    r"|framework:|(?:prim_)?template:|experimental |use batch_normalization|GPU convolution"
 )
 
 # These may follow text that the program has not ended. Quoted in JSON or a sentence, they fail.
 _ANYWHERE = (
     rf"{_OP}(?:{_FIELD}){{6,}}{_TIME}",
-    rf"{_COMPONENT}(?:exec:external|scope|wall)(?:{_FIELD})+{_TIME}",
+    rf"{_COMPONENT}(?:exec:external|scope|wall|step|op|sample|sampling)(?:{_FIELD})+{_TIME}",
     rf"(?:{_OP}|{_LEVEL}),.*\.\w+:\d+",  # ends in a place in oneDNN's source
     rf"{_COMPONENT}info,(?:{_INFO}){_TEXT}",
     rf"{_LEVEL},\w+,{_TEXT}",
@@ -33,7 +34,12 @@ _ON_OWN_LINE = (
     rf"(?:{_LEVEL}|(?:cpu|gpu|graph),\w+|{_COMPONENT}info),\w+[,:].*",
 )
 
-_WHOLE = rf"{_HEAD}(?:{_STAMP})?(?:{'|'.join(_ANYWHERE)})\r?\n"
+_MKL = (
+    rf"{mkl.MARKER}(?:\w+\({_TEXT}\) [\d.]+[num]?s CNR:{_TEXT}"
+    rf"|(?:oneMKL|Intel\(R\) MKL) \d{_TEXT})"
+)
+
+_WHOLE = rf"(?:{_HEAD}(?:{_STAMP})?(?:{'|'.join(_ANYWHERE)})|{_MKL})\r?\n"
 RECORD = re.compile(_WHOLE.encode())
 RECORD_ON_OWN_LINE = re.compile(rf"{_HEAD}(?:{'|'.join(_ON_OWN_LINE)})\n|{_WHOLE}".encode())
 # Most of what a recorded program prints, matched in one step.

@@ -3,14 +3,14 @@
 import re
 
 from dnntool.capture.relay.grammar import CUT_RECORD, RECORD, RECORD_ON_OWN_LINE, STAMPED_LINES
-from dnntool.trace.formats.markers import MARKER, MARKER_TAIL, MARKERS, TAG
+from dnntool.trace.formats.markers import MARKER, MARKERS, TAG
 
 _MAX_RECORD_BYTES = 1 << 20
 _MAX_TAG_BYTES = 256
 _MARKERS = [marker.encode() for marker in MARKERS]
 _LONGEST_MARKER = max(map(len, _MARKERS))
 _MARKER = re.compile(MARKER.encode())
-_TAIL = MARKER_TAIL.encode()
+_TAIL = re.compile("|".join({marker[marker.rindex("_") :] for marker in MARKERS}).encode())
 _TAG = re.compile(TAG.encode())
 _LAUNCHERS_TAG = re.compile(rb"[a-z].*[\])]|<stdout>")  # such as [rank1], unlike `3: `
 _VERSION_LINE = re.compile(rb".*info,(?:oneDNN|DNNL|Intel).*\n")
@@ -73,7 +73,7 @@ class Splitter:
                 position = passed = found.end()
             else:  # a record would have to be the last thing in this line
                 line_end = text.find(b"\n", at)
-                position = max(at + 1, text.rfind(_TAIL, at, line_end) - _LONGEST_MARKER)
+                position = max(at + 1, *(text.rfind(each, at, line_end) for each in _MARKERS))
         output.append(text[passed:hold])
         kept = max(end, marker - _MAX_TAG_BYTES)
         self._line, self._passed = text[kept:], max(passed, hold) - kept
@@ -92,10 +92,10 @@ class Splitter:
 
 
 def _next_marker(text: bytes, start: int, end: int) -> int | None:
-    while (tail := text.find(_TAIL, start, end)) >= 0:  # many times faster than the pattern
-        if found := _MARKER.search(text, max(start, tail - _LONGEST_MARKER), tail + len(_TAIL)):
+    while tail := _TAIL.search(text, start, end):  # many times faster than the whole pattern
+        if found := _MARKER.search(text, max(start, tail.start() - _LONGEST_MARKER), tail.end()):
             return found.start()
-        start = tail + 1
+        start = tail.start() + 1
     return None
 
 

@@ -26,7 +26,7 @@ _NOTE = (
 )
 
 _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
-_entered: list[Any] = []  # open for as long as the program runs
+_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_STEP_ID")
 
 
 class AfterImport:
@@ -109,23 +109,46 @@ def _log_torch_executions(torch: Any) -> None:
         torch.backends.mkldnn.verbose(2).__enter__()
 
 
-def _add_module_scopes(torch: Any) -> None:
+def _load_dnntool() -> None:
     import importlib.machinery
     import importlib.util
 
-    if not importlib.util.find_spec("dnntool"):
+    if "dnntool" not in sys.modules:  # ours, and not another version that this Python may have
         spec: Any = importlib.machinery.PathFinder.find_spec("dnntool", [_PACKAGE_PARENT])
         sys.modules["dnntool"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["dnntool"])
-    from dnntool.capture.pytorch.modules import module_scopes
 
-    _entered.append(module_scopes())
-    _entered[-1].__enter__()
+
+def _is_recorded() -> bool:
+    """Returns whether our lines would reach the recording, and not a program that reads them."""
+    is_rank = any(name in os.environ for name in _RANKS)  # a launcher passes its output on
+    return is_rank or identity(1) == os.environ.get(OUTPUT)
+
+
+def _prepare_mkl(native: Any) -> None:
+    if _is_recorded():
+        _load_dnntool()
+        from dnntool.capture.pytorch import mkl
+
+        mkl.prepare(os.path.dirname(native.__file__))  # done by the time PyTorch is imported
+
+
+def _record_pytorch(torch: Any) -> None:
+    if _is_recorded():
+        import atexit
+
+        _load_dnntool()
+        from dnntool.capture.pytorch.recorder import recording
+
+        recorder = recording()
+        recorder.__enter__()
+        atexit.register(recorder.__exit__, None, None, None)
 
 
 def install() -> None:
     wanted = os.environ.get(WANTED, "").split()
     if "modules" in wanted:
-        AfterImport("torch", _add_module_scopes)
+        AfterImport("torch._C", _prepare_mkl)
+        AfterImport("torch", _record_pytorch)
     if "openvino" in wanted:
         OpenVinoGuard()

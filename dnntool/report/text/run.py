@@ -6,15 +6,12 @@ import polars as pl
 
 from dnntool.trace import Trace
 
-_NO_MODULES = """--modules saw no PyTorch module run. It needs a Python that reads PYTHONPATH \
-(no -I, -E or -S), and modules that are called from Python."""
 
-
-def doubts_about_scopes(trace: Trace, *, modules: bool) -> str:
-    """Returns a warning about scopes, or "". `modules` says whether they were asked for."""
+def doubts_about_scopes(trace: Trace) -> str:
+    """Returns a warning about scopes, or ""."""
     scopes = trace.scopes.filter(kind="scope")
     if scopes.is_empty():
-        return _NO_MODULES if modules else ""
+        return ""
     process = pl.col("thread").cast(pl.String).str.split("/").list.first()
     count = scopes.select(process.n_unique().over("source").max()).item()
     if count == 1:

@@ -1,7 +1,6 @@
-"""How a record starts, what may stand before it, and the lines that dnntool adds to a log."""
+"""How a record starts, and what may stand before it."""
 
 import re
-from urllib.parse import quote
 
 from dnntool.trace.formats.registry import FORMATS
 
@@ -35,14 +34,3 @@ TAG = f"{_WEAK_TAG}[: ]*(?:{_STRONG_TAG}|{MARKER.replace(MARKER_TAIL, '')}?$)|{_
 
 def tidy_tag(tag: str) -> str:
     return re.sub("^Z |<std(out|err)>", "", tag).strip(" :|")
-
-
-def escaped_name(name: str) -> str:
-    """Returns `name` in ASCII, with no comma, line break or marker."""
-    return re.sub("(?i)_(?=verbose)", "%5F", quote(name, safe=" ()[]#/:=+<>", errors="replace"))
-
-
-def span_line(kind: str, thread: str, escaped: str, start: float, end: float) -> str:
-    """Returns a line of the `kind` scope or wall. Times are in seconds since the epoch."""
-    ms = (end - start) * 1e3
-    return f"dnntool_verbose,v1,{start * 1e3:.6f},{kind},{thread},{escaped},{ms:.6f}\n"

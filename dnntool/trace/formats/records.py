@@ -33,7 +33,7 @@ def _parse(key: str, headers: frozenset[str]) -> Record:
         time = found[1]
         cut = start + comma + ("" if "." in time else WHOLE_TIME)
         record = line_format.parse(marker, cut, headers)
-        if record.table in ("events", "scopes") and record.inner_ms is None:
+        if record.table not in ("messages", "rejections") and record.inner_ms is None:
             if record.whole_ms is not None and not time.startswith("-"):
                 time = f"{record.whole_ms}.{time}"
             return record._replace(inner_ms=float(time), whole_ms=None)

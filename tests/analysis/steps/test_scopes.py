@@ -1,14 +1,13 @@
-from dnntool.analysis.steps.modules import module_tree, modules_of
+from dnntool.analysis.steps.attribution import modules_of
+from dnntool.analysis.steps.modules import module_tree
 from dnntool.trace import read_text
-from dnntool.trace.formats.markers import escaped_name, span_line
+from dnntool.trace.formats.own_writer import span_line
 from tests.trace.support import exec_line
 
 
 def traced(scopes, calls):
     """Times are in seconds; each call takes a millisecond."""
-    spans = [
-        span_line("scope", thread, escaped_name(name), *times) for thread, name, *times in scopes
-    ]
+    spans = [span_line("scope", thread, name, *times) for thread, name, *times in scopes]
     return read_text("".join([*(exec_line("1", start=1e3 * at) for at in calls), *spans]))
 
 

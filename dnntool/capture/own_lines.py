@@ -1,0 +1,47 @@
+"""Collects dnntool's own log lines in a recorded program, and writes them in batches."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections import deque
+from contextlib import suppress
+
+_ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
+_FLUSH_EVERY = 512
+
+_waiting: deque[str] = deque()
+
+
+def this_thread() -> str:
+    """Returns the thread field of a line: the ids of the process and of the thread."""
+    return f"{os.getpid()}/{threading.get_native_id()}"
+
+
+def add(line: str) -> None:
+    _waiting.append(line)
+    if len(_waiting) >= _FLUSH_EVERY:
+        flush()
+
+
+def flush() -> None:
+    """Writes the waiting lines to descriptor 1, so that a launcher tags them like oneDNN's."""
+    batch = ""
+    with suppress(OSError):  # a closed output is not this program's failure
+        while True:
+            try:
+                line = _waiting.popleft()
+            except IndexError:
+                break
+            if len(batch) + len(line) > _ATOMIC_WRITE_BYTES:
+                os.write(1, batch.encode())
+                batch = ""
+            batch += line
+        if batch:
+            os.write(1, batch.encode())
+
+
+atexit.register(flush)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_waiting.clear)

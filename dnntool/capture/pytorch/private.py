@@ -1,0 +1,94 @@
+"""Every private name of PyTorch that recording uses. Import it only after PyTorch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._C._profiler import ProfilerActivity, ProfilerConfig, ProfilerState, _ExperimentalConfig
+from torch._guards import CompileContext
+from torch.utils._pytree import tree_leaves as tree_leaves
+
+# If this attribute of a module is not None, calling the module calls it in place of `plain_call`.
+CALL_OVERRIDE = "_compiled_call_impl"
+# The functions through which PyTorch's own profilers start and stop, by module.
+PROFILER_STARTS = {
+    "profiler": ("_prepare_profiler", "_enable_profiler"),
+    "profiler_legacy": ("_enable_profiler_legacy",),
+}
+PROFILER_STOPS = {
+    "profiler": ("_disable_profiler",),
+    "profiler_legacy": ("_disable_profiler_legacy",),
+}
+
+compiler_callback = eval_frame.get_eval_frame_callback  # not None inside compiled code
+next_node_number = torch.autograd._get_sequence_nr
+is_profiling = torch.autograd._profiler_enabled
+set_mkl_verbose = torch._C._verbose.mkl_set_verbose
+
+
+def plain_call(module: Any) -> Callable[..., Any]:
+    return module._call_impl
+
+
+def never_compile(function: Callable[..., Any], *, nor_callees: bool = True) -> None:
+    """Keeps torch.compile from compiling `function` as a frame of its own.
+
+    With `nor_callees`, `compiler_callback` returns None inside it.
+    """
+    skip, usual = eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT
+    strategy = eval_frame._FrameExecStrategy(skip, skip if nor_callees else usual)
+    eval_frame.set_code_exec_strategy(function.__code__, strategy)
+
+
+def is_building() -> bool:
+    """Returns whether PyTorch is tracing, exporting or compiling, and so not running a model."""
+    is_compiling = torch.compiler.is_compiling() or CompileContext.try_get() is not None
+    return is_compiling or torch._C._is_tracing()
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Calls `callback` when the backward pass that is running ends."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def matmul_precision() -> str:
+    """Returns `highest`, or the type in which oneDNN may do f32 matmuls."""
+    matmul = getattr(torch.backends.mkldnn, "matmul", None)  # from 2.9
+    if matmul is None:
+        return {"medium": "bf16"}.get(torch.get_float32_matmul_precision(), "highest")
+    return matmul.fp32_precision if matmul.fp32_precision in ("bf16", "tf32") else "highest"
+
+
+def start_profiler() -> None:
+    """Starts recording this thread's operators, without the costly layer of torch.profiler."""
+    config = ProfilerConfig(
+        ProfilerState.KINETO, True, False, False, False, False, _ExperimentalConfig()
+    )
+    with _quiet_kineto():
+        torch.autograd._prepare_profiler(config, {ProfilerActivity.CPU})
+    torch.autograd._enable_profiler(config, {ProfilerActivity.CPU})
+
+
+def stop_profiler() -> list[Any]:
+    return torch.autograd._disable_profiler().events()
+
+
+@contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Kineto prints each start and stop to stderr. It reads this variable at its first start."""
+    is_ours = "KINETO_LOG_LEVEL" not in os.environ
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ["KINETO_LOG_LEVEL"]

@@ -1,0 +1,44 @@
+"""Records the steps, layers and operators of the PyTorch code in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from torch.nn.modules.module import register_module_module_registration_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from dnntool.capture import scopes
+from dnntool.capture.pytorch import calls
+from dnntool.capture.pytorch.names import Names
+from dnntool.capture.pytorch.sampler import Sampler, finish_samples
+from dnntool.capture.pytorch.steps import StepFinder
+
+
+@contextmanager
+def recording(model: Any = None, *, samples_at_once: bool = False) -> Iterator[None]:
+    """Records until the block ends. The layers of `model` get the short names.
+
+    With `samples_at_once`, operators are recorded even if no step ever begins.
+    """
+    names, sampler = Names(), Sampler()
+    finder = StepFinder(names, sampler)
+    if model is not None:
+        names.add(model)
+    finish_samples()
+    with ExitStack() as undo:
+        undo.enter_context(register_module_module_registration_hook(names.note_parent))
+        undo.enter_context(calls.observing(finder.observe))
+        undo.enter_context(sampler.giving_way())
+        undo.enter_context(scopes.sampled_by(sampler))
+        undo.enter_context(register_optimizer_step_pre_hook(finder.before_update))
+        undo.enter_context(register_optimizer_step_post_hook(finder.after_update))
+        undo.callback(sampler.finish)
+        undo.callback(finder.end_parts)
+        if samples_at_once:
+            sampler.begin_without_step()
+        yield

@@ -28,9 +28,9 @@ ROUNDS, SECONDS, FORWARDS = 5, 12, 3
 def serve(way: str, address: str) -> None:
     sys.path.insert(0, str(Path(__file__).parent.parent))
     import torch
+    from dnntool.capture.pytorch.modules import module_scopes
 
     import dnntool
-    from dnntool.capture.pytorch.modules import module_scopes
     from tests.capture.resnet import ResNet
 
     model, image = ResNet().eval(), torch.randn(1, 3, 224, 224)

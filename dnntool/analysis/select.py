@@ -5,9 +5,10 @@ from __future__ import annotations
 import polars as pl
 
 from dnntool.analysis.phases import AnyTrace, Phases, phases
-from dnntool.analysis.steps.modules import modules_of
+from dnntool.analysis.steps.attribution import field_of
 from dnntool.errors import DnntoolError
 from dnntool.trace import Selection, Trace
+from dnntool.trace.fields import PLACE_FIELDS
 from dnntool.trace.selection import Span
 
 
@@ -51,8 +52,8 @@ def passing_calls(trace: Trace, events: pl.DataFrame, selection: Selection) -> p
             passes = term.in_sources(trace.sources)[events["source"]]
         elif term.field == "cache":
             passes = term.in_values(events["cache"].cast(pl.String).fill_null(""))
-        elif term.field == "module":
-            passes = term.in_values(modules_of(trace, events))
+        elif term.field in PLACE_FIELDS:
+            passes = term.in_values(field_of(trace, events, term.field))
         else:
             passes = term.in_times(events["ms"])
         events = events.filter(passes != term.is_negated)
@@ -75,17 +76,17 @@ def _within(trace: AnyTrace, span: Span) -> AnyTrace:
     start, end = pl.col("start"), pl.col("start") + pl.col("ms").fill_null(0)
     whole = trace.whole
     if "offset" in trace.events:
-        offset, origin = pl.col("offset"), whole.events.select((start - pl.col("offset")).min())
-    elif whole.has_timestamps:
-        origin = whole.events.select(start.min())
-        offset = start - origin.item()
+        offset = pl.col("offset")
+        origin = whole.events.select((start - offset).min()).item() or whole.origin
+    elif origin := whole.origin:
+        offset = start - origin
     else:
         raise DnntoolError(
             "a time window needs timestamps; record with `dnntool run` "
             "or ONEDNN_VERBOSE_TIMESTAMP=1"
         )
     events = trace.events.filter(offset.is_between(*span, closed="left"))
-    first, last = ((origin.item() or 0.0) + edge for edge in span)
+    first, last = (origin + edge for edge in span)
     last = max(last, events.select(end.max()).item() or 0.0)
     scopes = trace.scopes.filter(end > first, start < last).with_columns(
         start=start.clip(first), ms=end.clip(upper_bound=last) - start.clip(first)

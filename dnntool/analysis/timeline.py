@@ -21,7 +21,7 @@ def with_offsets(trace: Trace) -> Trace:
 
     The calls of a source with no timestamps are laid end to end.
     """
-    offset = pl.col("start") - pl.col("start").min()
+    offset = pl.col("start") - trace.origin
     if trace.events["start"].null_count():
         ms = pl.when(pl.col("op").is_in(["exec", "create"])).then(pl.col("ms")).fill_null(0)
         end_to_end = ms.cum_sum().shift(fill_value=0).over("source")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import dnntool
@@ -76,8 +77,7 @@ def test_a_program_that_cannot_start_costs_no_older_log(cli, tmp_path):
     assert (tmp_path / "old.log").read_text() == LINE and not (tmp_path / "new.log").exists()
 
 
-def test_scopes_that_are_missing_or_mixed_up_are_pointed_out(cli):
-    assert "saw no PyTorch module" in cli("run", "--modules", *printing("print(line)")).stderr
+def test_scopes_that_are_mixed_up_are_pointed_out(cli):
     code = "from dnntool import scope; child = os.fork()\n"
     code += "with scope('a'): os.write(1, line.encode())\nif child: os.wait()"
     assert "2 processes share one output" in cli("run", *printing(code)).stderr
@@ -107,7 +107,10 @@ def test_resnet_lands_in_its_leaf_modules_with_the_calls_of_a_plain_log(cli, tmp
         subprocess.run([sys.executable, RESNET, "2"], stdout=plain, env=environment, check=True)
     trace, fields = dnntool.load(tmp_path / "run.log"), ["kind", "impl", "mds", "problem"]
     calls = [
-        t.top(fields).rows.select(*fields, "calls").sort(fields)
+        t.top(fields)
+        .rows.filter(~pl.col("impl").str.starts_with("mkl:"))
+        .select(*fields, "calls")
+        .sort(fields)
         for t in (trace, dnntool.load(tmp_path / "plain.log"))
     ]
     assert calls[0].equals(calls[1]) and trace.rejections.height
@@ -118,6 +121,10 @@ def test_resnet_lands_in_its_leaf_modules_with_the_calls_of_a_plain_log(cli, tmp
         if kind == "convolution":
             assert f"_ic{conv.in_channels}oc{conv.out_channels}_" in problem
             assert f"kh{conv.kernel_size[0]}sh{conv.stride[0]}" in problem
+        elif kind == "matmul":  # MKL's, of a linear layer or an unfolded convolution
+            assert {conv.weight.shape[0], conv.weight[0].numel()} <= {
+                int(size) for size in problem.replace(":", "x").split("x")
+            }
         else:
             assert int(problem.split("x")[1]) in (conv.in_channels, conv.out_channels)
     assert trace.modules().filter(module="bn1")["entries", "calls"].row(0) == (2, 0)

@@ -9,6 +9,7 @@ import pytest
 from dnntool.analysis.summary import summary
 from dnntool.analysis.summary.cluster import read_on_cluster
 from dnntool.trace import Selection, read_logs
+from tests.analysis.steps import lines
 from tests.trace.support import CASES, SAMPLES, exec_line
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
@@ -45,6 +46,22 @@ def test_a_cluster_gives_what_a_local_run_gives(cli, cluster, args):
     remote = cli(*args, *LOGS, "--json", "--scheduler", cluster.scheduler_address)
     assert rounded(remote.json) == rounded(local.json)
     assert remote.stderr == local.stderr
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["summary", "--steady"],
+        ["top", "--by", "source,operator,library,id", "--since", "50"],
+        ["top", "--source", "b"],
+    ],
+)
+def test_recorded_steps_cross_the_cluster(cli, cluster, tmp_path, args):
+    (tmp_path / "a.log").write_text(lines.sgemm(1, 2, 3, 4) + lines.run(8))
+    (tmp_path / "b.log").write_text(lines.run(12))
+    local = cli(*args, tmp_path, "--json")
+    remote = cli(*args, tmp_path, "--json", "--scheduler", cluster.scheduler_address)
+    assert rounded(remote.json) == rounded(local.json) and "mkl" in local.stdout
 
 
 def test_totals_survive_the_death_of_a_worker(cluster, tmp_path):

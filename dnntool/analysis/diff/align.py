@@ -9,8 +9,8 @@ from itertools import cycle, islice
 
 import polars as pl
 
+from dnntool.analysis.diff.loop_steps import Steps
 from dnntool.analysis.diff.runs import Run
-from dnntool.analysis.steps.find import Steps
 from dnntool.analysis.units import counted
 
 _LONGEST_RHYTHM, _LEAST_BEATS = 32, 3

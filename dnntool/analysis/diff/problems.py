@@ -6,8 +6,8 @@ import polars as pl
 
 from dnntool.analysis.diff import noise
 from dnntool.analysis.diff.align import Weights
+from dnntool.analysis.diff.loop_steps import Steps
 from dnntool.analysis.diff.runs import Run
-from dnntool.analysis.steps.find import Steps
 from dnntool.analysis.twins import twin_keys
 from dnntool.model import patterns
 from dnntool.trace import tables

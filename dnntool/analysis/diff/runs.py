@@ -8,9 +8,9 @@ from functools import cached_property
 
 import polars as pl
 
+from dnntool.analysis.diff.loop_steps import Steps, as_one_step, by_source, find_steps
 from dnntool.analysis.identity import weights_dims
 from dnntool.analysis.select import select
-from dnntool.analysis.steps.find import Steps, as_one_step, by_source, find_steps
 from dnntool.trace import Trace
 
 _STOPPED_BY_HAND = (-2, -15, 130, 143)  # SIGINT and SIGTERM are how a server's recording ends

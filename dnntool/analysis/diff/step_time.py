@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from dnntool.analysis.diff.align import NotComparable, Weights
+from dnntool.analysis.diff.loop_steps import Steps
 from dnntool.analysis.diff.runs import Run
 from dnntool.analysis.identity import is_compute_heavy
-from dnntool.analysis.steps.find import Steps
 
 WALL, CALLS, EXECUTION = "wall", "execution and creation", "execution"
 

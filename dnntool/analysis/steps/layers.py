@@ -4,7 +4,9 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
-from dnntool.analysis.steps.modules import NO_MODULE, has_scopes, modules_of
+from dnntool.analysis.steps.attribution import modules_of
+from dnntool.analysis.steps.modules import has_scopes
+from dnntool.analysis.steps.parts import NO_MODULE
 from dnntool.trace import Trace
 
 _CALLS = 200_000  # enough to meet every layer
@@ -18,7 +20,7 @@ def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[s
     wanted = pl.col("sig").is_in(pl.Series(list(sigs), dtype=pl.UInt32).implode())
     events = trace.events.lazy().filter(wanted).head(_CALLS).collect()
     scopes = trace.scopes.filter(pl.col("start") <= (events.select(pl.max("start")).item() or 0))
-    modules = modules_of(trace.but(scopes=scopes), events)
+    modules = modules_of(trace.but(scopes=scopes, selected_from=trace.whole), events)
     totals = events.group_by("sig", modules).agg(pl.sum("ms")).filter(pl.col("module") != NO_MODULE)
     ranked = totals.sort("ms", "module", descending=[True, False])
     return dict(ranked.group_by("sig").agg("module").rows())

@@ -1,14 +1,18 @@
-"""Finds the named region, such as a PyTorch module, in which each event ran."""
+"""The tree of a run's named regions, such as PyTorch's modules, with the time in each."""
 
 from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
 
+from dnntool.analysis.steps.attribution import layer_names, modules_of, named_scopes
+from dnntool.analysis.steps.estimate import weighted_pieces
+from dnntool.analysis.steps.intervals import innermost, values_at
+from dnntool.analysis.steps.open_scopes import AMBIGUOUS
+from dnntool.analysis.steps.parts import NO_MODULE, has_steps
 from dnntool.trace import Trace
+from dnntool.trace.tables import REPEATS
 
-NO_MODULE = "(none)"
-AMBIGUOUS = "(ambiguous)"
 _MAX_DEPTH = 100
 _UNNAMED = (NO_MODULE, AMBIGUOUS)
 
@@ -25,60 +29,6 @@ class _Row(NamedTuple):
 
 def has_scopes(trace: Trace) -> bool:
     return bool((trace.scopes["kind"] == "scope").any())
-
-
-def _stretches(scopes: pl.DataFrame) -> pl.DataFrame:
-    """Cuts time into stretches: events from a row's `start` to the next row's are its `module`'s.
-
-    oneDNN logs no thread, so an event belongs to a scope only while one thread has any open.
-    """
-    # Of scopes that open or close at one instant, the outer opens first and closes last.
-    scopes = scopes.filter(pl.col("ms") > 0).with_columns(end=pl.col("start") + pl.col("ms"))
-    thread = ["source", "thread"]
-    edges = pl.concat(
-        [
-            scopes.select(*thread, "name", "start", step=1, rank=-pl.col("line").cast(pl.Int64)),
-            scopes.select(
-                *thread, "name", start="end", step=-1, rank=pl.col("line").cast(pl.Int64)
-            ),
-        ]
-    ).sort("source", "start", "step", "rank")
-    edges = edges.with_columns(depth=pl.col("step").cum_sum().over(thread))
-    # After a close, the open scope is the one last opened at the depth that remains.
-    opened = pl.when(pl.col("step") == 1).then("name").forward_fill().over(*thread, "depth")
-    thread_step = (pl.col("depth") == (pl.col("step") == 1).cast(pl.Int32)) * pl.col("step")
-    edges = edges.with_columns(inner=opened, busy=thread_step.cum_sum().over("source"))
-    # Number the threads. While only one is busy, the sum over the busy ones identifies it.
-    edges = edges.with_columns(number=pl.col("thread").rank("dense").cast(pl.Int64))
-    edges = edges.with_columns(only=(thread_step * pl.col("number")).cum_sum().over("source"))
-    edges = edges.with_row_index("order")
-    latest = edges.select("order", "source", only="number", name="inner")
-    edges = edges.drop("name").join_asof(
-        latest, on="order", by=["source", "only"], check_sortedness=False
-    )
-    module = (
-        pl.when(pl.col("busy") == 1)
-        .then("name")
-        .when(pl.col("busy") > 1)
-        .then(pl.lit(AMBIGUOUS))
-        .otherwise(pl.lit(NO_MODULE))
-    )
-    return edges.select("source", "start", module=module)
-
-
-def modules_of(trace: Trace, events: pl.DataFrame) -> pl.Series:
-    """Returns the innermost scope of each of `events`, or NO_MODULE or AMBIGUOUS."""
-    if "module" in events:  # a condensed Trace has no times left to go by
-        return events["module"]
-    if not has_scopes(trace):
-        return pl.repeat(NO_MODULE, events.height, eager=True).alias("module")
-    stretches = _stretches(trace.scopes.filter(pl.col("kind") == "scope").drop_nulls("start"))
-    middle = pl.col("start") + pl.col("ms").fill_null(0) / 2  # safe from rounding at the edges
-    timed = events.select("source", start=middle).with_row_index().drop_nulls().sort("start")
-    found = timed.join_asof(stretches, on="start", by="source", check_sortedness=False)
-    position = pl.repeat(None, events.height, dtype=pl.UInt32, eager=True)
-    position.scatter(found["index"], pl.int_range(found.height, dtype=pl.UInt32, eager=True))
-    return found["module"].gather(position).fill_null(NO_MODULE)
 
 
 def _parents(scopes: pl.DataFrame) -> dict[str, str]:
@@ -100,15 +50,40 @@ def _parents(scopes: pl.DataFrame) -> dict[str, str]:
     return parents
 
 
+def _weighted_scopes(trace: Trace) -> pl.DataFrame:
+    """Returns the scopes, with the `repeats` and `scale` by which samples stand for all steps."""
+    once = {REPEATS: pl.lit(1, pl.Int64), "scale": pl.lit(1.0)}
+    scopes = named_scopes(trace).with_columns(**once)
+    if not has_steps(trace):
+        return scopes
+    is_layer = pl.col("name").is_in(layer_names(trace).implode())
+    layers = named_scopes(trace.whole).filter(is_layer)
+    pieces = weighted_pieces(trace).with_row_index("row")
+    weights = pieces[REPEATS, "scale"][
+        values_at(innermost(pieces, ["source"], "row"), "row", layers)
+    ]
+    layers = layers.hstack(weights)
+    # Without a selection, a scope outside the weighted pieces still shows where it belongs.
+    layers = layers.drop_nulls(REPEATS) if trace.selection else _named_once(layers)
+    return pl.concat([scopes.filter(~is_layer), layers])
+
+
+def _named_once(layers: pl.DataFrame) -> pl.DataFrame:
+    has_weight = pl.col(REPEATS).is_not_null()
+    kept = layers.filter(has_weight | ~has_weight.any().over("name"))
+    return kept.with_columns(pl.col(REPEATS, "scale").fill_null(1))
+
+
 def module_tree(trace: Trace) -> pl.DataFrame:
     """Returns a row for each scope name and each of its dotted parents, parents first.
 
     Columns: module, depth, entries, wall_ms (null for a parent that is no scope itself), and
     calls, ms and self_ms of oneDNN executions, where the first two include the children.
     """
-    scopes = trace.scopes.filter(pl.col("kind") == "scope").drop_nulls("start")
+    scopes = _weighted_scopes(trace)
     execs, total = trace.execs, (pl.len(), pl.col("ms").sum())
-    walls = scopes.group_by("name").agg(total).rows_by_key("name", unique=True)
+    entries = pl.sum(REPEATS), (pl.col("ms") * pl.col(REPEATS) * pl.col("scale")).sum()
+    walls = scopes.group_by("name").agg(entries).rows_by_key("name", unique=True)
     own = execs.group_by(modules_of(trace, execs)).agg(total).rows_by_key("module", unique=True)
     children: dict[str, list[str]] = {}
     for name, parent in (_parents(scopes) | {n: "" for n in _UNNAMED if n in own}).items():
@@ -120,6 +95,7 @@ def module_tree(trace: Trace) -> pl.DataFrame:
         calls, self_ms = own.get(name, (0, 0.0))
         calls += sum(child[0].calls for child in below)
         ms = self_ms + sum(child[0].ms for child in below)
+        wall_ms = wall_ms and max(wall_ms, ms)  # a layer's is estimated from a few steps
         return [_Row(name, depth, entries, wall_ms, calls, ms, self_ms), *chain(*below)]
 
     types = (pl.String, pl.Int32, pl.Int64, pl.Float64, pl.Int64, pl.Float64, pl.Float64)

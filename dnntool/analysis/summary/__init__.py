@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from dnntool.analysis.coverage import Coverage, coverage
+from dnntool.analysis.steps.overview import Steps, steps
 from dnntool.analysis.summary.breakdown import grouped, statistics, tidied, totals_by_signature
 from dnntool.analysis.untrusted import recording_warnings
 from dnntool.model import Problem, Result, kinds
@@ -44,6 +45,7 @@ class Summary(Result):
     selection: Selection
     warnings: tuple[str, ...]  # that logging broke the program, or was limited so as not to
     coverage: Coverage | None = None  # None without timestamps
+    steps: Steps | None = None  # None unless dnntool recorded them
 
     def total(self, op: str) -> Total:
         return self.by_op.get(op, Total())
@@ -71,6 +73,7 @@ class Summary(Result):
     def to_json(self) -> dict[str, Any]:
         totals = ("exec_calls", "exec_ms", "create_calls", "create_ms", "damaged_lines")
         return {
+            "steps": self.steps and self.steps.to_json(),
             **{name: getattr(self, name) for name in totals},
             "untimed_calls": self.untimed_calls,
             "coverage": self.coverage and self.coverage.to_json(),
@@ -93,7 +96,7 @@ class Summary(Result):
 def summary(trace: Trace) -> Summary:
     with ThreadPoolExecutor(1) as beside:  # coverage keeps only one core busy
         inside = beside.submit(coverage, trace)
-        return replace(_counted(trace), coverage=inside.result())
+        return replace(_counted(trace), steps=steps(trace), coverage=inside.result())
 
 
 def _counted(trace: Trace) -> Summary:
@@ -114,7 +117,7 @@ def _counted(trace: Trace) -> Summary:
         sources=trace.sources,
         by_op=_totals(totals.group_by("op").agg(pl.col("calls", "ms").sum())),
         untimed_calls=int(executed["untimed"].sum()),
-        by_kind=statistics(*grouped(trace, ["kind"])).drop("group"),
+        by_kind=statistics(*grouped(trace, ["kind"], with_mkl=False)).drop("group"),
         by_family=tidied(by_family.agg(pl.col("calls", "ms", "share").sum())).sort(
             -pl.col("ms"), "family"
         ),

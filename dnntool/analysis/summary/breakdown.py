@@ -8,11 +8,13 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.steps.modules import modules_of
+from dnntool.analysis.steps.attribution import field_of
+from dnntool.analysis.steps.parts import has_operators
+from dnntool.analysis.summary.whole_step import covers_whole_steps, executions, selected_parts
 from dnntool.errors import DnntoolError
 from dnntool.model import Result
 from dnntool.trace import Trace, tables
-from dnntool.trace.fields import EVENT_FIELDS, field_names, with_derived
+from dnntool.trace.fields import EVENT_FIELDS, PLACE_FIELDS, field_names, with_derived
 from dnntool.trace.tables import occurrences, total_ms
 
 STATISTICS = ("calls", "ms", "share", "mean_ms", "median_ms", "p95_ms", "max_ms")
@@ -28,10 +30,13 @@ class Breakdown(Result):
     groups: int  # before the limit
     calls: int
     ms: float
+    covers: str = "calls"  # of oneDNN and MKL; or "steps", for all the time in them
+    is_estimated: bool = False  # in part or whole, from sampled steps
 
     def to_json(self) -> dict[str, Any]:
         totals = {"groups": self.groups, "calls": self.calls, "ms": self.ms}
-        return {"by": list(self.by), **totals, "rows": self.rows.to_dicts()}
+        basis = {"covers": self.covers, "is_estimated": self.is_estimated}
+        return {"by": list(self.by), **totals, **basis, "rows": self.rows.to_dicts()}
 
 
 def top(
@@ -52,16 +57,52 @@ def top(
     rated = rates(trace, call_counts(events), shown["group"])
     shown = shown.join(rated, on="group", how="left", maintain_order="left")
     calls, ms = rows.select(pl.col("calls", "ms").sum()).row(0)
-    return Breakdown(tuple(fields), shown.drop("group"), rows.height, calls, ms)
+    covers = "steps" if covers_whole_steps(trace, fields, op) else "calls"
+    is_estimated = covers == "steps" or (
+        has_operators(trace) and op == "exec" and "mkl" in selected_parts(trace)["library"]
+    )
+    totals = rows.height, calls, ms, covers, is_estimated
+    return Breakdown(tuple(fields), shown.drop("group"), *totals)
 
 
-def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyFrame, pl.DataFrame]:
-    """Returns the events of `op`, each with a `group` number, and the `fields` of each group."""
+def grouped(
+    trace: Trace, fields: list[str], op: str = "exec", *, with_mkl: bool = True
+) -> tuple[pl.LazyFrame, pl.DataFrame]:
+    """Returns the events of `op`, each with a `group` number, and the `fields` of each group.
+
+    Where `covers_whole_steps`, a row is what one call of an operator spends in that group.
+    """
     if op not in tables.Op.categories:
         raise DnntoolError(
             f"unknown operation {op!r}; choose from {', '.join(tables.Op.categories)}"
         )
-    events = trace.events.lazy().filter(pl.col("op") == op)
+    if covers_whole_steps(trace, fields, op):
+        return _grouped_parts(trace, fields)
+    if op == "exec" and with_mkl:
+        return _grouped(trace, executions(trace), fields)
+    return _grouped(trace, trace.events.lazy().filter(pl.col("op") == op), fields)
+
+
+def _grouped_parts(trace: Trace, fields: list[str]) -> tuple[pl.LazyFrame, pl.DataFrame]:
+    # Time in no call of oneDNN or MKL gets a blank signature after the others.
+    blank = trace.signatures.height
+    row = dict.fromkeys(tables.SIGNATURE_FIELDS, "") | {"sig": blank}
+    signatures = pl.concat([trace.signatures, pl.DataFrame([row], trace.signatures.schema)])
+    parts = selected_parts(trace).lazy().with_columns(pl.col("sig").fill_null(blank))
+    parts, groups = _grouped(trace.but(signatures=signatures), parts, fields)
+    tells_calls_apart = bool(set(fields) - {"source", "step", "module", "operator"})
+    calls = parts.group_by("group", "piece", "call", *(["line"] if tells_calls_apart else []))
+    ms = (pl.col("ms") * pl.col("scale")).sum()
+    rows = calls.agg(pl.first("source", "start", tables.REPEATS), ms)
+    if "id" in fields:
+        groups = groups.with_columns(pl.col("id").replace(blank, None))
+    no_rates = {"sig": pl.lit(None, pl.UInt32), "op": pl.lit(None, tables.Op)}
+    return rows.collect().lazy().with_columns(**no_rates), groups
+
+
+def _grouped(
+    trace: Trace, events: pl.LazyFrame, fields: list[str]
+) -> tuple[pl.LazyFrame, pl.DataFrame]:
     of_signature = [field for field in fields if field not in EVENT_FIELDS]
     signatures = with_derived(trace.signatures.rename({"sig": "id"}), of_signature)
     if "id" in fields:
@@ -74,8 +115,7 @@ def grouped(trace: Trace, fields: list[str], op: str = "exec") -> tuple[pl.LazyF
         events = events.with_columns(group=pl.lit(signatures["group"]).gather(pl.col("sig")))
     if of_event := [field for field in fields if field in EVENT_FIELDS]:
         rows = events.collect()
-        if "module" in fields:
-            rows = rows.with_columns(modules_of(trace, rows))
+        rows = rows.with_columns(field_of(trace, rows, f) for f in fields if f in PLACE_FIELDS)
         keys = ["group", *of_event]
         finer = rows.select(keys).unique(maintain_order=True).with_row_index("finer")
         joined = rows.lazy().join(finer.lazy(), on=keys, nulls_equal=True, maintain_order="left")

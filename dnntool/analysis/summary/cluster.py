@@ -4,20 +4,32 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.select import passing_calls, select
-from dnntool.analysis.steps.modules import modules_of
+from dnntool.analysis.steps.attribution import field_of
+from dnntool.analysis.steps.parts import Anatomy, anatomy, has_steps, set_anatomy
 from dnntool.errors import DnntoolError
-from dnntool.trace import Selection, Trace
+from dnntool.trace import Selection, Trace, tables
 from dnntool.trace.condense import condensed, merged
+from dnntool.trace.fields import PLACE_FIELDS
 from dnntool.trace.read.files import STDIN, LogPath, Progress, find_logs, read_files, require_lines
 
 _CONNECT_SECONDS = 10
 _NO_WORKER_SECONDS = 60
+
+
+class _Part(NamedTuple):
+    """What a worker makes of one file."""
+
+    trace: Trace
+    is_empty: bool
+    coverage: Coverage | None
+    anatomy: Anatomy | None
 
 
 def read_on_cluster(
@@ -73,36 +85,50 @@ def read_on_cluster(
 
 
 def _first_timestamp(path: str, is_named: bool) -> Any:
-    return read_files({path: is_named}).events["start"].min()
+    return read_files({path: is_named}).origin
 
 
-def _reduce(
-    path: str, is_named: bool, selection: Selection, origin: float | None
-) -> tuple[Trace, bool, Coverage | None]:
+def _reduce(path: str, is_named: bool, selection: Selection, origin: float | None) -> _Part:
     if not os.path.lexists(path):
         raise DnntoolError(f"a worker cannot see {path}; the logs must be on a shared file system")
     whole = read_files({path: is_named})
     if origin is not None:
         whole = whole.but(events=whole.events.with_columns(offset=pl.col("start") - origin))
     trace = select(whole, selection)
-    events = trace.events.with_columns(modules_of(trace, trace.events))
-    return condensed(trace.but(events=events, selected_from=None)), whole.is_empty, coverage(trace)
+    known = anatomy(whole) if has_steps(whole) else None
+    if known and selection.span:
+        is_inside = (pl.col("start") - origin).is_between(*selection.span, closed="left")
+        known = replace(known, steps=known.steps.filter(is_inside))
+    events = trace.events.with_columns(field_of(trace, trace.events, f) for f in PLACE_FIELDS)
+    part = trace.but(events=events, selected_from=None, selection=replace(selection, span=None))
+    return _Part(condensed(part), whole.is_empty, coverage(trace), known)
 
 
 def _combined(
-    parts: Sequence[tuple[Trace, bool, Coverage | None]], files: list[str], selection: Selection
+    parts: Sequence[_Part], files: list[str], selection: Selection
 ) -> tuple[Trace, Coverage | None]:
-    trace = merged([part for part, _, _ in parts], files)
-    if all(is_empty for _, is_empty, _ in parts):
+    trace = merged([part.trace for part in parts], files)
+    if all(part.is_empty for part in parts):
         require_lines(trace, files)
     of_sources = selection.with_terms(lambda term: term.field == "source")
-    trace = select(trace, Selection(of_sources.query))
-    bases, measured, first_source = [], [], 0
-    for part, _, inside in parts:
-        if inside:
-            rows = inside.sources.with_columns(pl.col("source") + first_source)
+    bases, measured, anatomies, first_source = [], [], list[Anatomy](), 0
+    for part in parts:
+        if part.coverage:
+            rows = part.coverage.sources.with_columns(pl.col("source") + first_source)
             if (rows := passing_calls(trace, rows, of_sources)).height:
-                bases.append(inside.basis)
+                bases.append(part.coverage.basis)
                 measured.append(rows)
-        first_source += len(part.sources)
-    return trace, Coverage(max(bases), pl.concat(measured)) if measured else None
+        if part.anatomy:
+            first_piece = sum(each.pieces.height for each in anatomies)
+            sigs = _merged_sigs(part.trace, trace)
+            anatomies.append(part.anatomy.renumbered(first_source, first_piece, sigs))
+        first_source += len(part.trace.sources)
+    if anatomies:
+        set_anatomy(trace, Anatomy.joined(anatomies))
+    inside = Coverage(max(bases), pl.concat(measured)) if measured else None
+    return select(trace, Selection(of_sources.query)), inside
+
+
+def _merged_sigs(part: Trace, whole: Trace) -> pl.Series:
+    fields = list(tables.SIGNATURE_FIELDS)
+    return part.signatures[fields].join(whole.signatures, on=fields, maintain_order="left")["sig"]

@@ -5,7 +5,8 @@ from typing import BinaryIO
 
 import polars as pl
 
-from dnntool.analysis.steps.modules import has_scopes, modules_of
+from dnntool.analysis.steps.attribution import modules_of
+from dnntool.analysis.steps.modules import has_scopes
 from dnntool.report.export.spreadsheet import safe_for_csv
 from dnntool.trace import Trace, tables
 from dnntool.trace.fields import with_derived

@@ -32,4 +32,6 @@ def _described(loops: list[Loop]) -> str:
     span = " to ".join(dict.fromkeys(map(duration, (times[0], times[-1]))))
     where = f"in {len(loops):,} sources" if len(loops) > 1 else f"from line {first.steady_line:,}"
     calls = counted(first.period, "call")
+    if first.order == "recorded":
+        return f"{counted(iterations, 'recorded step')}, each with {calls} of oneDNN, {where}"
     return f"{counted(iterations, 'iteration')} of {calls} and {span}{_ORDERS[first.order]} {where}"

@@ -8,8 +8,10 @@ from rich.text import Text
 
 from dnntool.analysis.summary import Summary
 from dnntool.report.style import counted, duration, heading, percent, plain
+from dnntool.report.text.steps import render_lines as render_steps
 from dnntool.report.text.top import Fitted, frame_table
 from dnntool.trace import Header
+from dnntool.trace.tables import MKL_OPS
 
 _OTHER_OPS = {
     "graph_exec": ("graph execution", "they contain primitive executions"),
@@ -17,6 +19,7 @@ _OTHER_OPS = {
     "graph_op": ("graph op", "inside graph executions"),
     "ukernel": ("ukernel call", "not primitives"),
     "external": ("external kernel call", "inside executions"),
+    "mkl_parallel": ("MKL call", "by other threads, at the same time"),
     "create_nested": ("nested create", "inside creates"),
 }
 _SHOWN = 5
@@ -26,13 +29,27 @@ _HARMLESS = r"unused primitive execution argument \(80\)"
 def describe_header(header: Header) -> str:
     threads = "" if header.threads is None else counted(header.threads, "thread")
     version = f"oneDNN {header.version}" if header.version else header.engine
-    parts = [version, header.isa, f"{header.runtime} {threads}".strip(), *header.gpus]
+    mkl = header.mkl and f"MKL {header.mkl}"
+    parts = [
+        header.framework,
+        version,
+        mkl,
+        header.isa,
+        f"{header.runtime} {threads}".strip(),
+        *header.gpus,
+    ]
     return " · ".join(filter(None, parts)) or "No header: version, ISA and threads are not known"
 
 
 def render(summary: Summary) -> RenderableType:
-    top = [*(plain(warning, "bold red") for warning in summary.warnings), *_machines(summary)]
-    return Group(*top, Text(), *_totals(summary), *_tables(summary), *_notes(summary))
+    warnings = (plain(warning, "bold red") for warning in summary.warnings)
+    parts: list[RenderableType] = [*warnings, *_machines(summary), Text()]
+    if summary.steps:
+        parts += [*render_steps(summary.steps), heading("oneDNN, over the whole run")]
+        if not summary.by_op.keys() - MKL_OPS:
+            parts.append(Text("No call of oneDNN is in this log, or none passes the filters."))
+            return Group(*parts, *_tables(summary), *_notes(summary))
+    return Group(*parts, *_totals(summary), *_tables(summary), *_notes(summary))
 
 
 def _machines(summary: Summary) -> Iterator[Text]:
@@ -62,8 +79,10 @@ def _totals(summary: Summary) -> Iterator[Text]:
         if summary.selection.hides_calls:
             note += ", with the calls that the filters hide"
         yield line("Run", inside.wall_ms / inside.sources.height, note)
+    if (mkl := summary.total("mkl")).calls and not summary.steps:
+        yield line("MKL", mkl.ms, f"{counted(mkl.calls, 'call')}, listed by `dnntool top`")
     for op, (noun, why) in _OTHER_OPS.items():
-        if (total := summary.total(op)).calls:
+        if (total := summary.total(op)).calls and not (summary.steps and op in MKL_OPS):
             what = f"{counted(total.calls, noun)}, {duration(total.ms)}"
             yield plain(f"Not added: {what} ({why})", "dim")
 
@@ -105,6 +124,6 @@ def _notes(summary: Summary) -> Iterator[Text]:
         notes.append(plain(f"{counted(count, 'line')} of debuginfo or pattern matching", "dim"))
     if count := summary.line_counts["dispatch"]:
         notes.append(plain(f"{counted(count, 'dispatch line')}: see `dnntool why`", "dim"))
-    if not summary.by_op:
+    if not (summary.by_op or summary.steps):
         notes.append(plain("No timed call is in this log, or none passes the filters.", "dim"))
     yield from [Text(), *notes] if notes else []

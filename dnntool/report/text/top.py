@@ -13,7 +13,7 @@ from dnntool.analysis.summary.breakdown import RATES, Breakdown
 from dnntool.report.style import counted, duration, percent, plain, rate, table
 
 _NUMBERS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "id": ("id", str),
+    "id": ("id", lambda id: "" if id is None else str(id)),
     "calls": ("calls", "{:,}".format),
     "count": ("count", "{:,}".format),
     "primitives": ("primitives", "{:,}".format),
@@ -81,4 +81,8 @@ def render(result: Breakdown, limit: int = 200) -> RenderableType:
     shown = f"{rows.height:,} of " if rows.height < result.groups else ""
     total = f"{counted(result.calls, 'call')}, {duration(result.ms)}"
     footer = plain(f"{shown}{counted(result.groups, 'row')}; in all {total}", "dim")
+    if result.covers == "steps":
+        footer.append(". This is all the time in steps, estimated from the sampled ones.")
+    elif result.is_estimated:
+        footer.append(". MKL's calls are estimated from the sampled steps.")
     return Group(Fitted(rows), footer)

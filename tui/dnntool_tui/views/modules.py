@@ -12,7 +12,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from dnntool.analysis.select import select
-from dnntool.analysis.steps.modules import AMBIGUOUS, has_scopes, module_tree
+from dnntool.analysis.steps.modules import has_scopes, module_tree
+from dnntool.analysis.steps.open_scopes import AMBIGUOUS
 from dnntool.analysis.summary.breakdown import top
 from dnntool.report.style import percent
 from dnntool.report.text.top import brief, frame_table

@@ -1,0 +1,122 @@
+"""How long a run's steps take, and which library and operator that time is in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import polars as pl
+
+from dnntool.analysis.steps.estimate import typical_pieces
+from dnntool.analysis.steps.parts import LIBRARIES, WHOLE_RECORDING, Anatomy, anatomy, has_steps
+from dnntool.analysis.steps.recorded import selected_steps
+from dnntool.trace import Trace
+
+_MAX_KINDS = 20
+_OPERATORS_IN_JSON = 10
+_ms = pl.col("ms")
+
+
+@dataclass(frozen=True, eq=False)
+class StepKind:
+    """The steps of one kind, such as the decode steps of one model. Figures are of one step."""
+
+    name: str
+    kind: str  # model, prefill, decode, backward, training or scope
+    count: int  # in one process, with the warm-up
+    processes: int
+    warm_up: int  # how many of them
+    median_ms: float
+    cpu_ms: float  # of all the threads of its process
+    page_faults: float
+    gap_ms: float  # between the step before and this one
+    sampled: int  # how many steps `parts` comes from. With 0, `outside` is all but oneDNN
+    is_cold: bool  # only warm-up steps were sampled
+    timed: pl.DataFrame  # the rows of `recorded.all_steps` that the medians are taken of
+    # The `Anatomy.parts` of the typical samples, with their `settings`. Their `share` adds up
+    # to 1 and their `ms` to `median_ms`; `sampled_ms` is what was measured.
+    parts: pl.DataFrame
+
+    @property
+    def by_library(self) -> dict[str, float]:
+        """The shares of onednn, mkl, framework and outside, which add up to 1."""
+        return dict.fromkeys(LIBRARIES, 0.0) | dict(self.by("library")["library", "share"].rows())
+
+    def by(self, *columns: str) -> pl.DataFrame:
+        """Returns these columns of `parts` with their `ms` and `share`, costliest first."""
+        totals = self.parts.group_by(*columns).agg(pl.col("ms", "share").sum().round_sig_figs(11))
+        return totals.sort(-_ms, *columns)
+
+    @property
+    def operators(self) -> pl.DataFrame:
+        """Each operator's own time, with the library that most of it is in."""
+        rows = self.by("operator", "library").group_by("operator", maintain_order=True)
+        totals = rows.agg(pl.first("library"), pl.col("ms", "share").sum())
+        return totals.sort(-_ms, "operator")
+
+    def to_json(self) -> dict[str, Any]:
+        names = [field.name for field in fields(self) if field.name not in ("timed", "parts")]
+        operators = self.operators.head(_OPERATORS_IN_JSON).to_dicts()
+        figures = {name: getattr(self, name) for name in (*names, "by_library")}
+        return figures | {"operators": operators}
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    kinds: tuple[StepKind, ...]  # those that repeat first, then by the time that they take
+    more_kinds: int  # that were left out
+    unplaced_mkl_ms: float  # see `Anatomy`
+
+    @property
+    def main(self) -> StepKind:
+        return self.kinds[0]
+
+    def to_json(self) -> dict[str, Any]:
+        return self.main.to_json() | {"kinds": [kind.to_json() for kind in self.kinds]}
+
+
+def steps(trace: Trace) -> Steps | None:
+    """Describes the steps in the selected sources and time. Returns None if there is none.
+
+    A step's time includes the calls that a filter hides.
+    """
+    if not has_steps(trace):
+        return None
+    whole = anatomy(trace)
+    rows = selected_steps(trace, whole.steps).filter(pl.col("step") != WHOLE_RECORDING)
+    ranked = ranked_kinds(rows)
+    kinds = [_step_kind(whole, rows.filter(step=name)) for name in ranked[:_MAX_KINDS]]
+    return Steps(tuple(kinds), len(ranked) - len(kinds), whole.unplaced_mkl_ms) if kinds else None
+
+
+def ranked_kinds(rows: pl.DataFrame) -> list[str]:
+    """Returns the titles of some of `recorded.all_steps`, in the order of `Steps.kinds`."""
+    repeats = pl.len() > pl.struct("source", "process").n_unique()
+    totals = rows.group_by("step").agg(repeats=repeats, ms=pl.len() * _ms.quantile(0.5, "lower"))
+    return totals.sort("repeats", "ms", "step", descending=[True, True, False])["step"].to_list()
+
+
+def _step_kind(whole: Anatomy, rows: pl.DataFrame) -> StepKind:
+    # Sampling slows a step, so the others give the time.
+    doubt = pl.col("is_warm_up").cast(pl.Int8) * 2 + pl.col("is_sampled").cast(pl.Int8)
+    timed = rows.filter(doubt == doubt.min())
+    medians = timed.select(pl.col("ms", "cpu_ms", "page_faults", "gap_ms").median().fill_null(0))
+    counts = rows.group_by("source", "process").agg(pl.len(), pl.sum("is_warm_up"))
+    pieces = whole.pieces.filter(typical_pieces(whole.pieces), step=rows["step"][0])
+    pieces = pieces.join(rows, on="source", how="semi")
+    if pieces["has_operators"].any():
+        pieces = pieces.filter("has_operators")
+    parts = whole.parts.join(pieces.select("piece", "settings"), on="piece", maintain_order="left")
+    share = (_ms / _ms.sum()).fill_nan(0)
+    return StepKind(
+        rows["step"][0],
+        rows["kind"][0],
+        counts.select(pl.max("len")).item(),
+        counts.height,
+        counts.select(pl.max("is_warm_up")).item(),
+        **medians.rename({"ms": "median_ms"}).row(0, named=True),
+        sampled=int(pieces["has_operators"].sum()),
+        is_cold=bool(pieces["is_warm_up"].all()),
+        timed=timed,
+        parts=parts.with_columns(sampled_ms=_ms, share=share, ms=share * medians["ms"][0]),
+    )

@@ -1,0 +1,224 @@
+"""Divides sampled steps into parts, so that each instant has one module, operator and library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import polars as pl
+
+from dnntool.analysis.steps.intervals import at_times, innermost
+from dnntool.analysis.steps.mkl_calls import CALLERS, Caller, callers_of
+from dnntool.analysis.steps.recorded import ROUNDING_MS, all_steps, samples
+from dnntool.trace import Trace
+
+LIBRARIES = ("onednn", "mkl", "framework", "outside")
+NO_MODULE = "(none)"
+NO_OPERATOR = "(none)"
+OPTIMIZER = "(optimizer)"
+WHOLE_RECORDING = "(no step)"  # stands in for a step where the recorded block had none
+PATH_SEPARATOR = " → "
+
+_THREAD = ["source", "thread"]
+_IN_ONEDNN = ["exec", "create", "graph_exec", "graph_compile"]
+_UNSAMPLED_PIECES = 5
+_MAX_DEPTH = 12
+
+_start, _end, _ms = pl.col("start"), pl.col("end"), pl.col("ms")
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """The steps of a whole run, and what the sampled ones consist of."""
+
+    steps: pl.DataFrame  # see `recorded.all_steps`
+    # A piece is the sampled stretch of one step, usually all of it: piece (its row), step, source,
+    # thread, start, end, step_line, step_ms, is_warm_up, is_whole, has_operators, settings.
+    pieces: pl.DataFrame
+    # piece, start, module, call (numbers one call of an operator), operator, path (with the
+    # operators around it), phase, tensors, options, library, sig, op, line and ms.
+    parts: pl.DataFrame
+    unplaced_mkl_ms: float  # in calls whose operator was not found; it counts as that operator's
+
+    def renumbered(self, first_source: int, first_piece: int, sigs: pl.Series) -> Anatomy:
+        """Returns the anatomy of one file with the numbers that it has in a run of several."""
+        source, piece = pl.col("source") + first_source, pl.col("piece") + first_piece
+        return Anatomy(
+            self.steps.with_columns(source),
+            self.pieces.with_columns(source, piece),
+            self.parts.with_columns(piece, sig=sigs[self.parts["sig"]]),
+            self.unplaced_mkl_ms,
+        )
+
+    @staticmethod
+    def joined(several: Sequence[Anatomy]) -> Anatomy:
+        steps, pieces, parts, unplaced_ms = zip(*(vars(a).values() for a in several), strict=True)
+        frames = (pl.concat(each, how="diagonal_relaxed") for each in (steps, pieces, parts))
+        return Anatomy(next(frames), next(frames), next(frames), sum(unplaced_ms))
+
+
+_known: WeakKeyDictionary[Trace, Anatomy] = WeakKeyDictionary()
+
+
+def has_steps(trace: Trace) -> bool:
+    """Returns whether the log has steps or operators, which only dnntool's recording gives."""
+    whole = trace.whole
+    return whole in _known or not (whole.steps.is_empty() and whole.operators.is_empty())
+
+
+def has_operators(trace: Trace) -> bool:
+    """Returns whether operators were recorded in any step."""
+    return has_steps(trace) and bool(anatomy(trace).pieces["has_operators"].any())
+
+
+def set_anatomy(trace: Trace, known: Anatomy) -> None:
+    """Gives a condensed Trace the anatomy that can no longer be worked out from it."""
+    _known[trace] = known
+
+
+def anatomy(trace: Trace) -> Anatomy:
+    """Returns the anatomy of the whole run behind a Trace that `has_steps`."""
+    whole = trace.whole
+    if whole not in _known:
+        sampled = samples(whole).filter("has_operators").with_row_index("sample")
+        steps = all_steps(whole)
+        if steps.is_empty():
+            steps = _as_steps(sampled, steps)
+        pieces = _pieces(steps, sampled)
+        operators = _with_paths(whole.operators.drop_nulls(["start", "ms"]))
+        parts = _timed_parts(whole, pieces, operators)
+        parts, unplaced_ms = _with_mkl(whole, parts, pieces, sampled, operators)
+        _known[whole] = Anatomy(steps, pieces, _described(parts, operators), unplaced_ms)
+    return _known[whole]
+
+
+def _as_steps(sampled: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
+    title = pl.lit(WHOLE_RECORDING)
+    rows = sampled.select(
+        *_THREAD, "start", "end", "line", ms=_end - _start, step=title, name=title, process="thread"
+    )
+    return pl.concat([like, rows.with_columns(is_warm_up=False, is_sampled=True)], how="diagonal")
+
+
+def _pieces(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
+    steps = steps.select(
+        *_THREAD, "step", "start", "end", "is_warm_up", "is_sampled", step_line="line", step_ms="ms"
+    )
+    windows = sampled.select(*_THREAD, "sample", "settings", first="start", last="end")
+    pieces = steps.filter("is_sampled").join(windows, on=_THREAD)
+    pieces = pieces.with_columns(start=_start.clip(pl.col("first")), end=_end.clip(None, "last"))
+    pieces = pieces.filter(_end - _start > pl.min_horizontal(pl.col("step_ms") / 2, 1.0))
+    # Without operators, a step can still be divided into oneDNN and the rest.
+    others = steps.join(pieces, on=["source", "step"], how="anti")
+    distance = (pl.col("step_ms") - pl.col("step_ms").median().over("source", "step")).abs()
+    typical = others.sort("is_warm_up", distance).group_by("source", "step").head(_UNSAMPLED_PIECES)
+    pieces = pl.concat([pieces.drop("first", "last"), typical], how="diagonal")
+    return (
+        pieces.with_columns(
+            is_whole=_end - _start > pl.col("step_ms") - ROUNDING_MS,
+            has_operators=pl.col("sample").is_not_null(),
+        )
+        .drop("is_sampled")
+        .sort("source", "start")
+        .with_row_index("piece")
+    )
+
+
+def _with_paths(operators: pl.DataFrame) -> pl.DataFrame:
+    """Adds `call`, the row's number, and `path`, its name after those of its callers."""
+    rows = operators.sort(*_THREAD, "start", "line").with_row_index("call")
+    stretches = innermost(rows, _THREAD, "call").rename({"call": "before"})
+    # Just before an operator opens, the innermost one is its parent.
+    stretches = stretches.with_columns(parent=pl.col("before").shift().over(_THREAD))
+    opens = stretches.drop_nulls("before").unique("before", keep="first", maintain_order=True)
+    rows = rows.join(
+        opens.select("parent", call="before"), on="call", how="left", maintain_order="left"
+    )
+    path, above = rows["name"], rows["parent"]
+    for _ in range(_MAX_DEPTH):
+        path = (rows["name"][above] + PATH_SEPARATOR + path).fill_null(path)
+        above = rows["parent"][above]
+    return rows.with_columns(path=path)
+
+
+def _timed_parts(trace: Trace, pieces: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
+    """Cuts the pieces at every start and end of a scope, an operator or a call of oneDNN."""
+    in_pieces = innermost(pieces.with_columns(ms=_end - _start), _THREAD, "piece")
+    scopes = trace.scopes.filter(kind="scope").drop_nulls(["start", "ms"])
+    in_scopes = innermost(scopes.rename({"name": "module"}), _THREAD, "module")
+    in_operators = innermost(operators, _THREAD, "call")
+    events = _events_near(trace, pieces).with_row_index("event")
+    in_events = innermost(events, ["source"], "event")
+    threads = pieces.select(_THREAD).unique()
+    edges = [in_pieces, in_scopes, in_operators, in_events.join(threads, on="source")]
+    cuts = pl.concat([each.select(*_THREAD, "start") for each in edges]).unique().sort("start")
+    cuts = cuts.with_columns(ms=(_start.shift(-1) - _start).over(_THREAD))
+    cuts = at_times(cuts, in_pieces, _THREAD).drop_nulls("piece")
+    cuts = at_times(at_times(cuts, in_scopes, _THREAD), in_operators, _THREAD)
+    parts = at_times(cuts, in_events, ["source"]).group_by("piece", "module", "call", "event")
+    timed = parts.agg(_start.min(), _ms.sum())
+    return timed.hstack(events.select("sig", "op", "line")[timed["event"]]).drop("event")
+
+
+def _events_near(trace: Trace, pieces: pl.DataFrame) -> pl.DataFrame:
+    """Returns oneDNN's calls that begin in a piece. A long log has few of those."""
+    starts = pieces.sort("start").select("start", end=_end.cum_max())
+    events = trace.events.filter(pl.col("op").is_in(_IN_ONEDNN), _start.is_not_null())
+    before = starts["start"].search_sorted(events["start"], "right")
+    ends = pl.concat([pl.Series([0.0]), starts["end"]])
+    return events.filter(events["start"] < ends[before]).drop_nulls("ms")
+
+
+def _with_mkl(
+    trace: Trace,
+    parts: pl.DataFrame,
+    pieces: pl.DataFrame,
+    sampled: pl.DataFrame,
+    operators: pl.DataFrame,
+) -> tuple[pl.DataFrame, float]:
+    """Moves the time of each MKL call from its operator's own part to a part of its own."""
+    calls = trace.events.filter(op="mkl").drop_nulls("ms")
+    if calls.is_empty() or not pieces["has_operators"].any():
+        return parts, 0.0
+    calls = calls.with_columns(trace.signatures["problem"][calls["sig"]])
+    parts = parts.sort("start").with_row_index("row")
+    own = parts.filter(pl.col("sig").is_null()).drop_nulls("call").unique("call", keep="first")
+    own = own.with_columns(pieces["sample"][own["piece"]], *operators["name", "mds"][own["call"]])
+    own = own.filter(pl.col("name").str.contains(CALLERS)).sort("call")
+    by_sample = own.partition_by("sample", as_dict=True)
+    placed = [calls.clear().with_columns(row=pl.lit(None, pl.UInt32))]
+    for sample, source, *lines in sampled.select("sample", "source", "first_line", "line").rows():
+        inside = calls.filter(pl.col("line").is_between(*lines), source=source)
+        rows = by_sample.get((sample,), own.clear()).select("row", "name", "mds", "ms").rows()
+        found = callers_of(inside["problem", "ms"].rows(), [Caller.of(*row) for row in rows])
+        schema = {"row": pl.UInt32, "ms": pl.Float64}
+        placed.append(inside.with_columns(pl.DataFrame(list(found), schema, orient="row")))
+    calls = pl.concat(placed)
+    unplaced_ms = float(calls.filter(pl.col("row").is_null())["ms"].sum())
+    calls = calls.drop_nulls("row").select("row", "sig", "op", "line", "ms")
+    moved = calls.hstack(parts.select("piece", "module", "call", "start")[calls["row"]])
+    taken = calls.group_by("row").agg(taken=_ms.sum())
+    parts = parts.join(taken, on="row", how="left")
+    parts = parts.with_columns(ms=(_ms - pl.col("taken").fill_null(0)).clip(0)).drop("taken")
+    return pl.concat([parts, moved], how="diagonal").drop("row"), unplaced_ms
+
+
+def _described(parts: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
+    of_call = operators.select("path", operator="name", phase="prop", tensors="mds", options="aux")
+    parts = parts.hstack(of_call[parts["call"]])
+    library = (
+        pl.when(pl.col("op") == "mkl")
+        .then(pl.lit("mkl"))
+        .when(pl.col("sig").is_not_null())
+        .then(pl.lit("onednn"))
+        .when(pl.col("call").is_not_null())
+        .then(pl.lit("framework"))
+        .otherwise(pl.lit("outside"))
+    )
+    in_optimizer = pl.when(pl.col("phase") == "optimizer").then(pl.lit(OPTIMIZER))
+    return parts.with_columns(
+        pl.col("operator", "path").fill_null(NO_OPERATOR),
+        module=pl.coalesce("module", in_optimizer, pl.lit(NO_MODULE)),
+        library=library,
+    ).sort("piece", "start", "line")

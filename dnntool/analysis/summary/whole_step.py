@@ -1,0 +1,48 @@
+"""The rows that `top` groups: oneDNN's and MKL's calls, or all the parts of the steps."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from dnntool.analysis.select import passing_calls
+from dnntool.analysis.steps.estimate import estimated_parts
+from dnntool.analysis.steps.parts import has_operators
+from dnntool.trace import Trace
+from dnntool.trace.tables import REPEATS
+
+_ABOUT_STEPS = {"step", "module", "source"}
+_BEYOND_CALLS = {"operator", "library"}
+
+
+def covers_whole_steps(trace: Trace, fields: Sequence[str], op: str) -> bool:
+    """Returns whether a breakdown by these fields is of all the time in the recorded steps."""
+    if op != "exec" or not has_operators(trace):
+        return False
+    asked = {*fields, *(term.field for term in trace.selection.terms)}
+    return bool(asked & _BEYOND_CALLS) or (asked <= _ABOUT_STEPS and set(fields) != {"source"})
+
+
+def selected_parts(trace: Trace) -> pl.DataFrame:
+    """Returns the `estimated_parts` that pass the filters. Only calls have a signature to match."""
+    parts = estimated_parts(trace).with_columns(cache=pl.lit(None, pl.String))
+    about_calls = [term for term in trace.selection.terms if not term.is_about_calls]
+    if about_calls:
+        passes = trace.selection.matches(trace.signatures)[parts["sig"]]
+        parts = parts.filter(passes.fill_null(all(term.is_negated for term in about_calls)))
+    return passing_calls(trace, parts, trace.selection)
+
+
+def executions(trace: Trace) -> pl.LazyFrame:
+    """Returns oneDNN's executions and MKL's calls. Sampled ones stand for those of all steps."""
+    if not has_operators(trace):
+        return trace.events.lazy().filter((pl.col("op") == "exec") | (pl.col("op") == "mkl"))
+    logged = trace.events.lazy().filter(op="exec")
+    of_mkl = selected_parts(trace).filter(library="mkl")
+    if of_mkl.is_empty():
+        return logged
+    once = pl.lit(1, pl.Int64).alias(REPEATS)
+    if REPEATS not in trace.events:
+        logged = logged.with_columns(once)
+    names = logged.collect_schema().names()
+    estimated = of_mkl.lazy().select(name for name in names if name in of_mkl and name != "cache")
+    return pl.concat([logged, estimated], how="diagonal_relaxed")

@@ -33,6 +33,8 @@ class Quantization:
     @classmethod
     def parse(cls, text: str) -> Quantization:
         arg, mask, *rest = text.split(":")
+        if mask == "common":  # gemm_api prints its alpha in benchdnn's notation
+            mask = "0"
         dtype = rest.pop(0) if rest and rest[0] in dtypes.BITS else ""
         grouped = dtype and rest and re.fullmatch(r"\d+(x\d+)+", rest[0])
         groups = parse_dims(rest.pop(0)) if grouped else ()

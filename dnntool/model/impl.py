@@ -4,14 +4,15 @@ import re
 
 from dnntool.model import kinds
 
-_ISA = re.compile(r"sse41|avx[0-9a-z_]*|asimd|sve[0-9_]*|rvv")
+_ISA = re.compile(r"sse41|avx[0-9a-z_]*|asimd|sve[0-9_]*|\bsme\b|rvv[a-z_]*")
 _FAMILIES = (
     ("vendor", r"acl|^(cuda|cudnn|hip|zen):"),
-    ("gpu", r"^(ocl|sycl|dpcpp|opencl):|^jit:(ir|gemm:any)"),
+    ("gpu", r"^(ocl|sycl|dpcpp|opencl|gpu|xe|gen\d+|cross_engine):|^jit:(ir|gemm:any|xe)"),
+    ("gpu", r"^(conv:ir|(multi|lnorm_simple|reorder-based):any|post_?ops)$"),
     ("brgemm", r"^br[a-z]*g"),
     ("gemm", r"gemm|blas"),
-    ("jit", r"jit"),
-    ("simple", r"simple|ncsp|nspc"),
+    ("jit", r"jit|^wino:rvv"),
+    ("simple", r"simple|ncsp|nspc|^rnn_\w+_reorder|^lut$"),
 )
 _REFERENCE = re.compile(r"(^|:)ref(_\w+)?(:|$)")
 

@@ -116,7 +116,44 @@ def test_a_corrupt_problem_is_understood_or_refused_cleanly(fields, data):
         ("convolution", "ref_fused_convolution:any:jit_1x1:avx2:jit_dw:avx2", "jit", "avx2"),
         ("deconvolution", "brg_deconv:avx2+brgconv:avx512_core_amx", "brgemm", "avx512_core_amx"),
         ("convolution", "x64:gemm:jit", "gemm", None),
+        ("matmul", "brg:sme", "brgemm", "sme"),
+        ("matmul", "brg_matmul:avx10_2_ace", "brgemm", "avx10_2_ace"),
+        ("eltwise", "jit:rvv_zvfh", "jit", "rvv_zvfh"),
+        ("reduction", "jit:xe", "gpu", None),
+        ("matmul", "jit:xe_hp:gemm:any", "gpu", None),
+        ("matmul", "conv:ir", "gpu", None),
+        ("reorder", "gpu:direct_copy", "gpu", None),
+        ("reorder", "cross_engine::rnn", "gpu", None),
+        ("concat", "xe:any", "gpu", None),
+        ("concat", "multi:any", "gpu", None),
+        ("sum", "reorder+post_ops", "gpu", None),
+        ("shuffle", "reorder-based:any", "gpu", None),
+        ("layer_normalization", "lnorm_simple:any", "gpu", None),
+        ("matmul", "ocl:ref_grouped:any", "reference", None),
     ],
 )
 def test_implementation_names(kind, name, family, isa):
     assert (impl.family_of(kind, name), impl.isa_of(name)) == (family, isa)
+
+
+def test_the_alpha_of_gemm_api_is_a_scale():
+    descs = "src_f32::blocked:ab:f0 wei_f32::blocked:ab:f0 dst_f32::blocked:ab:f0"
+    attrs = "lda:9 attr-scales:src:common:0.5 attr-post-ops:sum:2"
+    problem = Problem.parse(f"gemm_api,undef,{descs},{attrs},,4x8:8x2")
+    assert not problem.not_understood
+    [scale] = problem.attrs.scales
+    assert (scale.arg, scale.mask, scale.options) == ("src", 0, ("0.5",))
+    assert problem["scales_src"].elements == 1
+
+
+@pytest.mark.parametrize(
+    ("layouts", "shape", "dst"),
+    [
+        ("sparse:grouped:0:4 blocked:abc sparse:grouped:0:4", "32x64:4x64x16", (32, 16)),
+        ("sparse:grouped:1:4 sparse:grouped:0:4 blocked:abc", "32x64:64x16", (4, 32, 16)),
+    ],
+)
+def test_a_grouped_matmul_multiplies_each_part_once(layouts, shape, dst):
+    descs = "src:f32::{}::f0 wei:f32::{}::f0 dst:f32::{}::f0".format(*layouts.split())
+    problem = Problem.parse(f"matmul,undef,{descs},,,{shape}")
+    assert (problem["dst"].dims, problem.flops) == (dst, 2 * 32 * 64 * 16)

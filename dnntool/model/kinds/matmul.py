@@ -1,5 +1,7 @@
 """Matrix multiplication, and the GEMM calls and microkernels that are logged like it."""
 
+import re
+
 from dnntool.errors import NotationError
 from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
 from dnntool.model.kinds.base.assembly import (
@@ -14,7 +16,7 @@ from dnntool.model.kinds.base.tensors import broadcast, masked
 from dnntool.model.kinds.base.weighted import Weighted
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
-from dnntool.model.shape import RUNTIME_DIM, Shape, times
+from dnntool.model.shape import RUNTIME_DIM, Dims, Shape, times
 
 
 def matmul(
@@ -38,24 +40,37 @@ def matmul(
     return assemble("matmul", "undef", descs, shape, attrs, runtime_dims_masks=runtime)
 
 
+def _groups(desc: MemoryDesc | None) -> int:
+    """Return the count in a tag such as `grouped:0:8`, or 0 for any other tensor."""
+    found = re.fullmatch(r"grouped:[0-9]+:([0-9]{1,9})", desc.tag) if desc else None
+    return int(found[1]) if found else 0
+
+
 class _MatrixProduct(Kind):
     has_channels = has_backward_pass = False
 
     def add_tensors(self, args: Tensors) -> None:
         shape = args.problem.shape
         if "m" in shape.sizes:
-            batch = (shape["b"],) if "b" in shape.sizes else ()
+            batch: Dims = (shape["b"],) if "b" in shape.sizes else ()
             src, weights = (*batch, shape["m"], shape["k"]), (*batch, shape["k"], shape["n"])
         else:
             src, weights = args.listed(2)[:2]
         if min(len(src), len(weights)) < 2:
             raise NotationError(f"matmul needs matrices, not {shape.text[:200]!r}")
-        dst = (*broadcast(src[:-2], weights[:-2]), src[-2], weights[-1])
+        if _groups(args.desc("dst")):  # each row of src meets the weights of one group
+            batch = ()
+        elif groups := _groups(args.desc("wei")):  # each group of k has a result of its own
+            batch = (groups,)
+        else:
+            batch = broadcast(src[:-2], weights[:-2])
+        dst = (*batch, src[-2], weights[-1])
         args.add("src", "in", src, "src src_a")
         args.add("weights", "in", weights, "wei src_b")
         if bias := args.desc("bia"):
             mask = 1 << len(dst) - 1 if bias.mask is None else bias.mask
-            args.add("bias", "in", masked(dst, mask), "bia")
+            groups = _groups(args.desc("dst"))
+            args.add("bias", "in", (groups, dst[-1]) if groups else masked(dst, mask), "bia")
         args.add("dst", "out", dst, "dst")
 
     def terms(self, problem: Problem) -> int:
@@ -63,7 +78,9 @@ class _MatrixProduct(Kind):
 
     def flops(self, problem: Problem) -> int | None:
         depth, batch = self.terms(problem), int(problem.number("bs", 1))
-        return None if depth == RUNTIME_DIM else 2 * batch * depth * problem["dst"].elements
+        if depth == RUNTIME_DIM:
+            return None
+        return 2 * batch * depth * problem["dst"].elements // (_groups(problem["weights"]) or 1)
 
     def phrases(self, problem: Problem) -> list[str]:
         left, right, batch = problem["src"].dims, problem["weights"].dims, problem["dst"].dims[:-2]

@@ -118,6 +118,7 @@ class Library:
         # read for the reasons of its decisions.
         environment = {k: v for k, v in os.environ.items() if "DNN_VERBOSE" not in k}
         environment["ONEDNN_VERBOSE"] = "dispatch,check" + (",profile" if self._log else "")
+        environment["ONEDNN_ITT_TASK_LEVEL"] = "0"  # the runtime sends the tasks
         if isa:
             environment["ONEDNN_MAX_CPU_ISA"] = isa.upper()
         self._namespace = Namespace(environment)

@@ -26,6 +26,7 @@ ffi.cdef("""
     int pthread_setspecific(unsigned key, void *value);
     void *uselocale(void *locale);
     void *fdopen(int descriptor, const char *mode);
+    int memfd_create(const char *name, unsigned flags);
     int fflush(void *file);
     extern void *stdout;
     extern char **environ;
@@ -34,6 +35,7 @@ ffi.cdef("""
 _NEW_NAMESPACE = -1  # LM_ID_NEWLM
 _QUERY_NAMESPACE = 1  # RTLD_DI_LMID
 _GLOBAL_LOCALE = -1  # LC_GLOBAL_LOCALE
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _THREAD_KEYS = 6  # libgomp takes one, LLVM's OpenMP and TBB a few
 
 
@@ -52,7 +54,10 @@ class Namespace:
             ffi.new("char[]", os.fsencode(f"{name}={value}")) for name, value in environment.items()
         ]
         self._libc.environ = self._environ = ffi.new("char *[]", [*self._variables, ffi.NULL])
-        self._printed = os.memfd_create("libdnnl-stdout")
+        # Not `os.memfd_create`: a Python built for an old glibc, such as conda-forge's, lacks it.
+        self._printed = self._host.memfd_create(b"libdnnl-stdout", _CLOSE_ON_EXEC)
+        if self._printed < 0:
+            raise DnntoolError(os.strerror(ffi.errno))
         self._libc.stdout = self._libc.fdopen(self._printed, b"a")
 
     def load(self, path: Path) -> Any:

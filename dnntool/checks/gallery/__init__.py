@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from dnntool.checks.gallery import broken
-from dnntool.execute.kernels.user_code import stored_file
+from dnntool.execute.store import stored_file
 from dnntool.model import MemoryDesc, build
 from dnntool.runtime import Call, Implementation
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import hashlib
 import importlib
 import importlib.util
-import os
 import pickle
 import sys
-import tempfile
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +15,7 @@ from typing import Any
 from dnntool.errors import DnntoolError
 from dnntool.execute.kernels import transfer
 from dnntool.execute.kernels.class_settings import is_kernel
+from dnntool.execute.store import stored_file
 from dnntool.runtime import Implementation
 
 _SNAPSHOT = ".snapshot"
@@ -72,17 +70,6 @@ def snapshot_of(value: Any) -> str:
     data = pickle.dumps((sys.path, transfer.module_files(), transfer.pack(value)))
     stem = f"kernel-{hashlib.sha256(data).hexdigest()[:12]}"
     return str(stored_file(stem + _SNAPSHOT, lambda path: path.write_bytes(data)))
-
-
-def stored_file(name: str, write: Callable[[Path], object]) -> Path:
-    """Return a file in the user's cache, written only if absent: name it after its contents."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dnntool")
-    if not (folder / name).exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as unfinished:
-            write(Path(unfinished, name))
-            os.replace(Path(unfinished, name), folder / name)
-    return folder / name
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -113,3 +113,8 @@ def test_wrong_files_are_named(tmp_path):
             get_engine("onednn", lib=path)
     with pytest.raises(EngineUnavailable, match="no instruction set 'sve'"):
         get_engine("onednn", lib=path_of("wheel"), isa="sve")
+
+
+def test_a_python_without_memfd_create_loads_it():
+    code = "print(multiply(get_engine('onednn', lib=sys.argv[1], threads=1)))"
+    assert python(code, path_of("wheel"), first="import os; vars(os).pop('memfd_create', 0)")

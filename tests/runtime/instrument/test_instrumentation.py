@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 
 from dnntool.runtime import Engine, InvalidArguments, Recorder, primitive_cache, verbose
 from dnntool.trace import read_text
+from tests.plugins.onednn.builds import both_builds, path_of
 from tests.runtime.kernels import Failing, Picky, Staged, Wrapper, engine_of, relu, tensors
 
 HERE = Path(__file__).parent
@@ -146,3 +147,20 @@ def test_a_real_collector_receives_tasks_that_end_on_errors_too(collector, level
         ONEDNN_ITT_TASK_LEVEL=level,
     )
     assert output.replace("dnnl::primitive::", "").splitlines() == expected
+
+
+@both_builds
+def test_the_onednn_engine_sends_each_task_once(collector, build):
+    program = f"""
+import numpy as np
+from dnntool.model import MemoryDesc, build
+from dnntool.runtime import get_engine
+engine = get_engine("onednn", lib={path_of(build)!r}, threads=1)
+desc, values = MemoryDesc.plain((8, 8)), np.ones((8, 8), "f")
+primitive = engine.create(build.matmul(desc, desc, desc))
+engine.library.take_output()
+primitive.execute(src=values, weights=values, dst=values.copy())
+print(engine.library.take_output())  # where a collector in the library's namespace would print
+"""
+    output = in_child(program, INTEL_LIBITTNOTIFY64=str(collector), INTEL_ITTNOTIFY_GROUPS="all")
+    assert output.count("begin dnnl::primitive::execute") == 1

@@ -14,7 +14,9 @@ from dnntool.checks.results import Checked, CheckFailed
 from dnntool.checks.sanitizers.guard import GuardPages
 from dnntool.checks.sanitizers.stack import DEFAULT_SIZE, PaintedStack
 from dnntool.checks.settings import Settings
+from dnntool.errors import DnntoolError, InternalError
 from dnntool.execute import journal
+from dnntool.execute.blame import is_internal
 from dnntool.execute.faults import users_frames
 from dnntool.execute.kernels import class_settings
 from dnntool.execute.outcome import REFUSALS
@@ -36,6 +38,7 @@ class CheckJob:
         self.settings, self.title = settings, title
         self.impl = ""
         self.phase = ""
+        self.is_testing = True  # false while references and inputs are computed
         self.reason = ""  # why nothing could be checked
         self.misaligned = False
         self.ran: list[str] = []
@@ -66,6 +69,9 @@ class CheckJob:
         return replace(case, reason=self.reason, notes=notes, stack=self.stack)
 
     def report_exception(self, error: BaseException) -> None:
+        is_unexpected = not isinstance(error, DnntoolError)
+        if is_internal(error) or (is_unexpected and not self.is_testing):
+            raise InternalError.of(error)
         stack = reversed(traceback.extract_tb(error.__traceback__))
         frames = users_frames((frame.filename, frame.lineno, frame.name) for frame in stack)
         message = f"{self.phase} raised {type(error).__name__}: {str(error)[:500]}"
@@ -93,7 +99,7 @@ class CheckJob:
             self.misaligned = False
 
     def begin(self, phase: str, *, tested: bool = True, stack_guard: range = range(0)) -> None:
-        self.phase = phase
+        self.phase, self.is_testing = phase, tested
         journal.tell(journal.Phase(phase, tested, self.misaligned, stack_guard))
 
     def measured(self, phase: str, work: Callable[[], T]) -> T:

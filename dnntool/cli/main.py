@@ -8,7 +8,7 @@ from importlib import import_module
 import click
 
 from dnntool.cli.options import warn
-from dnntool.errors import DnntoolError, describe_failure
+from dnntool.errors import DnntoolError, InternalError, describe_failure
 
 # Listed here so that `--help` need not import them all.
 COMMANDS = {
@@ -29,6 +29,7 @@ COMMANDS = {
     "demo": "Run a small network and open its trace",
 }
 _READ_ONLY = ("summary", "top", "why", "doctor", "diff")
+_TRACEBACK_VARIABLE = "DNNTOOL_TRACEBACK"
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
 
 
@@ -57,7 +58,7 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
-        # Handled here because click would report both as failed gates, with status 1.
+        # Handled here because click would report these as failed gates, with status 1.
         try:
             try:
                 return super().invoke(ctx)
@@ -68,6 +69,8 @@ class _Commands(click.Group):
         except BrokenPipeError:
             _discard_output()
             ctx.exit(_PIPE_CLOSED)
+        except EOFError as error:
+            raise InternalError.of(error) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -85,6 +88,15 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _report_bug(error: InternalError) -> None:
+    warn(f"internal error: {error}")
+    if os.environ.get(_TRACEBACK_VARIABLE, "0") in ("", "0"):
+        warn(f"please report it, with what the command prints under {_TRACEBACK_VARIABLE}=1")
+    else:
+        for line in "".join(getattr(error, "__notes__", [])).splitlines():
+            warn(line)
+
+
 def main() -> None:
     # Collecting while modules load, and again at exit, would add a fifth to a short command.
     gc.set_threshold(200_000)
@@ -100,5 +112,10 @@ def main() -> None:
         _discard_output()
         warn(describe_failure(error))
         sys.exit(DnntoolError.exit_status)
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a panic in Polars is no Exception
+        _report_bug(InternalError.of(error))
+        sys.exit(InternalError.exit_status)
     finally:
         gc.freeze()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dnntool.errors import DnntoolError, NotationError
+from dnntool.execute.blame import is_internal
 from dnntool.execute.faults import Fault
 from dnntool.execute.journal import Journal
 from dnntool.runtime import Unimplemented
@@ -57,7 +58,10 @@ class Outcome:
 
 
 def attempt(job: Work) -> Outcome:
-    """Run a job in this process. A refusal skips it, and any other exception fails it."""
+    """Run a job in this process. A refusal skips it, and any other exception fails it.
+
+    A bug in dnntool says nothing about the job, so that is raised.
+    """
     try:
         return Outcome("passed", job())
     except REFUSALS as error:
@@ -65,4 +69,6 @@ def attempt(job: Work) -> Outcome:
     except DnntoolError as error:
         return Outcome("failed", reason=str(error))
     except Exception as error:
+        if is_internal(error):
+            raise
         return Outcome("failed", reason=f"{type(error).__name__}: {error}")

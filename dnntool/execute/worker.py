@@ -16,7 +16,7 @@ from dataclasses import replace
 from multiprocessing import connection
 from typing import Self
 
-from dnntool.errors import DnntoolError
+from dnntool.errors import DnntoolError, InternalError
 from dnntool.execute import faults, libc
 from dnntool.execute.journal import STARTING, Advanced, Journal, Phase, Progress
 from dnntool.execute.kernels import transfer
@@ -145,6 +145,8 @@ class Worker:
                     return self._exited(process)
                 if isinstance(message, Outcome):
                     return message
+                if isinstance(message, InternalError):
+                    raise message
                 journal.add(message)
                 if isinstance(message, Phase):
                     began = time.monotonic()

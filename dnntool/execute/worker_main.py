@@ -10,6 +10,7 @@ from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 
+from dnntool.errors import InternalError
 from dnntool.execute import faults, journal, libc
 from dnntool.execute.kernels import transfer
 from dnntool.execute.outcome import Outcome, attempt
@@ -42,7 +43,8 @@ def serve(
     for module in preload:  # while the parent is still reading its input
         import_module(module)
     sys.meta_path.append(modules := transfer.ParentsModules())
-    while True:
+
+    def run_next_job() -> None:
         sys.path[:], directory, files, packed = channel.recv()
         os.chdir(directory)
         modules.files |= files
@@ -51,7 +53,13 @@ def serve(
             tell(journal.Phase("the job"))
             outcome = attempt(outcome.value)
         tell(outcome)
-        del outcome  # it may be large
+
+    while True:
+        try:
+            run_next_job()
+        except Exception as error:  # dying of it would look like a crash of the kernel
+            with sending:
+                channel.send(InternalError.of(error))
 
 
 if __name__ == "__main__":

@@ -11,9 +11,7 @@ from contextlib import ExitStack, contextmanager
 
 from dnntool.capture.program import ProgramFeed
 from dnntool.capture.signals import ENDING
-from dnntool.errors import DnntoolError
 from dnntool_tui.app import DnntoolApp
-from dnntool_tui.background import explain
 from dnntool_tui.session import Session
 
 _SWITCH_SECONDS = 0.001  # how long a key waits, at each step, for an analysis to let go of the GIL
@@ -32,7 +30,7 @@ def run(session: Session) -> int:
             stack.enter_context(_redirected(2, 1))
         asyncio.run(_run_until_signal(app))
     if app.failure:
-        raise DnntoolError(explain(app.failure)) from app.failure
+        raise app.failure
     return app.return_code or 0
 
 

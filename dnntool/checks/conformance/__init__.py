@@ -20,6 +20,7 @@ from dnntool.execute.worker import NO_SPINNING
 from dnntool.model import Result
 from dnntool.runtime import Engine, get_engine
 
+_BUNDLED = ("dnntool_numpy.", "dnntool_onednn.", "dnntool_opencl.")
 _LIFE_CYCLE = {f"runtime/{check.__name__}": check for check in CHECKS}
 
 
@@ -105,6 +106,13 @@ def _test(name: str, engine: Engine) -> str:
             return ""
         return ", ".join(check_problem(engine, problems()[name]))
     except (NotationError, MemoryError) as error:  # no excuse on problems this small and valid
+        raise Nonconforming(f"{type(error).__name__}: {error}") from error
+    except DnntoolError:
+        raise
+    except Exception as error:
+        if type(engine).__module__.startswith(_BUNDLED) and not engine.registered:
+            raise
+        # What a new engine or kernel returns can break our code far from its own.
         raise Nonconforming(f"{type(error).__name__}: {error}") from error
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dnntool.analysis.doctor import Diagnosis
     from dnntool.analysis.roofline import Peaks, Roofline
     from dnntool.checks import CheckResult
+    from dnntool.execute.builds import Lib
     from dnntool.execute.journal import Progress
     from dnntool.lab.replay import Replay
     from dnntool.lab.tune import Tuning
@@ -137,8 +138,10 @@ class Trace(core.Trace):
 
     def replay(
         self,
-        engine: str | Engine = "numpy",
+        engine: str | Engine | None = None,
         *,
+        lib: Lib | None = None,
+        isa: str | None = None,
         top: int | None = None,
         impl: str | None = None,
         warmup: int | None = None,
@@ -157,6 +160,8 @@ class Trace(core.Trace):
         return replay(
             self,
             engine,
+            lib=lib,
+            isa=isa,
             top=top,
             impl=impl,
             warmup=warmup,
@@ -172,8 +177,10 @@ class Trace(core.Trace):
 
     def tune(
         self,
-        engine: str | Engine = "onednn",
+        engine: str | Engine | None = None,
         *,
+        lib: Lib | None = None,
+        isa: str | None = None,
         top: int = 10,
         budget: float = 30.0,
         ids: Collection[int] | None = None,
@@ -188,6 +195,8 @@ class Trace(core.Trace):
         return tune(
             self,
             engine,
+            lib=lib,
+            isa=isa,
             top=top,
             budget=budget,
             ids=ids,
@@ -199,8 +208,10 @@ class Trace(core.Trace):
 
     def check(
         self,
-        engine: str | Engine = "numpy",
+        engine: str | Engine | None = None,
         *,
+        lib: Lib | None = None,
+        isa: str | None = None,
         impl: str | type[Implementation] | None = None,
         checks: str | Iterable[str] | None = None,
         top: int | None = None,
@@ -216,6 +227,8 @@ class Trace(core.Trace):
         return check(
             self,
             engine,
+            lib=lib,
+            isa=isa,
             impl=impl,
             checks=CHECKS if checks is None else checks,
             top=top,

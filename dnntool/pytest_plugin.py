@@ -15,6 +15,7 @@ import pytest
 if TYPE_CHECKING:
     from dnntool.checks.results import CheckResult
     from dnntool.checks.targets import Checkable
+    from dnntool.execute.builds import Lib
     from dnntool.execute.journal import Progress
     from dnntool.execute.worker import Worker
     from dnntool.runtime import Engine, Implementation
@@ -40,8 +41,10 @@ class Checker:
     def __call__(
         self,
         target: Checkable,
-        engine: str | Engine = "numpy",
+        engine: str | Engine | None = None,
         *,
+        lib: Lib | None = None,
+        isa: str | None = None,
         impl: str | type[Implementation] | None = None,
         checks: str | Iterable[str] = ("guard", "stack", "poison", "reference"),
         top: int | None = None,
@@ -61,6 +64,8 @@ class Checker:
             result = check(
                 target,
                 engine,
+                lib=lib,
+                isa=isa,
                 impl=impl,
                 checks=checks,
                 top=top,

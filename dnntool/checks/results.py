@@ -70,6 +70,7 @@ class CheckResult(Result):
     notes: tuple[str, ...] = ()  # such as a library version that differs from the log's
     cancelled: bool = False  # the cases not reached are among the skipped
     unused_kernels: tuple[str, ...] = ()  # registered, and picked for no problem
+    device: str = ""  # the library and the hardware
 
     def __repr__(self) -> str:
         return f"<CheckResult: {self.summary}>"
@@ -116,6 +117,7 @@ class CheckResult(Result):
     def to_json(self) -> dict[str, Any]:
         return {
             "engine": self.engine,
+            "device": self.device,
             "passed": [case.to_json() for case in self.passed],
             "skipped": [case.to_json() for case in self.skipped],
             "failed": [case.to_json() for case in self.failed],

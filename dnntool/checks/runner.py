@@ -21,13 +21,16 @@ from dnntool.checks.sanitizers.stack import StackLimits
 from dnntool.checks.settings import EVERY_IMPLEMENTATION, Settings, make_kernels
 from dnntool.checks.targets import Checkable, ProblemTarget, Target, title_of
 from dnntool.errors import DnntoolError
+from dnntool.execute.builds import Lib
+from dnntool.execute.choice import choose_engine
 from dnntool.execute.journal import Progress
 from dnntool.execute.kernels.class_settings import is_kernel
 from dnntool.execute.kernels.transfer import made_in_worker
+from dnntool.execute.machine import logged_threads
 from dnntool.execute.outcome import Outcome
 from dnntool.execute.runner import Runner, require_positive
 from dnntool.execute.worker import Worker
-from dnntool.runtime import Engine, Implementation, get_engine
+from dnntool.runtime import Engine, Implementation
 
 _LEAST_TIMEOUT_S = 20.0
 _FUNCTION_TIMEOUT_S, _GRAPH_TIMEOUT_S = 60.0, 1800.0
@@ -37,8 +40,10 @@ _SLOWEST_FLOPS, _SLOWEST_BYTES = 2e7, 2e6
 
 def check(
     target: Checkable,
-    engine: str | Engine = "numpy",
+    engine: str | Engine | None = None,
     *,
+    lib: Lib | None = None,
+    isa: str | None = None,
     impl: str | type[Implementation] | None = None,
     checks: str | Iterable[str] = CHECKS,
     top: int | None = None,
@@ -55,6 +60,7 @@ def check(
     that takes the engine, or a list of these. `impl` is a name, a class, or "all". `top` keeps
     a log's costliest problems. `timeout` is in seconds, for each create or execute. `progress(done,
     total, text)` is called before each target, and setting `cancel` ends the run at once.
+    By default the engine is the one that wrote the logs or graphs, and otherwise numpy.
     """
     chosen = _chosen(checks)
     require_positive(timeout=timeout)
@@ -63,11 +69,13 @@ def check(
     limits = StackLimits.from_environment()
     with nullcontext(worker) if worker else Worker(preload=ProblemJob) as process:
         process.start()  # it loads while the logs are read
-        engine = get_engine(engine)
+        inputs = targets.gather(target)
+        engine = choose_engine(inputs.traces, engine, lib=lib, isa=isa, graphs=inputs.graphs)
+        engine = _with_logged_threads(inputs, engine)
         forced = impl if isinstance(impl, type) else None
         kernels = made_in_worker(partial(make_kernels, engine.spec, forced))
         settings = Settings(kernels, limits, chosen, seed, memory_limit)
-        todo, notes = targets.expand(target, engine, top)
+        todo, notes = inputs.expand(engine, top)
         if not todo:
             raise DnntoolError("there is nothing to check: the input has no primitive or graph")
         runner = Runner(process, progress, cancel)
@@ -80,7 +88,16 @@ def check(
     if unused := tuple(kernel.name for kernel in expected if kernel.name not in run.picked):
         listed = ", ".join([*unused[:5], "…"] if len(unused) > 5 else unused)
         notes.append(f"Not checked, since never picked: {listed}. --impl NAME shows why.")
-    return CheckResult(engine.name, cases, tuple(dict.fromkeys(notes)), bool(left), unused)
+    device = f"{engine.banner} on {engine.device}"
+    return CheckResult(engine.name, cases, tuple(dict.fromkeys(notes)), bool(left), unused, device)
+
+
+def _with_logged_threads(inputs: targets.Inputs, engine: Engine) -> Engine:
+    """Return an engine with the logs' thread count, on which buffers and their faults depend."""
+    count = "threads" in engine.option_names and logged_threads(inputs.traces, engine)
+    if not count:
+        return engine
+    return replace(engine.spec, options=(*engine.spec.options, ("threads", count))).create()
 
 
 def _chosen(checks: str | Iterable[str]) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from dnntool.analysis.modernize import modernize
 from dnntool.checks.results import Checked
 from dnntool.errors import DnntoolError
+from dnntool.execute.machine import differences
 from dnntool.model import Evidence, Problem
 from dnntool.runtime import Engine
 
@@ -67,8 +68,22 @@ def split_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], li
     return graphs, logs
 
 
-def expand(what: Any, engine: Engine, top: int | None = None) -> tuple[list[Target], list[str]]:
-    """Return the targets, and notes on the logs that some of them came from."""
+@dataclass(frozen=True)
+class Inputs:
+    """What is to be checked, sorted by kind, with the logs read."""
+
+    single: list[Target]  # problems and functions
+    traces: list[Trace]
+    graphs: list[Path]
+
+    def expand(self, engine: Engine, top: int | None) -> tuple[list[Target], list[str]]:
+        """Return the targets, and notes on the logs that some of them came from."""
+        notes: list[str] = []
+        logged = [each for trace in self.traces for each in _from_trace(trace, engine, top, notes)]
+        return [*self.single, *logged, *self.graphs], notes
+
+
+def gather(what: Any) -> Inputs:
     targets: list[Target] = []
     traces: list[Trace] = []
     paths = []
@@ -93,10 +108,7 @@ def expand(what: Any, engine: Engine, top: int | None = None) -> tuple[list[Targ
         from dnntool.trace import read_logs
 
         traces.append(read_logs(logs))
-    notes: list[str] = []
-    for trace in traces:
-        targets += _from_trace(trace, engine, top, notes)
-    return [*targets, *graphs], notes
+    return Inputs(targets, traces, graphs)
 
 
 def from_text(text: str) -> Problem | Trace:
@@ -119,7 +131,6 @@ def _from_trace(
     trace: Trace, engine: Engine, top: int | None, notes: list[str]
 ) -> Iterator[Target]:
     from dnntool.analysis.problems import logged_problems
-    from dnntool.execute.machine import differences
 
     found = logged_problems(trace, top)
     firsts = trace.events.select("sig", "source", "line").unique("sig", keep="first")
@@ -132,5 +143,5 @@ def _from_trace(
         yield Checked(skipped.problem, reason=skipped.reason)
     if found.left_out:
         notes.append(f"{found.left_out:,} cheaper problems were left out.")
-    if engine.name == "onednn":  # its kernels may not be the log's
-        notes += differences(trace, engine)
+    if engine.name == "onednn" or any(source.header.version for source in trace.sources):
+        notes += differences(trace, engine)  # the kernels here may not be the log's

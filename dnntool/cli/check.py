@@ -14,14 +14,13 @@ from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
     from dnntool.checks.results import CheckResult
-    from dnntool.runtime import Engine
 
 
 @click.command()
 @click.argument("inputs", metavar="[LOG|GRAPH.json|FOLDER]...", nargs=-1)
-@shared.engine_options(default="numpy")
+@shared.engine_options("the one that wrote the log or graph, else numpy")
 @click.option("--problem", "problems", multiple=True, help="A problem, as reports print it.")
-@shared.kernel_specs_option
+@shared.kernels_option
 @click.option(
     "--function",
     "functions",
@@ -45,9 +44,8 @@ if TYPE_CHECKING:
 @json_option
 def command(
     inputs: tuple[str, ...],
-    engine: Engine,
+    request: shared.EngineRequest,
     problems: tuple[str, ...],
-    kernels: tuple[str, ...],
     functions: tuple[str, ...],
     kind: str,
     match: str,
@@ -61,7 +59,7 @@ def command(
     nothing could be checked.
     """
     from dnntool.checks.runner import check
-    from dnntool.checks.targets import from_text, split_paths
+    from dnntool.checks.targets import from_text, gather, split_paths
     from dnntool.execute.kernels import user_code
     from dnntool.execute.worker import Worker
     from dnntool.report.text.check import render
@@ -71,12 +69,12 @@ def command(
     graphs, logs = split_paths(inputs)
     with Worker(preload=check) as worker:
         worker.start()  # it loads while the logs are read
-        shared.register_kernels(engine, kernels)
         targets = [*map(from_text, problems), *map(user_code.load, functions), *graphs]
         if logs:
             from dnntool.trace import Selection
 
             targets.append(load_logs(logs, Selection.of(kind=kind, match=match)))
+        engine = request.choose(gather(targets).traces, graphs=graphs)
         with shared.progress("Checking") as update:
             result = check(targets, engine, progress=update, worker=worker, **options)
     if as_json:

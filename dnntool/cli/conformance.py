@@ -11,12 +11,12 @@ from dnntool.cli import engine_options as shared
 from dnntool.cli.options import emit, json_option
 
 if TYPE_CHECKING:
-    from dnntool.runtime import Engine
+    pass
 
 
 @click.command()
 @click.argument("cases", metavar="[CASE]...", nargs=-1)
-@shared.engine_options(default="numpy")
+@shared.engine_options("numpy")
 @shared.kernels_option
 @click.option(
     "--timeout", default=60.0, show_default=True, metavar="SECONDS", help="A slower kernel fails."
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 @shared.in_process_option
 @json_option
 def command(
-    cases: tuple[str, ...], engine: Engine, timeout: float, in_process: bool, as_json: bool
+    cases: tuple[str, ...],
+    request: shared.EngineRequest,
+    timeout: float,
+    in_process: bool,
+    as_json: bool,
 ) -> None:
     """Test every implementation of an engine against the references.
 
@@ -34,6 +38,7 @@ def command(
     from dnntool.checks.conformance import conformance
     from dnntool.report.text.conformance import render
 
+    engine = request.choose()
     with shared.progress("Testing") as update:
         result = conformance(
             engine,

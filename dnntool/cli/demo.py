@@ -1,22 +1,17 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
-from dnntool.cli.engine_options import engine_options
+from dnntool.cli.engine_options import EngineRequest, engine_options
 from dnntool.cli.options import json_option, print_json
-
-if TYPE_CHECKING:
-    from dnntool.runtime import Engine
 
 
 @click.command("demo")
 @click.option("-o", "--output", type=click.Path(dir_okay=False), help="Also save the log here.")
 @click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 @json_option
-@engine_options()
-def command(output: str | None, force: bool, as_json: bool, engine: Engine) -> None:
+@engine_options("numpy")
+def command(output: str | None, force: bool, as_json: bool, request: EngineRequest) -> None:
     """Run a small network in the runtime and open it."""
     from dnntool.analysis.summary import summary
     from dnntool.cli.tui import show
@@ -24,7 +19,7 @@ def command(output: str | None, force: bool, as_json: bool, engine: Engine) -> N
     from dnntool.report.output import write_text
     from dnntool.trace import read_text
 
-    log = record(engine)
+    log = record(request.choose())
     if output:
         write_text(output, log, force=force)
     trace = read_text(log, output or "demo")

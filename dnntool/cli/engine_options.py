@@ -1,23 +1,50 @@
 """The options of commands that run kernels."""
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from dnntool.cli.options import progress_bar
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from dnntool.runtime import Engine
+    from dnntool.trace import Trace
 
 Command = Callable[..., Any]
+T = TypeVar("T")
 
-lib_option = click.option(
+
+def _once(context: click.Context, option: click.Parameter, values: tuple[T, ...]) -> T | None:
+    """Return an option's only value. Click would keep the last of several and say nothing."""
+    if len(set(values)) > 1:
+        raise click.BadParameter(f"give it once: {context.info_name} runs on one engine at a time")
+    return values[0] if values else None
+
+
+def _one_library(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    lib = _once(context, option, values)
+    return lib if lib in (None, "torch") else click.Path(exists=True).convert(lib, option, context)
+
+
+_single_option = functools.partial(click.option, multiple=True, callback=_once)
+lib_option = _single_option(
     "--lib",
-    type=click.Path(exists=True),
-    help="The libdnnl build for the onednn engine: the file, or its installation folder.",
+    metavar="PATH|torch",
+    callback=_one_library,
+    help="The build of oneDNN: a libdnnl, a PyTorch, or an environment that has one.",
+)
+isa_option = _single_option(
+    "--isa",
+    metavar="NAME|native",
+    help="Dispatch as on a CPU with this instruction set, such as avx2.",
 )
 memory_limit_option = click.option(
     "--memory-limit",
@@ -26,14 +53,14 @@ memory_limit_option = click.option(
     callback=lambda _context, _option, gib: int(gib * 2**30) if gib and gib > 0 else None,
     help="Skip problems that need more.  [default: half of the machine's memory]",
 )
-threads_option = click.option(
+threads_option = _single_option(
     "--threads", type=click.IntRange(1, 4096), metavar="N", help="[default: as in the log]"
 )
 seed_option = click.option("--seed", default=0, show_default=True, help="For the inputs.")
 in_process_option = click.option(
     "--in-process", is_flag=True, help="Use no worker process, as for a debugger."
 )
-kernel_specs_option = click.option(
+kernels_option = click.option(
     "--kernels",
     multiple=True,
     metavar="FILE.py|MODULE[:CLASS]",
@@ -41,52 +68,63 @@ kernel_specs_option = click.option(
 )
 
 
-def engine_options(default: str = "numpy") -> Callable[[Command], Command]:
-    """Adds --engine, --lib and --isa. The command receives one `engine`, ready to use."""
+def name_option(default: str) -> Callable[[Command], Command]:
+    text = f"Where to run; `dnntool engines` lists them.  [default: {default}]"
+    return _single_option("--engine", "-e", metavar="NAME[:INDEX]", help=text)
+
+
+@dataclass(frozen=True)
+class EngineRequest:
+    """The engine options as given. The logs decide what they leave open."""
+
+    name: str | None
+    lib: str | None
+    isa: str | None
+    kernels: tuple[str, ...]
+
+    def choose(
+        self,
+        traces: Sequence[Trace] = (),
+        *,
+        ids: Collection[int] | None = None,
+        graphs: Sequence[Path] = (),
+    ) -> Engine:
+        """Return the engine, with the user's kernels so that the first one named is tried first."""
+        from dnntool.execute.choice import choose_engine  # --help should not wait for numpy
+        from dnntool.execute.kernels.user_code import load_kernels
+
+        engine = choose_engine(
+            traces, self.name, lib=self.lib, isa=self.isa, ids=ids, graphs=graphs
+        )
+        for kernel in reversed([each for spec in self.kernels for each in load_kernels(spec)]):
+            engine.register(kernel)
+        return engine
+
+
+def engine_options(default: str = "the one that wrote the log") -> Callable[[Command], Command]:
+    """Add --engine, --lib and --isa. The command gets them and any --kernels as one `request`."""
 
     def decorate(function: Command) -> Command:
-        @click.option(
-            "--engine",
-            "-e",
-            metavar="NAME[:INDEX]",
-            help=f"Where to run; `dnntool engines` lists them.  [default: {default}]",
-        )
+        @name_option(default)
         @lib_option
-        @click.option("--isa", help="Dispatch as on a CPU with this instruction set, such as avx2.")
+        @isa_option
         @functools.wraps(function)
-        def with_engine(
-            *args: Any, engine: str | None, lib: str | None, isa: str | None, **kwargs: Any
+        def with_request(
+            *args: Any,
+            engine: str | None,
+            lib: str | None,
+            isa: str | None,
+            kernels: tuple[str, ...] = (),
+            **kwargs: Any,
         ) -> Any:
-            from dnntool.runtime import get_engine  # --help should not wait for numpy
             from dnntool.runtime.instrument.verbosity import Printer
 
             Printer.stdout_is_taken = bool(kwargs.get("as_json"))
-            name = engine or ("onednn" if lib else default)
-            return function(*args, engine=get_engine(name, lib=lib, isa=isa), **kwargs)
+            return function(*args, request=EngineRequest(engine, lib, isa, kernels), **kwargs)
 
-        return with_engine
+        return with_request
 
     return decorate
-
-
-def register_kernels(engine: "Engine", specs: tuple[str, ...]) -> None:
-    """Register the user's kernels, so that the first one named is tried first."""
-    from dnntool.execute.kernels.user_code import load_kernels
-
-    for kernel in reversed([each for spec in specs for each in load_kernels(spec)]):
-        engine.register(kernel)
-
-
-def kernels_option(function: Command) -> Command:
-    """Add --kernels and register them with the engine. Put it below `engine_options`."""
-
-    @kernel_specs_option
-    @functools.wraps(function)
-    def with_kernels(*args: Any, kernels: tuple[str, ...], **kwargs: Any) -> Any:
-        register_kernels(kwargs["engine"], kernels)
-        return function(*args, **kwargs)
-
-    return with_kernels
 
 
 @contextmanager

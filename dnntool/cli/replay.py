@@ -18,7 +18,6 @@ from dnntool.cli.options import (
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
-    from dnntool.runtime import Engine
     from dnntool.trace import Selection
 
 _POSITIVE = click.IntRange(min=1)
@@ -26,7 +25,7 @@ _POSITIVE = click.IntRange(min=1)
 
 @click.command()
 @logs_argument
-@shared.engine_options(default="numpy")
+@shared.engine_options()
 @shared.kernels_option
 @click.option("--top", type=_POSITIVE, metavar="N", help="Only the N costliest problems.")
 @click.option("--force-impl", metavar="NAME", help="Run this implementation, not the first pick.")
@@ -46,7 +45,7 @@ _POSITIVE = click.IntRange(min=1)
 @json_option
 def command(
     logs: tuple[str, ...],
-    engine: Engine,
+    request: shared.EngineRequest,
     force_impl: str | None,
     show_all: bool,
     selection: Selection,
@@ -61,6 +60,7 @@ def command(
     from dnntool.report.text.replay import render
 
     trace = load_logs(logs, selection)
+    engine = request.choose([trace])
     with shared.progress("Replaying") as update:
         result = replay(trace, engine, impl=force_impl, progress=update, **options)
     if not (result.replayed or result.skipped or result.failed):

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from dnntool.cli.engine_options import lib_option
+from dnntool.cli.engine_options import isa_option, lib_option, name_option
 from dnntool.cli.options import console, filter_options, load_logs, logs_argument, warn
 from dnntool.errors import DnntoolError
 from dnntool.trace import Selection, Trace
@@ -24,14 +24,9 @@ from dnntool.trace.read.follow import Feed, LogFeed
     type=click.Path(exists=True),
     help="A later run, for the Diff view.",
 )
-@click.option(
-    "-e",
-    "--engine",
-    metavar="NAME[:INDEX]",
-    help="Where rows are replayed, tuned and checked.  [default: as in the log, else numpy]",
-)
+@name_option("the one that wrote the log")
 @lib_option
-@click.option("--isa", help="Dispatch there as on a CPU with this instruction set.")
+@isa_option
 @filter_options
 def command(
     logs: tuple[str, ...],

@@ -17,13 +17,12 @@ from dnntool.cli.options import (
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
-    from dnntool.runtime import Engine
     from dnntool.trace import Selection
 
 
 @click.command()
 @logs_argument
-@shared.engine_options(default="onednn")
+@shared.engine_options()
 @shared.kernels_option
 @click.option("--top", default=10, show_default=True, metavar="N", help="Tune the N costliest.")
 @click.option(
@@ -39,7 +38,7 @@ if TYPE_CHECKING:
 @json_option
 def command(
     logs: tuple[str, ...],
-    engine: Engine,
+    request: shared.EngineRequest,
     ids: tuple[int, ...],
     show_all: bool,
     selection: Selection,
@@ -50,13 +49,12 @@ def command(
     from dnntool.lab.tune import tune
     from dnntool.report.text.tune import render
 
-    # The filters choose problems; the reorders around them are needed whatever their kind.
-    selected = load_logs(logs, selection)
-    trace, chosen = selected.whole, set(selected.events["sig"].unique())
-    if unknown := set(ids) - chosen:
+    trace = load_logs(logs, selection)
+    if unknown := set(ids) - set(trace.events["sig"].unique()):
         raise DnntoolError(f"there is no problem {min(unknown)}; `dnntool why` lists them")
+    engine = request.choose([trace], ids=ids or None)
     with shared.progress("Tuning") as update:
-        result = tune(trace, engine, ids=ids or chosen, progress=update, **options)
+        result = tune(trace, engine, ids=ids or None, progress=update, **options)
     if not (result.problems or result.skipped):
         raise DnntoolError(
             "no problem passes the filters"

@@ -2,73 +2,86 @@
 
 from __future__ import annotations
 
-import re
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dnntool.runtime import Engine
+from dnntool.execute.builds import Writer, describe
+from dnntool.runtime import Engine, InvalidArguments
 
 if TYPE_CHECKING:
     from dnntool.trace import Trace
 
-# A header describes the instruction set in words that change between versions. Best first.
-_ISA_WORDS = {
-    "avx10_2_amx_2": r"AVX ?10\.2.*AMX",
-    "avx10_2": r"AVX ?10\.2",
-    "avx512_core_amx_fp16": r"AMX with .*\bfloat16",
-    "avx512_core_amx": r"AMX",
-    "avx512_core_fp16": r"AVX ?10\.1|AVX-512.*\bfloat16",
-    "avx512_core_bf16": r"AVX-512.*bfloat16",
-    "avx512_core_vnni": r"AVX-512.*Boost",
-    "avx512_core": r"AVX-512.*BW",
-    "avx2_vnni_2": r"AVX2.*bfloat16",
-    "avx2_vnni": r"AVX2.*Boost",
-    "avx2": r"AVX2",
-    "avx": r"Intel AVX$",
-    "sse41": r"SSE4",
-    "sve": r"SVE",
-    "asimd": r"Advanced SIMD",
-}
+_SHORT_COMMIT = 10
 
 
-def isa_name(described: str) -> str:
-    """Turn a description such as `Intel AVX2` into `avx2`, or return it as it is if unknown."""
-    return next((n for n, words in _ISA_WORDS.items() if re.search(words, described)), described)
-
-
-def logged_threads(trace: Trace, engine: Engine) -> int | None:
-    """Return the log's thread count, if the engine can use as many and has no count set."""
-    counts = {source.header.threads for source in trace.sources} - {None, 0}
-    if len(counts) != 1 or engine.kind != "cpu" or engine.options.get("threads"):
+def logged_threads(traces: Sequence[Trace], engine: Engine) -> int | None:
+    """Return the logs' thread count, if the engine can use as many and has no count set."""
+    if engine.kind != "cpu" or engine.options.get("threads"):
         return None
-    count = counts.pop()
-    return count if count and count <= engine.threads else None
+    if count := Writer.of(*traces).threads(engine.threads):
+        try:
+            with engine.using_threads(count):
+                return count
+        except InvalidArguments:  # some builds have a fixed count
+            pass
+    return None
 
 
 def differences(trace: Trace, engine: Engine, threads: int | None = None) -> tuple[str, ...]:
-    """Return each reason why times here may differ from the log's, as a sentence."""
-    headers = [source.header for source in trace.sources]
-    versions = {header.version for header in headers} - {""}
-    isas = {isa_name(header.isa) for header in headers} - {""}
-    counts = {str(header.threads) for header in headers if header.threads}
-    devices = {label.partition(":")[0] for label in trace.signatures["engine"].unique()}
+    """Return each reason why kernels and times here may differ from the log's, as a sentence."""
+    writer = Writer.of(trace)
+    labels = trace.signatures["engine"].gather(trace.events["sig"].unique()).unique()
+    devices = {label.partition(":")[0] for label in labels}
     notes = []
-    if engine.name != "onednn" and versions:
+    if engine.name == "onednn":
+        notes += _of_build(trace, writer, engine)
+    elif writer.versions:
         notes.append(
-            f"The log is from oneDNN {_listed(versions)}; this is the {engine.name} engine."
+            f"The log is from oneDNN {_listed(writer.versions)}; this is the {engine.name} engine."
         )
-    elif engine.name == "onednn" and not versions:
-        notes.append(f"The log names no oneDNN version; this is oneDNN {engine.version}.")
-    elif versions - {engine.version}:
-        notes.append(f"The log is from oneDNN {_listed(versions)}; this is {engine.version}.")
     if others := (devices & {"cpu", "gpu"}) - {engine.kind}:
         notes.append(f"The log ran on a {_listed(others)}; this engine is a {engine.kind}.")
-    if engine.kind == "cpu" and isas - {engine.isa}:
-        notes.append(f"The log's ISA is {_listed(isas)}; this engine's is {engine.isa}.")
+    if engine.kind == "cpu" and writer.isas - {engine.isa}:
+        notes.append(f"The log's ISA is {_listed(writer.isas)}; this engine's is {engine.isa}.")
     threads = threads or engine.threads
-    if engine.kind == "cpu" and counts - {str(threads)}:
-        notes.append(f"The log's thread count is {_listed(counts)}; here it is {threads}.")
+    if engine.kind == "cpu" and writer.thread_counts - {threads}:
+        counts = _listed(writer.thread_counts)
+        notes.append(f"The log's thread count is {counts}; here it is {threads}.")
     return tuple(notes)
 
 
-def _listed(values: set[str]) -> str:
-    return " and ".join(sorted(values))
+def where_recorded(traces: Sequence[Trace]) -> list[str]:
+    """Return a sentence on how to use the environment that a recorded log names, if one does.
+
+    A log may come from anyone, so the path is only shown: loading a library runs its code.
+    """
+    for trace in traces:
+        named = trace.messages["text"].str.extract(r"(?:^|,)prefix:(/.{1,1000})$").drop_nulls()
+        if len(named):
+            option = f"--lib {shlex.quote(named[0])}"
+            return [f"If you trust the environment that the log names, {option} takes its build."]
+    return []
+
+
+def _of_build(trace: Trace, writer: Writer, engine: Engine) -> Iterator[str]:
+    build = describe(Path(engine.options["lib"]))
+    if not writer.versions:
+        yield f"The log names no oneDNN version; this is oneDNN {build.version}."
+    elif writer.versions - {build.version}:
+        yield f"The log is from oneDNN {_listed(writer.versions)}; this is {build.version}."
+    elif not writer.may_be(build):
+        logged = _listed({commit[:_SHORT_COMMIT] for commit in writer.commits})
+        here = build.commit[:_SHORT_COMMIT] or "not known"
+        yield f"The log is from commit {logged} of this version; this build's is {here}."
+    if not writer.may_be(build):
+        yield from where_recorded([trace])
+    if writer.runtimes - {build.runtime}:
+        yield f"The log's runtime is {_listed(writer.runtimes)}; this build's is {build.runtime}."
+    if writer.isas == {engine.isa} != {build.isa}:
+        yield f"The ISA is limited to the log's, {engine.isa}; this CPU has {build.isa}."
+
+
+def _listed(values: Collection[str] | Collection[int]) -> str:
+    return " and ".join(map(str, sorted(values)))

@@ -4,6 +4,7 @@ from functools import cache
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
+from dnntool.model.isa import X86_NAMES, canonical
 from dnntool.runtime.errors import InvalidArguments
 
 # Each level includes those before it.
@@ -17,19 +18,6 @@ _X86 = {
     "avx512_core_fp16": "AVX512FP16",
 }
 _ARM = {"asimd": "ASIMD", "sve": "SVE"}
-# All that libdnnl can be limited to on x86, and the names that some versions use instead.
-X86_NAMES = (
-    *("sse41", "avx", "avx2", "avx2_vnni", "avx2_vnni_2"),
-    *(f"avx512_core{more}" for more in ("", "_vnni", "_bf16", "_fp16", "_amx", "_amx_fp16")),
-    *("avx10_2", "avx10_2_amx_2"),
-)
-ALIASES = {
-    "avx10_1_512": "avx512_core_fp16",
-    "avx10_1_512_amx": "avx512_core_amx",
-    "avx10_1_512_amx_fp16": "avx512_core_amx_fp16",
-    "avx10_2_512": "avx10_2",
-    "avx10_2_512_amx_2": "avx10_2_amx_2",
-}
 
 
 @cache
@@ -39,7 +27,7 @@ def host_isa() -> str:
 
 
 def checked(isa: str) -> str:
-    names, name = [*X86_NAMES, *_ARM, "any"], ALIASES.get(isa.lower(), isa.lower())
+    names, name = [*X86_NAMES, *_ARM, "sme", "any"], canonical(isa.lower())
     if name not in names:
         raise InvalidArguments(f"unknown instruction set {isa!r}; known: {', '.join(names)}")
     return name
@@ -47,6 +35,8 @@ def checked(isa: str) -> str:
 
 def includes(isa: str, wanted: str) -> bool:
     if wanted in _X86 and isa.startswith(("avx10", "avx512_core_amx")):
+        return True
+    if wanted == "asimd" and isa == "sme":
         return True
     for family in list(_X86), list(_ARM):
         levels = [at for at, name in enumerate(family) if isa.startswith(name)]

@@ -40,7 +40,7 @@ def get_engine(
 ) -> Engine:
     """Returns a new engine by name, such as `numpy` or `opencl:1`. An Engine is returned as it is.
 
-    `isa` limits the instruction set. `lib` (a path to libdnnl) and `threads` are for the onednn
+    `isa` limits the instruction set. `lib` (a path, or "torch") and `threads` are for the onednn
     engine. `plugin_options` are those that another plugin lists in its `option_names`.
     """
     if isinstance(engine, Engine):

@@ -3,6 +3,10 @@
 Handles are `void *` and enumerations `int`. A function that a version lacks is simply not found.
 """
 
+import re
+from collections.abc import Mapping
+from typing import Any
+
 from dnntool_onednn.namespace import ffi
 
 _WINDOW = "int64_t *strides, int64_t *dilations, int64_t *leading, int64_t *trailing"
@@ -64,7 +68,32 @@ def descriptor_function(name: str) -> str:
     return f"dnnl_{operation}_primitive_desc_create{suffix}"
 
 
-ffi.cdef(
+_pointer_types: dict[str, str] = {}  # by the function's name
+
+
+def declare(source: str) -> None:
+    """Declare C types and functions, so that they can be called by name or by address."""
+    ffi.cdef(source)
+    for result, name, parameters in re.findall(r"(\w+ \*?)(dnnl_\w+)\(([^)]*)\);", source):
+        _pointer_types[name] = f"{result}(*)({parameters})"
+
+
+class LocalFunctions:
+    """Stands in for a cffi library whose file, like PyTorch's, does not export oneDNN's API."""
+
+    def __init__(self, exported: Any, address: int, offsets: Mapping[str, int]) -> None:
+        self._exported, self._address, self._offsets = exported, address, offsets
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._offsets and name in _pointer_types:
+            function = ffi.cast(_pointer_types[name], self._address + self._offsets[name])
+        else:
+            function = getattr(self._exported, name)  # OpenMP's, for one
+        setattr(self, name, function)
+        return function
+
+
+declare(
     """
     typedef struct { int major, minor, patch; char *hash; unsigned cpu_runtime, gpu_runtime; }
         dnnl_version_t;

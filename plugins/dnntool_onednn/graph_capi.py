@@ -1,8 +1,8 @@
 """The part of oneDNN's Graph API that the engine calls. Versions only append to its lists."""
 
-from dnntool_onednn.capi import ffi
+from dnntool_onednn.capi import declare
 
-ffi.cdef("""
+declare("""
     typedef struct {
         size_t id; int ndims; int64_t dims[12]; int data_type, property, layout_type;
         int64_t strides[12];

@@ -1,30 +1,24 @@
-"""Finds libdnnl, loads it once, and calls it with errors turned into exceptions."""
+"""Loads libdnnl once, and calls it with errors turned into exceptions."""
 
 from __future__ import annotations
 
 import atexit
 import os
-import platform
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
-from importlib import metadata
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from dnntool.errors import DnntoolError
+from dnntool.execute.builds import Build, Lib, UnusableBuild, Writer, find_builds, rank
+from dnntool.model.isa import X86_NAMES, canonical
 from dnntool.runtime import Engine
-from dnntool.runtime.isa import ALIASES, X86_NAMES
-from dnntool_onednn.capi import ffi
+from dnntool_onednn.capi import LocalFunctions, ffi
 from dnntool_onednn.namespace import Namespace
 
-FILE_NAME = "libdnnl.so.3"
-HOW_TO_GET = (
-    'pip install ".[onednn]" in the checkout, or conda install -c conda-forge onednn, or give --lib'
-)
 LOG_VARIABLE = "DNNTOOL_LIBDNNL_LOG"
 
 _CPU, _IN_ORDER, _PAUSE_SOFT = 1, 1, 1
@@ -39,7 +33,7 @@ _ENUMERATIONS: dict[str, Iterable[int]] = {
     ],
 }
 _loading = threading.Lock()
-_loaded: dict[tuple[Path, str | None], Library] = {}
+_loaded: dict[tuple[Build, str | None], Library] = {}
 
 
 class LibraryError(DnntoolError):
@@ -56,63 +50,35 @@ class LibraryEngine(Engine):
     library: Library
 
 
-def locate(path: str | os.PathLike[str] | None = None) -> Path:
-    """Find libdnnl at `path` (the file, its folder or a prefix), else from conda, else from pip."""
-    if path is not None:
-        given = Path(path).expanduser()
-        candidates = [given, given / FILE_NAME, given / "lib" / FILE_NAME]
-        missing = f"{given} is not libdnnl and holds no {FILE_NAME}"
-    else:
-        prefixes = filter(None, [os.environ.get("CONDA_PREFIX"), sys.prefix])
-        candidates = [Path(prefix, "lib", FILE_NAME) for prefix in prefixes]
-        for wheel in metadata.distributions(name="onednn-cpu-gomp"):  # also under --user
-            candidates += [Path(f.locate()) for f in wheel.files or () if f.name == FILE_NAME]
-        missing = f"libdnnl was not found: {HOW_TO_GET}"
-    for candidate in candidates:
-        if os.path.isfile(candidate):
-            return candidate.resolve()
-    raise LibraryError(missing)
-
-
-def load(path: str | os.PathLike[str] | None = None, isa: str | None = None) -> Library:
-    """Load that file once for this process and return it, limited to `isa` if given."""
-    if platform.libc_ver()[0] != "glibc":
-        raise LibraryError("the onednn engine needs Linux with glibc")
+def load(lib: Lib | None = None, isa: str | None = None) -> Library:
+    """Load a build once for this process, limited to `isa` if given. The default is the newest."""
     if isa is not None and isa not in (*X86_NAMES, "default"):
         raise LibraryError(f"libdnnl has no instruction set {isa!r}; choose {', '.join(X86_NAMES)}")
-    file = locate(path)
+    try:
+        build = rank(find_builds(lib), Writer())[0].build
+    except UnusableBuild as error:
+        raise LibraryError(str(error)) from None
     with _loading:
-        same = (each for (f, _), each in _loaded.items() if f == file and each.isa == isa)
-        library = _loaded.get((file, isa)) or next(same, None) or _load(file, isa)
-        _loaded[file, isa] = library
+        same = (each for (b, _), each in _loaded.items() if b == build and each.isa == isa)
+        library = _loaded.get((build, isa)) or next(same, None) or _load(build, isa)
+        _loaded[build, isa] = library
     if isa not in (None, library.isa):
         raise LibraryError(f"{library} cannot use {isa} on this CPU, only up to {library.isa}")
     return library
 
 
-def _load(path: Path, isa: str | None) -> Library:
-    # Check the file first, because a process has few namespaces and can never free one.
+def _load(build: Build, isa: str | None) -> Library:
     try:
-        with path.open("rb") as file:
-            head = file.read(4 << 20)  # the dynamic symbols come first
-    except OSError as error:
-        raise LibraryError(f"cannot read {path}: {error.strerror}") from None
-    if not head.startswith(b"\x7fELF") or b"dnnl_matmul_primitive_desc_create" not in head:
-        raise LibraryError(f"{path} is not libdnnl 3.x: it does not export oneDNN's C API")
-    # The section headers come last. Mapping a file that lacks its end would crash the process.
-    if int.from_bytes(head[40:48], sys.byteorder) > path.stat().st_size:
-        raise LibraryError(f"{path} is cut short; install it again")
-    try:
-        return Library(path, isa)
+        return Library(build, isa)
     except DnntoolError as error:
         full = "; this process has no room for another libdnnl"
         hint = full if "static TLS" in str(error) and _loaded else ""
-        raise LibraryError(f"cannot load {path}: {error}{hint}") from None
+        raise LibraryError(f"cannot load {build.path}: {error}{hint}") from None
 
 
 class Library:
-    def __init__(self, path: Path, isa: str | None) -> None:
-        self.path = path
+    def __init__(self, build: Build, isa: str | None) -> None:
+        self.path = build.path
         self._log = os.environ.get(LOG_VARIABLE)
         # The runtime prints the lines that ONEDNN_VERBOSE asks for; the library's own are
         # read for the reasons of its decisions.
@@ -122,15 +88,16 @@ class Library:
         if isa:
             environment["ONEDNN_MAX_CPU_ISA"] = isa.upper()
         self._namespace = Namespace(environment)
-        self.c = self._namespace.load(path)
+        exported, address = self._namespace.load(build.path)
+        self.c: Any = (
+            LocalFunctions(exported, address, build.offsets) if build.offsets else exported
+        )
         self._threads = threading.local()
         self._listening = threading.RLock()
 
         version = self.c.dnnl_version()
         self.version = (version.major, version.minor, version.patch)
         self.runtime = self.text("dnnl_runtime2str", version.cpu_runtime)
-        if self.runtime not in ("OpenMP", "TBB", "sequential", "threadpool"):
-            raise LibraryError(f"its CPU runtime is {self.runtime}; use an OpenMP build")
         self.max_threads = len(os.sched_getaffinity(0)) if self.runtime == "TBB" else 1
         if self.runtime == "OpenMP":
             self.max_threads = self.c.omp_get_max_threads()
@@ -149,8 +116,7 @@ class Library:
     def isa(self) -> str:
         """The instruction set, spelled as in implementation names: `avx2`, `avx512_core_bf16`."""
         name = self.text("dnnl_cpu_isa2str", self.c.dnnl_get_effective_cpu_isa())
-        name = name.removeprefix("cpu_isa_")
-        return ALIASES.get(name, name)
+        return canonical(name.removeprefix("cpu_isa_"))
 
     def has(self, function: str) -> bool:
         return hasattr(self.c, function)

@@ -19,7 +19,7 @@ from dnntool.errors import DnntoolError
 ffi = FFI()
 ffi.cdef("""
     void *dlmopen(long namespace, const char *path, int flags);
-    int dlinfo(void *handle, int request, long *namespace);
+    int dlinfo(void *handle, int request, void *answer);
     char *dlerror(void);
     int pthread_key_create(unsigned *key, void *destructor);
     int pthread_key_delete(unsigned key);
@@ -34,6 +34,7 @@ ffi.cdef("""
 
 _NEW_NAMESPACE = -1  # LM_ID_NEWLM
 _QUERY_NAMESPACE = 1  # RTLD_DI_LMID
+_QUERY_LINK_MAP = 2  # RTLD_DI_LINKMAP; a link map starts with the load address
 _GLOBAL_LOCALE = -1  # LC_GLOBAL_LOCALE
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _THREAD_KEYS = 6  # libgomp takes one, LLVM's OpenMP and TBB a few
@@ -60,8 +61,11 @@ class Namespace:
             raise DnntoolError(os.strerror(ffi.errno))
         self._libc.stdout = self._libc.fdopen(self._printed, b"a")
 
-    def load(self, path: Path) -> Any:
-        return ffi.dlopen(self._open(self._id[0], path))
+    def load(self, path: Path) -> tuple[Any, int]:
+        """Return the library, and the address that the values of its symbols are relative to."""
+        handle, link_map = self._open(self._id[0], path), ffi.new("uintptr_t **")
+        self._host.dlinfo(handle, _QUERY_LINK_MAP, link_map)
+        return ffi.dlopen(handle), link_map[0][0]
 
     def adopt_thread(self) -> None:
         """Initialise the calling thread as the private libc does the threads that it starts."""

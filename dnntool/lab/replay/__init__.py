@@ -10,6 +10,8 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from dnntool.errors import DnntoolError
+from dnntool.execute.builds import Lib
+from dnntool.execute.choice import choose_engine
 from dnntool.execute.engine_runner import EngineRunner
 from dnntool.execute.journal import Progress
 from dnntool.execute.machine import differences, logged_threads
@@ -17,7 +19,7 @@ from dnntool.execute.outcome import Outcome
 from dnntool.execute.timing import spread
 from dnntool.lab.replay.timing import Timed, Timer
 from dnntool.model import Result
-from dnntool.runtime import Engine, get_engine, trial
+from dnntool.runtime import Engine, trial
 
 if TYPE_CHECKING:  # these load Polars, and the worker imports this package
     from dnntool.analysis.problems import LoggedProblem, Skipped
@@ -97,8 +99,10 @@ class Replay(Result):
 
 def replay(
     trace: Trace,
-    engine: str | Engine = "numpy",
+    engine: str | Engine | None = None,
     *,
+    lib: Lib | None = None,
+    isa: str | None = None,
     top: int | None = None,
     impl: str | None = None,
     warmup: int | None = None,
@@ -113,6 +117,7 @@ def replay(
 ) -> Replay:
     """Time each distinct problem of a log on an engine, the costliest first.
 
+    By default the engine is the one that wrote the log: see `choose_engine`.
     `timeout` is in seconds, for one call of a kernel. Kernels run in a worker process, unless
     `in_process` is set or an observer in this process watches them.
     """
@@ -125,9 +130,9 @@ def replay(
         raise DnntoolError(f"warmup must be at least 0, not {warmup}")
     if not timeout > 0:
         raise DnntoolError(f"timeout must be a positive number, not {timeout}")
-    engine = get_engine(engine)
+    engine = choose_engine([trace], engine, lib=lib, isa=isa)
     limit = trial.memory_limit() if memory_limit is None else memory_limit
-    threads = threads or logged_threads(trace, engine)
+    threads = threads or logged_threads([trace], engine)
     with (
         engine.using_threads(threads) if threads else nullcontext(),
         # The environment stays the user's, because how threads wait is part of the time.

@@ -7,6 +7,8 @@ from threading import Event
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from dnntool.execute.builds import Lib
+from dnntool.execute.choice import choose_engine
 from dnntool.execute.journal import Progress
 from dnntool.execute.machine import differences, logged_threads
 from dnntool.execute.runner import Runner, require_positive
@@ -15,7 +17,7 @@ from dnntool.lab.tune.judge import judge_race
 from dnntool.lab.tune.options import Task
 from dnntool.lab.tune.race import NotTimed, Race
 from dnntool.lab.tune.result import Tuned, Tuning
-from dnntool.runtime import Engine, get_engine
+from dnntool.runtime import Engine
 
 if TYPE_CHECKING:  # these load Polars, and the worker imports this package
     from dnntool.lab.tune.targets import TuneTarget
@@ -27,8 +29,10 @@ _QUIET = {"ONEDNN_VERBOSE": "0"}  # printing a line would be timed too
 
 def tune(
     trace: Trace,
-    engine: str | Engine = "onednn",
+    engine: str | Engine | None = None,
     *,
+    lib: Lib | None = None,
+    isa: str | None = None,
     top: int = 10,
     budget: float = 30.0,
     ids: Collection[int] | None = None,
@@ -39,6 +43,7 @@ def tune(
 ) -> Tuning:
     """Look for faster ways to run the `top` costliest problems, within `budget` seconds.
 
+    By default the engine is the one that wrote the log: see `choose_engine`.
     `ids` limits the choice of problems to these signatures. Kernels run in a worker process.
     Setting `cancel` ends the run at once, and returns what is finished.
     """
@@ -46,8 +51,8 @@ def tune(
     from dnntool.lab.tune.targets import targets
 
     require_positive(top=top, budget=budget, threads=threads)
-    engine, start = get_engine(engine), monotonic()
-    threads = threads or logged_threads(trace, engine) or engine.threads
+    engine, start = choose_engine([trace], engine, lib=lib, isa=isa, ids=ids), monotonic()
+    threads = threads or logged_threads([trace], engine) or engine.threads
     counts = {1, threads // 2, min(threads * 2, engine.threads), engine.threads} - {0, threads}
     others = tuple(sorted(counts)) if engine.kind == "cpu" else ()
     tuned: list[Tuned] = []
@@ -55,7 +60,7 @@ def tune(
     with Worker(_QUIET, preload=Race) as worker:
         worker.start()
         runner = Runner(worker, progress, cancel, deadline=start + budget)
-        chosen, skipped = targets(trace, top, ids)
+        chosen, skipped = targets(trace.whole, top, _selected(trace, ids))
 
         def tune_one(target: TuneTarget) -> None:
             nonlocal crowded
@@ -80,11 +85,19 @@ def tune(
         notes=(*notes, _CROWDED) if crowded else notes,
         problems=tuple(tuned),
         skipped=tuple(sorted(skipped, key=lambda each: -each.logged.total_ms)),
-        total_ms=float(trace.execs["ms"].sum()),
+        total_ms=float(trace.whole.execs["ms"].sum()),
         budget_s=budget,
         spent_s=monotonic() - start,
         cancelled=runner.cancel.is_set(),
     )
+
+
+def _selected(trace: Trace, ids: Collection[int] | None) -> Collection[int] | None:
+    """Return the problems that may be tuned. The reorders around them count whatever the filter."""
+    if trace.whole is trace:
+        return ids
+    kept = set(trace.events["sig"].unique())
+    return kept if ids is None else kept & set(ids)
 
 
 def _share(remaining: list[TuneTarget]) -> float:

@@ -171,5 +171,7 @@ def _totals(result: CheckResult) -> Iterator[RenderableType]:
     if peaks:
         used, phase, impl = max(peaks)
         yield plain(f"Deepest stack: {used:,} bytes, in {phase}{impl and f' of {impl}'}", "dim")
+    if result.device:
+        yield plain(f"Checked with {result.device}", "dim")
     colour = "red" if result.failed else "green" if result.ok else "yellow"
     yield plain(f"SUMMARY: {result.summary}", f"bold {colour}")

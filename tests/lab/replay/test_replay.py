@@ -6,8 +6,8 @@ from rich.console import Console
 
 from dnntool.analysis.problems import logged_problems
 from dnntool.errors import DnntoolError
-from dnntool.execute.machine import isa_name
 from dnntool.lab.replay import replay
+from dnntool.model.isa import from_description
 from dnntool.report.text.replay import render
 from dnntool.runtime import Implementation, Observer, get_engine
 from dnntool.trace import read_logs, read_text
@@ -165,7 +165,7 @@ def test_says_how_the_engine_differs():
     ],
 )
 def test_isa_names(described, name):
-    assert isa_name(described) == name
+    assert from_description(described) == name
 
 
 def test_libdnnl_picks_what_the_log_had(samples):

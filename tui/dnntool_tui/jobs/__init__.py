@@ -20,7 +20,7 @@ Arguments = Callable[[], dict[str, object]]  # the trace and the options, made i
 
 @dataclass(frozen=True)
 class EngineChoice:
-    name: str | None = None  # None: the one that wrote the log; numpy if that is not installed
+    name: str | None = None  # None: the one that wrote the log
     lib: str | None = None
     isa: str | None = None
 

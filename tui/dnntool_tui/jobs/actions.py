@@ -10,13 +10,13 @@ from typing import Any
 
 from dnntool import checks
 from dnntool.errors import DnntoolError
+from dnntool.execute.choice import choose_engine
 from dnntool.execute.journal import Progress, tell_progress
 from dnntool.execute.runner import Runner
 from dnntool.execute.worker import Worker
 from dnntool.lab.replay import replay
 from dnntool.lab.tune import tune
 from dnntool.model import Result
-from dnntool.runtime import Engine, EngineUnavailable, get_engine
 from dnntool.trace import Trace
 
 _ACTIONS: dict[str, Callable[..., Result]] = {"replay": replay, "tune": tune, "check": checks.check}
@@ -47,20 +47,10 @@ def run_action(
 def _perform(
     action: str, choice: dict[str, Any], trace: Trace, progress: Progress, **options: Any
 ) -> Result:
-    engine = _engine(trace, **choice)
+    name, lib, isa = choice["name"], choice["lib"], choice["isa"]
+    engine = choose_engine([trace], name, lib=lib, isa=isa, ids=options.get("ids"))
 
     def report(done: int, total: int, text: str) -> None:
         progress(done, total, f"on {engine.name}, {min(done + 1, total)} of {total}: {text}")
 
     return _ACTIONS[action](trace, engine, progress=report, **options)
-
-
-def _engine(trace: Trace, name: str | None, lib: str | None, isa: str | None) -> Engine:
-    recorded = trace.messages["text"].str.extract(r"^dnntool (\w+) engine").drop_nulls()
-    usual = recorded[0] if len(recorded) and not lib else "onednn"
-    try:
-        return get_engine(name or usual, lib=lib, isa=isa)
-    except EngineUnavailable:
-        if name or lib:
-            raise
-        return get_engine("numpy", isa=isa)

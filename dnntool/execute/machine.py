@@ -34,7 +34,7 @@ def differences(trace: Trace, engine: Engine, threads: int | None = None) -> tup
     writer = Writer.of(trace)
     labels = trace.signatures["engine"].gather(trace.events["sig"].unique()).unique()
     devices = {label.partition(":")[0] for label in labels}
-    notes = []
+    notes: list[str] = []
     if engine.name == "onednn":
         notes += _of_build(trace, writer, engine)
     elif writer.versions:

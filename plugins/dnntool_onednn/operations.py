@@ -91,7 +91,7 @@ def describe(library: Library, problem: Problem, forward: Any = ffi.NULL) -> Any
     function = descriptor_function(name)
     if not library.has(function):
         form = "this form of " if ":" in name else ""
-        raise LibraryError(f"{library} has no {form}{problem.kind.replace('_', ' ')}")
+        raise LibraryError(f"this build of {library} has no {form}{problem.kind.replace('_', ' ')}")
     if name == "reorder":
         if 0 in problem["src"].dims and library.version < (3, 13):
             raise LibraryError(f"{library} may divide by zero in a reorder of an empty tensor")

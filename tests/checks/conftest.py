@@ -1,10 +1,11 @@
 import functools
-import os
 
 import pytest
 
 from dnntool import checks
 from dnntool.execute.worker import Worker
+from dnntool.runtime import get_engine
+from tests.plugins.onednn.builds import path_of
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -26,13 +27,6 @@ def check(worker):
     return functools.partial(checks.check, worker=worker)
 
 
-@pytest.fixture(params=["installed", "DNNTOOL_TEST_LIBDNNL"])
+@pytest.fixture(params=["wheel", "conda", "torch"])
 def libdnnl(request):
-    from dnntool.runtime import EngineUnavailable, get_engine
-
-    if request.param != "installed" and request.param not in os.environ:
-        pytest.skip(f"{request.param} names no second build of libdnnl")
-    try:
-        return get_engine("onednn", lib=os.environ.get(request.param))
-    except EngineUnavailable as error:
-        pytest.skip(str(error))
+    return get_engine("onednn", lib=path_of(request.param))

@@ -50,7 +50,7 @@ def paste(command, folder):
 
 def test_a_users_file_is_checked_and_the_printed_command_reproduces(cli, tmp_path):
     (tmp_path / "it's mine.py").write_text(KERNEL)
-    done = cli("check", "-", "--kernels", "it's mine.py", input=LINE, cwd=tmp_path)
+    done = cli("check", "-", "-e", "numpy", "--kernels", "it's mine.py", input=LINE, cwd=tmp_path)
     assert done.returncode == 1
     assert "my [bold]relu on numpy" in done.stdout
     assert done.stdout.startswith("ERROR: unwritten-output")
@@ -99,7 +99,9 @@ def test_a_script_can_check_its_own_c_kernel(tmp_path):
 
 
 def test_a_real_log_raises_no_false_alarm(cli, samples):
-    done = cli("check", samples / "all_kinds.log", "--kind", "shuffle,prelu,rnn", "--json")
+    done = cli(
+        "check", samples / "all_kinds.log", "-e", "numpy", "--kind", "shuffle,prelu,rnn", "--json"
+    )
     assert (done.returncode, done.json["findings"], len(done.json["passed"])) == (0, [], 50)
     assert {case["reason"] for case in done.json["skipped"]} == {"rnn is not supported"}
 

@@ -6,7 +6,6 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata, util
 from pathlib import Path
 
@@ -52,8 +51,7 @@ def survey_builds(lib: Lib | None = None) -> tuple[list[Build], list[str]]:
     else:
         places = _at(Path(lib).expanduser())
     paths = dict.fromkeys(path.resolve() for path in places if os.path.isfile(path))
-    with ThreadPoolExecutor() as pool:  # a file that is new takes a process to examine
-        answers = list(pool.map(_describe_or_refuse, paths))
+    answers = [_describe_or_refuse(path) for path in paths]
     builds = [each for each in answers if isinstance(each, Build)]
     return builds, [each for each in answers if isinstance(each, str)]
 

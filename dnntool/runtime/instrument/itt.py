@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from functools import cache
 
 from dnntool.model import Problem
@@ -50,4 +51,7 @@ def start() -> None:
     """Turns tasks on if the environment names a collector to receive them."""
     level = number_setting("ITT_TASK_LEVEL", _ALL_THREADS)
     if level >= _CALLING_THREAD and os.environ.get("INTEL_LIBITTNOTIFY64"):
-        hooks.add(Tasks(level))
+        try:
+            hooks.add(Tasks(level))
+        except ModuleNotFoundError:
+            warnings.warn("no ITT tasks are sent, because ittapi is not installed", stacklevel=2)

@@ -1,18 +1,9 @@
-import os
-
 import pytest
 
-from dnntool.runtime import EngineUnavailable, get_engine
+from dnntool.runtime import get_engine
+from tests.plugins.onednn.builds import path_of
 
 
-@pytest.fixture(scope="session", params=["default", "second build"])
+@pytest.fixture(scope="session", params=["wheel", "conda", "torch"])
 def onednn(request):
-    options = {}
-    if request.param == "second build":
-        options["lib"] = os.environ.get("DNNTOOL_TEST_LIBDNNL") or pytest.skip(
-            "DNNTOOL_TEST_LIBDNNL names no second build of libdnnl"
-        )
-    try:
-        return get_engine("onednn", **options)
-    except EngineUnavailable as error:
-        pytest.skip(str(error))
+    return get_engine("onednn", lib=path_of(request.param))

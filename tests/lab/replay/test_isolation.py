@@ -86,7 +86,7 @@ def test_cancel_stops_a_running_kernel(tmp_path):
 
 def test_a_recorder_sees_the_replay():
     with Recorder() as recorder:
-        replay(log(1), warmup=1, repeats=2)
+        replay(log(1), "numpy", warmup=1, repeats=2)
     assert recorder.trace().execs.height == 3
 
 
@@ -99,7 +99,7 @@ def test_a_kernel_that_cannot_travel_says_what_to_do():
 
 
 def test_verbose_lines_come_back_and_keep_out_of_json(cli):
-    run = ("replay", "-", "--warmup", 1, "--repeats", 2)
+    run = ("replay", "-", "-e", "numpy", "--warmup", 1, "--repeats", 2)
     options = {"input": relu(), "env": {**os.environ, "ONEDNN_VERBOSE": "1"}}
     assert read_text(cli(*run, **options).stdout).execs.height == 3
     done = cli(*run, "--json", **options)
@@ -129,7 +129,9 @@ class Mine(Implementation):
 
 def test_kernels_from_a_file(cli, tmp_path):
     (file := tmp_path / "mine.py").write_text(KERNEL)
-    done = cli("replay", "-", "--kernels", file, "--json", input=relu("2x2", 5) + relu())
+    done = cli(
+        "replay", "-", "-e", "numpy", "--kernels", file, "--json", input=relu("2x2", 5) + relu()
+    )
     assert (done.returncode, done.json["replayed"][0]["impl"]) == (1, "mine")
     assert "mine was killed by SIGABRT" in done.json["failed"][0]["reason"]
     [tuned] = cli("tune", "-", "-e", "numpy", "--kernels", file, "--json", input=relu()).json[

@@ -44,7 +44,7 @@ OLD = {
 
 @pytest.mark.parametrize(("line", "expected"), OLD.items())
 def test_old_line_replays(line, expected):
-    result = replay(read_text(f"{line},0.5\n"), warmup=0, repeats=1, in_process=True)
+    result = replay(read_text(f"{line},0.5\n"), "numpy", warmup=0, repeats=1, in_process=True)
     assert not result.skipped + result.failed
     assert expected in str(result.replayed[0].logged.problem)
     guessed = "data types are not logged: f32 is assumed" in result.replayed[0].notes
@@ -85,7 +85,9 @@ def test_nonsense_is_skipped_and_never_fails(samples):
         return line[: found.start()] + new + line[found.end() :] + "\n"
 
     log = "".join(spoil(rng.choice(lines)) for _ in range(1500))
-    result = replay(read_text(log), warmup=0, repeats=1, memory_limit=2**22, in_process=True)
+    result = replay(
+        read_text(log), "numpy", warmup=0, repeats=1, memory_limit=2**22, in_process=True
+    )
     assert [(each.problem, each.reason) for each in result.failed] == []
     assert min(len(result.replayed), len(result.skipped)) > 200
 

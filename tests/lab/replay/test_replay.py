@@ -45,7 +45,9 @@ class Calls(Observer):
 
 
 def test_all_kinds(cli, samples):
-    done = cli("replay", samples / "all_kinds.log", "--json", "--repeats", 1, "--warmup", 0)
+    done = cli(
+        "replay", samples / "all_kinds.log", "-e", "numpy", "--json", "--repeats", 1, "--warmup", 0
+    )
     assert (done.returncode, done.json["failed"]) == (0, [])
     reasons = [each["reason"] for each in done.json["skipped"] if each["kind"] != "rnn"]
     assert reasons == ["unsupported attribute: dropout"] * 2
@@ -65,7 +67,7 @@ def test_statistics_warm_up_and_threads(monkeypatch):
     clock = iter([0, 0.5, 0, 0.001, 0, 0.002, 0, 0.004, 0, 0.005, 0, 0.1])
     monkeypatch.setattr("dnntool.runtime.trial.perf_counter", lambda: next(clock))
     with Calls() as seen:
-        result = replay(read_text(HEADER + relu(ms=2) * 3), warmup=1, repeats=5)
+        result = replay(read_text(HEADER + relu(ms=2) * 3), "numpy", warmup=1, repeats=5)
     [row] = result.to_json()["replayed"]
     assert [threads for *_, threads in seen.calls] == [1] * 6
     figures = [row[key] for key in ("ms", "min_ms", "max_ms", "spread", "ratio", "logged_ms")]
@@ -76,7 +78,7 @@ def test_statistics_warm_up_and_threads(monkeypatch):
 @pytest.mark.parametrize("queued_ms", [0, 1e9])
 def test_a_busy_machine_is_pointed_out(monkeypatch, queued_ms):
     monkeypatch.setattr("dnntool.lab.replay.timing.queued_ms", iter([0, queued_ms]).__next__)
-    result = replay(read_text(relu()), **ONCE)
+    result = replay(read_text(relu()), "numpy", **ONCE)
     assert result.to_json()["replayed"][0]["disturbed"] == bool(queued_ms)
     assert ("busy during 1 problem" in shown(result)) == bool(queued_ms)
 
@@ -86,12 +88,15 @@ def test_runtime_dimensions_are_created_as_such():
     info = f"matmul,gemm:jit,undef,{descs},,runtime_dims_masks:1:0"
     log = line(f"{info},*x3:3x4", op="create:cache_miss") + line(f"{info},7x3:3x4")
     with Calls() as seen:
-        result = replay(read_text(log), **ONCE)
+        result = replay(read_text(log), "numpy", **ONCE)
     assert [(str(ran.shape), str(made.shape)) for ran, made, _ in seen.calls] == [
         ("7x3:3x4", "*x3:3x4")
     ]
     assert not result.skipped
-    assert "given at execution" in replay(read_text(line(f"{info},*x3:3x4"))).skipped[0].reason
+    assert (
+        "given at execution"
+        in replay(read_text(line(f"{info},*x3:3x4")), "numpy").skipped[0].reason
+    )
 
 
 def test_too_big_is_refused_before_allocation():
@@ -101,8 +106,8 @@ def test_too_big_is_refused_before_allocation():
     assert "too big for memory" in result.skipped[0].reason
     assert not asked
     small = read_text(relu("100x100"))
-    assert replay(small, memory_limit=100_000).skipped
-    assert replay(small, memory_limit=1_000_000, **ONCE).replayed
+    assert replay(small, "numpy", memory_limit=100_000).skipped
+    assert replay(small, "numpy", memory_limit=1_000_000, **ONCE).replayed
 
 
 def test_a_failing_kernel_does_not_end_the_run():
@@ -130,15 +135,15 @@ def test_progress_and_cancel():
             cancel.set()
 
     trace = read_text(relu("1x1", 3) + relu("2x2", 2) + relu("3x3", 1))
-    result = replay(trace, progress=progress, cancel=cancel, **ONCE)
+    result = replay(trace, "numpy", progress=progress, cancel=cancel, **ONCE)
     assert steps == [(0, 3, "eltwise 1x1"), (1, 3, "eltwise 2x2")]
     assert (len(result.replayed), result.left_out, result.cancelled) == (1, 2, True)
 
 
 def test_forcing_an_implementation():
     trace = read_text(relu())
-    assert replay(trace, impl="ref:any", **ONCE).replayed[0].impl == "ref:any"
-    assert "it has simple:ufunc, ref:any" in replay(trace, impl="jit").skipped[0].reason
+    assert replay(trace, "numpy", impl="ref:any", **ONCE).replayed[0].impl == "ref:any"
+    assert "it has simple:ufunc, ref:any" in replay(trace, "numpy", impl="jit").skipped[0].reason
     with pytest.raises(DnntoolError, match="repeats must be at least 1"):
         replay(trace, repeats=0)
 
@@ -174,7 +179,9 @@ def test_libdnnl_picks_what_the_log_had(samples):
     result = replay(read_logs([samples / "resnet50_f32_nchw_avx2.log"]), engine, top=8, **ONCE)
     assert [each.impl for each in result.replayed] == [e.logged.impl for e in result.replayed]
     assert len(result.replayed) == 8
-    assert result.notes == (f"The log is from oneDNN 3.12.0; this is {engine.version}.",)
+    version, isa = result.notes
+    assert version == f"The log is from oneDNN 3.12.0; this is {engine.version}."
+    assert isa.startswith("The ISA is limited to the log's, avx2")
 
 
 def test_command(cli, samples, tmp_path):

@@ -1,7 +1,7 @@
-"""The two builds of libdnnl: Intel's wheel (3.2), and the one that DNNTOOL_TEST_LIBDNNL names."""
+"""Builds of libdnnl: Intel's wheel (3.2), the one that DNNTOOL_TEST_LIBDNNL names, PyTorch's."""
 
 import os
-from importlib import metadata
+from importlib import metadata, util
 
 import pytest
 
@@ -9,6 +9,8 @@ from dnntool.runtime import get_engine
 
 
 def path_of(build):
+    if build == "torch":
+        return "torch" if util.find_spec("torch") else pytest.skip("needs PyTorch")
     if build == "conda":
         return os.environ.get("DNNTOOL_TEST_LIBDNNL") or pytest.skip(
             "DNNTOOL_TEST_LIBDNNL is not set"

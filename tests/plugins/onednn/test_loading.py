@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from dnntool.execute.builds import find
 from dnntool.runtime import EngineUnavailable, get_engine
 from dnntool_onednn import factory, library
 from tests.plugins.onednn.builds import path_of
@@ -32,16 +33,17 @@ def python(code, *args, first="", **environment):
     return done.stdout
 
 
-def test_both_builds_load_after_other_native_libraries():
+def test_all_builds_load_after_other_native_libraries():
     pytest.importorskip("torch")
     versions = python(
         "engines = [get_engine('onednn', lib=lib, threads=1) for lib in sys.argv[1:]]\n"
         "for engine in engines: multiply(engine), print(engine.version)",
         path_of("wheel"),
         path_of("conda"),
+        "torch",
         first="import numpy, polars, ittapi, torch; torch.ones(99, 99).matmul(torch.ones(99, 99))",
     ).split()
-    assert versions[0] == "3.2.0" != versions[1]
+    assert versions[0] == "3.2.0" and len(set(versions)) == 3
 
 
 def test_threads_come_and_go_without_harm_or_leftovers():
@@ -84,19 +86,19 @@ def test_isa_limits_dispatch():
     assert isa == "avx2" and "avx512" not in impl
 
 
-def test_the_conda_environment_wins_over_pip_and_lib_over_both(monkeypatch):
+def test_the_newest_build_is_the_default_and_lib_overrides_it(monkeypatch):
     conda, wheel = (Path(path_of(build)) for build in ("conda", "wheel"))
     monkeypatch.setenv("CONDA_PREFIX", str(conda.parent.parent))
-    assert library.locate() == conda.resolve()
-    assert library.locate(wheel.parent) == wheel.resolve()
+    assert library.load().path == conda.resolve()
+    assert library.load(wheel.parent).path == wheel.resolve()
 
 
-def test_a_missing_library_is_one_line_on_how_to_get_it(monkeypatch, tmp_path):
-    monkeypatch.delenv("CONDA_PREFIX", raising=False)
-    monkeypatch.setattr(sys, "prefix", str(tmp_path))
-    monkeypatch.setattr(library.metadata, "distributions", lambda name: [])
+def test_a_missing_library_is_one_line_on_how_to_get_it(monkeypatch):
+    monkeypatch.setattr(find, "_installed", list)
     with pytest.raises(EngineUnavailable, match=r'^[^\n]*pip install "\.\[onednn\]"[^\n]*$'):
         factory.count()
+    with pytest.raises(EngineUnavailable, match="PyTorch was not found"):
+        factory.count(lib="torch")
 
 
 def test_wrong_files_are_named(tmp_path):

@@ -21,8 +21,20 @@ _BOOKKEEPING = frozenset(
 )
 # The arguments besides tensors that decide where PyTorch sends an operator, by position.
 _OPTIONS = {
-    "aten::convolution": {"stride": 3, "dilation": 5, "transposed": 6, "groups": 8},
-    "aten::convolution_backward": {"stride": 4, "dilation": 6, "transposed": 7, "groups": 9},
+    "aten::convolution": {
+        "stride": 3,
+        "dilation": 5,
+        "transposed": 6,
+        "output_padding": 7,
+        "groups": 8,
+    },
+    "aten::convolution_backward": {
+        "stride": 4,
+        "dilation": 6,
+        "transposed": 7,
+        "output_padding": 8,
+        "groups": 9,
+    },
     "aten::_to_copy": {"dtype": 1},
 }
 _TYPES = {

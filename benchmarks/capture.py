@@ -1,13 +1,14 @@
-"""What recording adds to ResNet-50, over plain verbose output to a file. Needs PyTorch.
+"""What recording 200 steps costs, against no recording at all. Needs PyTorch and transformers.
 
-usage: python benchmarks/capture.py
+usage: python benchmarks/capture.py [WORKLOAD...] [--rounds N]
 
-One process for each way of recording stays alive. They take turns, a few forward passes each, so
-that the machine's drift hits all alike. One process can be a few percent faster than its twin, so
-each round starts new ones, and the `profile` process takes turns with and without the hooks that
-`profile(model)` adds. A figure is the median of the ratios of all turns.
+One process for each way of recording stays alive. They take turns, a few steps each, so that the
+machine's drift hits all alike. A way's time is that of its 200 steps, samples included, plus the
+time from its last step until it has its summary. One process can be a few percent faster than its
+twin, so each round starts new ones, and a figure is the median of the rounds.
 """
 
+import argparse
 import os
 import random
 import socket
@@ -16,105 +17,99 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 from measure import dnntool, report
+from workloads import NAMES, NEW_TOKENS, workload
 
-ROUNDS, SECONDS, FORWARDS = 5, 12, 3
+STEPS, TURNS = 200, 25
+_SETTLE_SECONDS = 0.04  # OpenMP's threads spin for a while after a turn
 
 
-def serve(way: str, address: str) -> None:
-    sys.path.insert(0, str(Path(__file__).parent.parent))
-    import torch
-    from dnntool.capture.pytorch.modules import module_scopes
-
-    import dnntool
-    from tests.capture.resnet import ResNet
-
-    model, image = ResNet().eval(), torch.randn(1, 3, 224, 224)
-    with ExitStack() as stack, torch.no_grad(), socket.socket(socket.AF_UNIX) as link:
+def serve(way: str, name: str, address: str) -> None:
+    """Runs a turn for each request, and answers with its seconds."""
+    step, calls = workload(name), STEPS // TURNS // (NEW_TOKENS if name == "gpt2" else 1)
+    with socket.socket(socket.AF_UNIX) as link, ExitStack() as stack:
         if way == "profile()":
-            stack.enter_context(dnntool.profile())
+            import dnntool
+
+            trace = stack.enter_context(dnntool.profile())
         link.connect(address)
-        while request := link.recv(1):
-            with module_scopes(model) if request == b"m" else nullcontext():
-                model(image)  # brings the weights back into the caches
-                start = time.perf_counter()
-                for _ in range(FORWARDS):
-                    model(image)
-                seconds = time.perf_counter() - start
-            link.send(str(seconds).encode())
+        while link.recv(1) == b"g":
+            start = time.perf_counter()
+            for _ in range(calls):
+                step()
+            link.send(str(time.perf_counter() - start).encode())
+        if way == "profile()":
+            stack.close()
+            trace.summary()
+    os._exit(0)  # Python's own teardown is no part of any way
 
 
-def one_round(folder: Path) -> dict[str, list[float]]:
-    """The time of each turn, for each way."""
+def one_round(name: str, folder: Path) -> dict[str, float]:
     # Left to itself, malloc makes one process a few percent faster than the next.
     steady = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
-    verbose = {"ONEDNN_VERBOSE": "all", "ONEDNN_VERBOSE_TIMESTAMP": "1"}
-    ways = {
-        "plain": ([], verbose),
-        "run": (dnntool("run", "--no-tui", "-o", folder / "a.log", "--"), {}),
-        "run --modules": (
-            dnntool("run", "--no-tui", "--modules", "-o", folder / "b.log", "--"),
-            {},
-        ),
-        "run on a terminal": (dnntool("run", "--no-tui", "-o", folder / "c.log", "--"), {}),
-        "profile()": ([], {}),
+    launchers = {
+        "plain": [],
+        "run": dnntool("run", "--no-tui", "-o", folder / "a.log", "--"),
+        "run on a terminal": dnntool("run", "--no-tui", "-o", folder / "b.log", "--"),
+        "profile()": [],
     }
-    links, processes = {}, []
+    links, processes = {}, {}
     screen, terminal = os.openpty()
-    with socket.socket(socket.AF_UNIX) as server, (folder / "plain.log").open("w") as output:
+    with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(folder / "socket"))
         server.listen()
-        server.settimeout(120)
-        for way, (launcher, variables) in ways.items():
-            command = [*launcher, sys.executable, __file__, way, folder / "socket"]
-            environment = {**os.environ, **steady, **variables}
-            pipes = {
-                "stdout": terminal if "terminal" in way else output,
-                "stderr": subprocess.DEVNULL,
-            }
-            processes.append(subprocess.Popen(list(map(str, command)), env=environment, **pipes))
+        server.settimeout(300)
+        for way, launcher in launchers.items():
+            serving = [sys.executable, __file__, name, "--serve", way, folder / "socket"]
+            processes[way] = subprocess.Popen(
+                list(map(str, [*launcher, *serving])),
+                env=os.environ | steady,
+                stdout=terminal if "terminal" in way else subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
             links[way] = server.accept()[0]
-    turns = [(way, link, b"g") for way, link in links.items()]
-    turns.append(("profile(model)", links["profile()"], b"m"))
-    times: dict[str, list[float]] = defaultdict(list)
-    shuffle, deadline = random.Random(0).shuffle, time.monotonic() + SECONDS
-    while time.monotonic() < deadline:
-        shuffle(turns)
-        for way, link, request in turns:
-            link.send(request)
-            times[way].append(float(link.recv(100)))
-    for link, process in zip(links.values(), processes, strict=True):
+    seconds, ways, shuffle = dict.fromkeys(links, 0.0), list(links), random.Random(0).shuffle
+    for _ in range(TURNS):
+        shuffle(ways)
+        for way in ways:
+            time.sleep(_SETTLE_SECONDS)
+            links[way].send(b"g")
+            seconds[way] += float(links[way].recv(100))
+    for way, link in links.items():
+        start = time.perf_counter()
         link.close()
-        process.wait()
+        assert processes[way].wait() == 0
+        seconds[f"{way}, steps alone"] = seconds[way]
+        seconds[way] += time.perf_counter() - start
     os.close(screen)
     os.close(terminal)
-    return times
+    return seconds
 
 
 def main() -> None:
-    times: dict[str, list[float]] = defaultdict(list)
-    for _ in range(ROUNDS):
-        with tempfile.TemporaryDirectory() as name:
-            for way, turns in one_round(Path(name)).items():
-                times[way] += turns
-    for way, base, limit in [
-        ("run", "plain", 1.02),
-        ("run on a terminal", "plain", 1.02),
-        ("run --modules", "run", 1.03),
-        ("profile()", "plain", 1.02),
-        ("profile(model)", "profile()", 1.03),
-    ]:
-        ratio = statistics.median(a / b for a, b in zip(times[way], times[base], strict=True))
-        detail = f"{ratio - 1:+.1%}, {statistics.median(times[way]) / FORWARDS * 1e3:.1f} ms a pass"
-        report(f"{way} / {base}", ratio, at_most=limit, detail=detail)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workloads", nargs="*", default=NAMES[:3])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.serve:
+        serve(options.serve[0], options.workloads[0], options.serve[1])
+    for name in options.workloads:
+        rounds = []
+        for _ in range(options.rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                rounds.append(one_round(name, Path(folder)))
+        for way in ("run", "run on a terminal", "profile()"):
+            whole, alone = (
+                statistics.median(each[way + part] / each["plain" + part] for each in rounds)
+                for part in ("", ", steps alone")
+            )
+            detail = f"{whole - 1:+.1%} of {rounds[0]['plain']:.1f} s; the steps {alone - 1:+.1%}"
+            report(f"{name}: {way} / plain", whole, at_most=1.03, detail=detail)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        serve(*sys.argv[1:])
-    else:
-        main()
+    main()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -81,9 +81,13 @@ class _Override:
 
 
 def _observed(module: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    call, context = Call(module, args, kwargs), ExitStack()
-    with harmless():
-        context.enter_context(_observers[-1](call))
+    call, context = Call(module, args, kwargs), None
+    try:  # as `harmless` does, but cheaply enough for every layer of a sampled step
+        opening = _observers[-1](call)
+        opening.__enter__()
+        context = opening
+    except Exception as error:
+        _report_once(repr(error))
     try:
         call.output = run(*args, **kwargs)
     except BaseException as error:
@@ -91,8 +95,11 @@ def _observed(module: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # not our frame
         raise
     finally:
-        with harmless():
-            context.close()
+        try:
+            if context:
+                context.__exit__(None, None, None)
+        except Exception as error:
+            _report_once(repr(error))
     return call.output
 
 

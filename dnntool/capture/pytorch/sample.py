@@ -39,9 +39,9 @@ class Sample:
         if has_operators:
             mkl.set_verbose(True)
             private.start_profiler()
-        self._start = now()
+        self.start = now()
         # MKL's lines have no timestamp, so this line and the one at the end enclose them.
-        own_lines.add(span_line("sampling", own_lines.this_thread(), "", self._start, self._start))
+        own_lines.add(span_line("sampling", own_lines.this_thread(), "", self.start, self.start))
         own_lines.flush()
 
     def note_nodes(self, numbers: range, module: str, is_leaf: bool) -> None:
@@ -64,7 +64,7 @@ class Sample:
             return
         has_operators = 0 < len(events) <= _MAX_EVENTS
         settings = f"operators:{has_operators:d} {self._settings}"
-        own_lines.add(span_line("sample", own_lines.this_thread(), settings, self._start, end))
+        own_lines.add(span_line("sample", own_lines.this_thread(), settings, self.start, end))
         if events or self.owner:
             own_lines.add(_description())
         if has_operators:

@@ -51,7 +51,7 @@ class Sampler:
                 self.finish(is_kept=False)
             if self._sample:
                 return
-            if not self._schedule.take(kind, number):
+            if not self._schedule.take(kind):
                 if self._schedule.wants_layers(number):
                     self._sample = Sample(kind, _MAX_CALLS, has_operators=False)
                 return
@@ -61,7 +61,8 @@ class Sampler:
 
     def count(self, kind: Hashable) -> None:
         """Notes a step that has passed without `begin`."""
-        self._schedule.take(kind, self._schedule.count(kind))
+        self._schedule.count(kind)
+        self._schedule.take(kind)
 
     def begin_without_step(self) -> None:
         """Samples code that may turn out to have no step. The first step discards this sample."""
@@ -80,7 +81,9 @@ class Sampler:
                 sample.finish(is_kept)
             finally:
                 self._sample = None
-            self._schedule.charge((now() - start) * _RECORDING_COST)
+            self._schedule.charge(
+                sample.owner, start - sample.start, (now() - start) * _RECORDING_COST
+            )
 
     def _start(self, owner: Hashable, max_calls: int) -> None:
         is_free = not (self._program_profiles or private.is_profiling() or private.is_in_backward())

@@ -2,51 +2,77 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 from dnntool.capture.clock import now
 
 _FIRST_WARM_STEP = 3
 _SPACING = 4  # each later sample of a kind of step comes this many times as far into the run
+_COLD = 1.6
 _BUDGET = 0.01  # of the run's time
 _FREE_SAMPLES = 12  # the first and the first warm step of a few kinds are sampled at any cost
 _MAX_SAMPLES = 64
 _MAX_KINDS = 1000
 
 
+@dataclass
+class _Kind:
+    """What is known of the steps of one kind."""
+
+    count: int = 0
+    due: int = 1  # the number of the next step to sample
+    last_start: float = -math.inf
+    shortest: float = math.inf  # seconds from the start of one step to that of the next
+    sample_seconds: float = 0.0  # how long its last sample was
+    may_repeat: bool = True
+
+
 class Schedule:
     def __init__(self) -> None:
-        self._counts: dict[Hashable, int] = {}
-        self._due: dict[Hashable, int] = {}
+        self._kinds: dict[Hashable, _Kind] = {}
         self._samples = 0
         self._first_step: float | None = None
         self._spent = 0.0
 
-    def count(self, kind: Hashable) -> int:
+    def count(self, key: Hashable) -> int:
         """Notes that a step of this kind begins, and returns how many have."""
-        self._first_step = self._first_step or now()
-        if kind not in self._counts and len(self._counts) >= _MAX_KINDS:
-            kind = None  # scopes that are numbered, one for each step
-        self._counts[kind] = self._counts.get(kind, 0) + 1
-        return self._counts[kind]
+        kind, start = self._kind(key), now()
+        self._first_step = self._first_step or start
+        kind.count += 1
+        kind.shortest, kind.last_start = min(kind.shortest, start - kind.last_start), start
+        return kind.count
 
-    def take(self, kind: Hashable, number: int) -> bool:
-        """Returns whether to sample the step of this kind that `count` gave this number."""
-        due = self._due.get(kind, 1)
-        if number < due or self._samples >= _MAX_SAMPLES:
+    def take(self, key: Hashable) -> bool:
+        """Returns whether to sample the step of this kind that was counted last."""
+        kind = self._kind(key)
+        is_early = kind.due <= _FIRST_WARM_STEP
+        # If later steps are much faster than the sampled one, that was still warming up.
+        was_cold = kind.may_repeat and not is_early and kind.sample_seconds > _COLD * kind.shortest
+        if not (was_cold or kind.count >= kind.due) or self._samples >= _MAX_SAMPLES:
             return False
-        is_free = due <= _FIRST_WARM_STEP and self._samples < _FREE_SAMPLES
-        next_cost = self._spent / max(self._samples, 1)
-        if not is_free and self._spent + next_cost > _BUDGET * (now() - (self._first_step or 0)):
+        if not ((is_early or was_cold) and self._samples < _FREE_SAMPLES) and not self._can_pay():
             return False
-        self._due[kind] = _FIRST_WARM_STEP if number < _FIRST_WARM_STEP else number * _SPACING
+        kind.due = _FIRST_WARM_STEP if kind.count < _FIRST_WARM_STEP else kind.count * _SPACING
+        kind.may_repeat &= not was_cold
         self._samples += 1
         return True
 
     def wants_layers(self, number: int) -> bool:
         """Returns whether a step that is not sampled gets its layers, as all of a short run do."""
-        return number < _FIRST_WARM_STEP and len(self._counts) <= _FREE_SAMPLES
+        return number < _FIRST_WARM_STEP and len(self._kinds) <= _FREE_SAMPLES
 
-    def charge(self, seconds: float) -> None:
-        """Notes what a sample has cost the program."""
-        self._spent += seconds
+    def charge(self, key: Hashable, sample_seconds: float, cost_seconds: float) -> None:
+        """Notes how long a sample was, and what it cost the program."""
+        self._kind(key).sample_seconds = sample_seconds
+        self._spent += cost_seconds
+
+    def _can_pay(self) -> bool:
+        with_next = self._spent * (1 + 1 / max(self._samples, 1))
+        return with_next <= _BUDGET * (now() - (self._first_step or 0))
+
+    def _kind(self, key: Hashable) -> _Kind:
+        if key not in self._kinds and len(self._kinds) >= _MAX_KINDS:
+            key = None  # scopes that are numbered, one for each step
+        return self._kinds.get(key) or self._kinds.setdefault(key, _Kind())

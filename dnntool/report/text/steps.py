@@ -40,7 +40,7 @@ def basis(kind: StepKind) -> str:
     if not kind.sampled:
         return "No operator was recorded in these steps, so only oneDNN's share is known."
     if kind.is_cold:
-        return "Shares are of a warm-up step. A run of three steps or more gives warm ones."
+        return "Shares are of a warm-up step; a longer run gives warm ones."
     return f"Shares are from {counted(kind.sampled, 'sampled step')}."
 
 

@@ -1,0 +1,37 @@
+"""Real PyTorch workloads, each a function that runs one step. They need transformers."""
+
+from collections.abc import Callable
+
+NAMES = ("distilbert", "gpt2", "resnet50", "wav2vec2", "training")
+NEW_TOKENS = 8
+
+
+def workload(name: str) -> Callable[[], object]:
+    import torch
+    import transformers as hub
+
+    hub.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    tokens = torch.randint(1000, 9000, (4, 128))
+    if name == "training":
+        auto = hub.AutoModelForSequenceClassification
+        model = auto.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").train()
+        optimizer, labels = torch.optim.AdamW(model.parameters(), 1e-5), torch.tensor([0, 1, 0, 1])
+
+        def train() -> None:
+            model(tokens[:, :64], labels=labels).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return train
+    if name == "gpt2":
+        model = hub.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+        lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
+        return lambda: model.generate(tokens[:1, :32], do_sample=False, **lengths)
+    source, given = {
+        "distilbert": ("distilbert/distilbert-base-uncased", tokens[:1]),
+        "resnet50": ("microsoft/resnet-50", torch.randn(1, 3, 224, 224)),
+        "wav2vec2": ("facebook/wav2vec2-base-960h", torch.randn(1, 32000)),
+    }[name]
+    model = hub.AutoModel.from_pretrained(source)
+    return torch.no_grad()(lambda: model(given))

@@ -36,7 +36,8 @@ def compare(name: str) -> None:
     shares = {library: round(share, 3) for library, share in steps.main.by_library.items()}
     report(f"{name}: outside", shares["outside"], at_most=0.1, detail=str(shares))
     ranked = sorted(profiler.key_averages(), key=lambda row: -row.self_cpu_time_total)
-    theirs = [row.key for row in ranked if row.key.startswith("aten::")][:TOP]
+    in_steps = set(trace.top("operator").rows["operator"])  # `generate` has others between steps
+    theirs = [row.key for row in ranked if row.key in in_steps][:TOP]
     top = [n for n in trace.top("operator", steady=True).rows["operator"] if n != "(none)"][:TOP]
     report(
         f"{name}: shared top operators",

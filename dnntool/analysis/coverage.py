@@ -10,8 +10,9 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.select import with_hidden_calls
-from dnntool.trace import Trace
+from dnntool.analysis.select import select, with_hidden_calls
+from dnntool.analysis.steps.recorded import thinned_from
+from dnntool.trace import Selection, Trace
 
 _CHUNK = 1 << 19  # events at a time, which bounds the memory
 
@@ -50,6 +51,8 @@ def coverage(trace: Trace) -> Coverage | None:
 
     Calls that a filter hides still ran inside oneDNN, so they count.
     """
+    if (thinned := thinned_from(trace)) is not None:  # later calls are not all in the log
+        trace = select(trace, Selection(span=(-math.inf, thinned - trace.origin)))
     trace = with_hidden_calls(trace)
     walls = _walls(trace)
     if trace.has_timestamps:

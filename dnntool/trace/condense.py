@@ -25,7 +25,9 @@ def condensed(trace: Trace) -> Trace:
         events=counted(trace.events),
         rejections=counted(trace.rejections),
         messages=counted(trace.messages, each_damaged),
-        **{name: getattr(trace, name).clear() for name in ("scopes", "steps", "operators")},
+        scopes=trace.scopes.clear(),
+        steps=trace.steps.clear(),
+        operators=trace.operators.clear(),
     )
 
 

@@ -80,6 +80,21 @@ def test_each_pass_is_a_step_whose_time_is_all_accounted_for(record):
     assert plain.summary().exec_calls == summary.exec_calls
 
 
+def test_a_long_run_logs_onednn_only_in_samples(record):
+    trace, _ = record("""
+        from dnntool.capture.pytorch import onednn_lines, schedule
+        onednn_lines.MAX_STEPS, onednn_lines.MAX_SECONDS, schedule._BUDGET = 20, 0, 1
+        with torch.no_grad():
+            for _ in range(300):
+                model(x)
+    """)
+    summary = trace.summary()
+    assert summary.steps.main.count == 300 and summary.steps.thinned_after_ms
+    assert 20 < trace.summary(kind="conv").exec_calls < 26
+    assert trace.top("kind", kind="conv").calls == 300 and trace.top("kind").is_estimated
+    assert summary.coverage.span_ms <= summary.steps.thinned_after_ms
+
+
 def test_operators_and_their_shapes_are_those_of_torch_profiler(record):
     trace, printed = record("""
         with torch.no_grad():

@@ -24,9 +24,8 @@ def weighted_pieces(trace: Trace) -> pl.DataFrame:
     """
     whole = anatomy(trace)
     steps = selected_steps(trace, whole.steps)
-    pieces = whole.pieces.with_columns(
-        is_typical=typical_pieces(whole.pieces), ms=pl.col("end") - pl.col("start")
-    )
+    pieces = whole.pieces.with_columns(is_typical=typical_pieces(whole.pieces))
+    pieces = pieces.filter(pl.col("ms") > 0)
     # A cold step that was sampled stands for itself alone.
     cold = pieces.filter(~pl.col("is_typical"), "is_whole")
     own = {"left_on": ["source", "step_line"], "right_on": ["source", "line"]}
@@ -35,11 +34,12 @@ def weighted_pieces(trace: Trace) -> pl.DataFrame:
     totals = rest.group_by(_ALIKE).agg(steps=pl.len(), wall_ms=pl.sum("ms"))
     typical = pieces.filter("is_typical").join(totals, on=_ALIKE, maintain_order="left")
     ms, nth = pl.col("ms"), pl.int_range(pl.len())
-    times = (pl.col("steps") * pl.col("step_ms").mean() / ms.mean()).round().cast(pl.Int64)
+    per_step = pl.col("step_ms").mean() / (pl.col("end") - pl.col("start")).mean()
+    times = (pl.col("steps") * per_step).round().cast(pl.Int64)
     repeats = (times * (nth + 1)) // pl.len() - (times * nth) // pl.len()
     typical = typical.with_columns(repeats.over(_ALIKE).alias(REPEATS)).filter(pl.col(REPEATS) > 0)
     scale = pl.col("wall_ms") / (ms * pl.col(REPEATS)).sum().over(_ALIKE)
-    cold = cold.with_columns(pl.lit(1, pl.Int64).alias(REPEATS), scale=1.0)
+    cold = cold.with_columns(pl.lit(1, pl.Int64).alias(REPEATS), scale=pl.col("step_ms") / ms)
     return pl.concat([cold, typical.with_columns(scale=scale).select(cold.columns)])
 
 

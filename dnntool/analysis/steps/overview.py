@@ -9,7 +9,7 @@ import polars as pl
 
 from dnntool.analysis.steps.estimate import typical_pieces
 from dnntool.analysis.steps.parts import LIBRARIES, WHOLE_RECORDING, Anatomy, anatomy, has_steps
-from dnntool.analysis.steps.recorded import selected_steps
+from dnntool.analysis.steps.recorded import selected_steps, thinned_from
 from dnntool.trace import Trace
 
 _MAX_KINDS = 20
@@ -66,13 +66,15 @@ class Steps:
     kinds: tuple[StepKind, ...]  # those that repeat first, then by the time that they take
     more_kinds: int  # that were left out
     unplaced_mkl_ms: float  # see `Anatomy`
+    thinned_after_ms: float | None  # from then on, oneDNN logged only in sampled steps
 
     @property
     def main(self) -> StepKind:
         return self.kinds[0]
 
     def to_json(self) -> dict[str, Any]:
-        return self.main.to_json() | {"kinds": [kind.to_json() for kind in self.kinds]}
+        kinds = [kind.to_json() for kind in self.kinds]
+        return kinds[0] | {"kinds": kinds, "thinned_after_ms": self.thinned_after_ms}
 
 
 def steps(trace: Trace) -> Steps | None:
@@ -86,7 +88,11 @@ def steps(trace: Trace) -> Steps | None:
     rows = selected_steps(trace, whole.steps).filter(pl.col("step") != WHOLE_RECORDING)
     ranked = ranked_kinds(rows)
     kinds = [_step_kind(whole, rows.filter(step=name)) for name in ranked[:_MAX_KINDS]]
-    return Steps(tuple(kinds), len(ranked) - len(kinds), whole.unplaced_mkl_ms) if kinds else None
+    if not kinds:
+        return None
+    thinned = thinned_from(trace)
+    left_out = len(ranked) - len(kinds)
+    return Steps(tuple(kinds), left_out, whole.unplaced_mkl_ms, thinned and thinned - trace.origin)
 
 
 def ranked_kinds(rows: pl.DataFrame) -> list[str]:

@@ -34,7 +34,7 @@ class Anatomy:
 
     steps: pl.DataFrame  # see `recorded.all_steps`
     # A piece is the sampled stretch of one step, usually all of it: piece (its row), step, source,
-    # thread, start, end, step_line, step_ms, is_warm_up, is_whole, has_operators, settings.
+    # thread, start, end, ms, step_line, step_ms, is_warm_up, is_whole, has_operators, settings.
     pieces: pl.DataFrame
     # piece, start, module, call (numbers one call of an operator), operator, path (with the
     # operators around it), phase, tensors, options, library, sig, op, line and ms.
@@ -89,7 +89,10 @@ def anatomy(trace: Trace) -> Anatomy:
         operators = _with_paths(whole.operators.drop_nulls(["start", "ms"]))
         parts = _timed_parts(whole, pieces, operators)
         parts, unplaced_ms = _with_mkl(whole, parts, pieces, sampled, operators)
-        _known[whole] = Anatomy(steps, pieces, _described(parts, operators), unplaced_ms)
+        parts = _without_own_time(_described(parts, operators), pieces)
+        lengths = parts.group_by("piece").agg(_ms.sum())
+        pieces = pieces.join(lengths, on="piece", how="left", maintain_order="left")
+        _known[whole] = Anatomy(steps, pieces.with_columns(_ms.fill_null(0)), parts, unplaced_ms)
     return _known[whole]
 
 
@@ -222,3 +225,13 @@ def _described(parts: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
         module=pl.coalesce("module", in_optimizer, pl.lit(NO_MODULE)),
         library=library,
     ).sort("piece", "start", "line")
+
+
+def _without_own_time(parts: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
+    """Takes out what the recorder measured of its own work on layers, which lies `outside`."""
+    own_ms = pl.col("settings").str.extract(r"own_ms:([0-9.]+)").cast(pl.Float64, strict=False)
+    of_piece = pieces.select("sample", own_ms=own_ms.fill_null(0))[parts["piece"]]
+    is_outside = pl.col("library") == "outside"
+    kept = (1 - pl.col("own_ms") / (_ms * is_outside).sum().over("sample")).fill_nan(1).clip(0)
+    ms = pl.when(is_outside).then(_ms * kept).otherwise(_ms)
+    return parts.with_columns(parts.hstack(of_piece).select(ms=ms))

@@ -119,3 +119,8 @@ def _with_sampled(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
     )
     is_sampled = (pl.col("sample_end") > _start + ROUNDING_MS).fill_null(False)
     return steps.with_columns(joined.sort("index").select(is_sampled=is_sampled))
+
+
+def thinned_from(trace: Trace) -> float | None:
+    """Returns the time from which oneDNN logged only in samples, if the run was that long."""
+    return trace.whole.scopes.filter(kind="thinned").select(_start.min()).item()

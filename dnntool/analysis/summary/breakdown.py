@@ -58,9 +58,7 @@ def top(
     shown = shown.join(rated, on="group", how="left", maintain_order="left")
     calls, ms = rows.select(pl.col("calls", "ms").sum()).row(0)
     covers = "steps" if covers_whole_steps(trace, fields, op) else "calls"
-    is_estimated = covers == "steps" or (
-        has_operators(trace) and op == "exec" and "mkl" in selected_parts(trace)["library"]
-    )
+    is_estimated = has_operators(trace) and tables.REPEATS in events.collect_schema()
     totals = rows.height, calls, ms, covers, is_estimated
     return Breakdown(tuple(fields), shown.drop("group"), *totals)
 

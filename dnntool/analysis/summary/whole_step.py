@@ -1,13 +1,15 @@
 """The rows that `top` groups: oneDNN's and MKL's calls, or all the parts of the steps."""
 
+import math
 from collections.abc import Sequence
 
 import polars as pl
 
-from dnntool.analysis.select import passing_calls
+from dnntool.analysis.select import passing_calls, select
 from dnntool.analysis.steps.estimate import estimated_parts
 from dnntool.analysis.steps.parts import has_operators
-from dnntool.trace import Trace
+from dnntool.analysis.steps.recorded import thinned_from
+from dnntool.trace import Selection, Trace
 from dnntool.trace.tables import REPEATS
 
 _ABOUT_STEPS = {"step", "module", "source"}
@@ -37,12 +39,21 @@ def executions(trace: Trace) -> pl.LazyFrame:
     if not has_operators(trace):
         return trace.events.lazy().filter((pl.col("op") == "exec") | (pl.col("op") == "mkl"))
     logged = trace.events.lazy().filter(op="exec")
-    of_mkl = selected_parts(trace).filter(library="mkl")
-    if of_mkl.is_empty():
+    sampled = selected_parts(trace).filter(library="mkl")
+    if (thinned := thinned_from(trace)) is not None:  # oneDNN's later calls are estimated too
+        logged = logged.filter(pl.col("start") < thinned)
+        later = selected_parts(select(trace, Selection(span=(thinned - trace.origin, math.inf))))
+        calls = (
+            later.filter(op="exec")
+            .group_by("piece", "line")
+            .agg(pl.sum("ms"), pl.exclude("ms").first())
+        )
+        sampled = pl.concat([sampled, calls.select(sampled.columns)])
+    if sampled.is_empty():
         return logged
     once = pl.lit(1, pl.Int64).alias(REPEATS)
     if REPEATS not in trace.events:
         logged = logged.with_columns(once)
     names = logged.collect_schema().names()
-    estimated = of_mkl.lazy().select(name for name in names if name in of_mkl and name != "cache")
+    estimated = sampled.lazy().select(name for name in names if name in sampled and name != "cache")
     return pl.concat([logged, estimated], how="diagonal_relaxed")

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -41,6 +42,7 @@ Observer = Callable[[Call], AbstractContextManager[object]]
 
 class _Thread(threading.local):
     ignores_calls = False  # an observer sets this to skip the layers of the call that it is in
+    own_seconds = 0.0  # spent observing calls; it grows when a call returns
 
 
 this_thread = _Thread()
@@ -81,6 +83,7 @@ class _Override:
 
 
 def _observed(module: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    entered = perf_counter()
     call, context = Call(module, args, kwargs), None
     try:  # as `harmless` does, but cheaply enough for every layer of a sampled step
         opening = _observers[-1](call)
@@ -88,6 +91,7 @@ def _observed(module: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any
         context = opening
     except Exception as error:
         _report_once(repr(error))
+    before = perf_counter() - entered
     try:
         call.output = run(*args, **kwargs)
     except BaseException as error:
@@ -95,11 +99,13 @@ def _observed(module: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # not our frame
         raise
     finally:
+        returned = perf_counter()
         try:
             if context:
                 context.__exit__(None, None, None)
         except Exception as error:
             _report_once(repr(error))
+        this_thread.own_seconds += before + perf_counter() - returned
     return call.output
 
 

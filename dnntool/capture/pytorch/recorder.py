@@ -13,24 +13,29 @@ from torch.optim.optimizer import (
 )
 
 from dnntool.capture import scopes
-from dnntool.capture.pytorch import calls
+from dnntool.capture.pytorch import calls, onednn_lines
 from dnntool.capture.pytorch.names import Names
 from dnntool.capture.pytorch.sampler import Sampler, finish_samples
 from dnntool.capture.pytorch.steps import StepFinder
 
 
 @contextmanager
-def recording(model: Any = None, *, samples_at_once: bool = False) -> Iterator[None]:
+def recording(
+    model: Any = None, *, samples_at_once: bool = False, may_thin_out: bool = True
+) -> Iterator[None]:
     """Records until the block ends. The layers of `model` get the short names.
 
-    With `samples_at_once`, operators are recorded even if no step ever begins.
+    With `samples_at_once`, operators are recorded even if no step ever begins. Without
+    `may_thin_out`, oneDNN goes on logging however long the run is.
     """
-    names, sampler = Names(), Sampler()
+    names, sampler = Names(), Sampler(may_thin_out=may_thin_out)
     finder = StepFinder(names, sampler)
     if model is not None:
         names.add(model)
     finish_samples()
+    onednn_lines.restore()
     with ExitStack() as undo:
+        undo.callback(onednn_lines.restore)
         undo.enter_context(register_module_module_registration_hook(names.note_parent))
         undo.enter_context(calls.observing(finder.observe))
         undo.enter_context(sampler.giving_way())

@@ -15,7 +15,7 @@ import torch
 
 from dnntool.capture import own_lines
 from dnntool.capture.clock import now
-from dnntool.capture.pytorch import mkl, private
+from dnntool.capture.pytorch import calls, mkl, onednn_lines, private
 from dnntool.capture.pytorch.operators import operator_lines
 from dnntool.trace.formats.own_writer import info_line, span_line
 
@@ -36,13 +36,18 @@ class Sample:
         self._makers: dict[int, tuple[str, bool]] = {}  # by node: its module, and if that is a leaf
         self._backward_starts, self._backward_prefixes = [0.0], [""]
         self._settings = _settings()
+        onednn_lines.set_in_sample(True)
         if has_operators:
             mkl.set_verbose(True)
             private.start_profiler()
-        self.start = now()
+        self.start, self._own_seconds = now(), 0.0
         # MKL's lines have no timestamp, so this line and the one at the end enclose them.
         own_lines.add(span_line("sampling", own_lines.this_thread(), "", self.start, self.start))
         own_lines.flush()
+
+    def note_own_time(self, since: float) -> None:
+        """Notes the time spent observing layers, since `calls.this_thread.own_seconds` was this."""
+        self._own_seconds += calls.this_thread.own_seconds - since
 
     def note_nodes(self, numbers: range, module: str, is_leaf: bool) -> None:
         """Notes the autograd nodes that a module made. Its children have noted theirs already."""
@@ -57,13 +62,16 @@ class Sample:
 
     def finish(self, is_kept: bool = True) -> None:
         end, events = now(), []
+        onednn_lines.set_in_sample(False)
         if self._has_operators:
             mkl.set_verbose(False)
             events = private.stop_profiler()
         if not is_kept:
             return
         has_operators = 0 < len(events) <= _MAX_EVENTS
-        settings = f"operators:{has_operators:d} {self._settings}"
+        settings = (
+            f"operators:{has_operators:d} {self._settings} own_ms:{self._own_seconds * 1e3:.3f}"
+        )
         own_lines.add(span_line("sample", own_lines.this_thread(), settings, self.start, end))
         if events or self.owner:
             own_lines.add(_description())

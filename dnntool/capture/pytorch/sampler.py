@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from dnntool.capture.clock import now
-from dnntool.capture.pytorch import private
+from dnntool.capture.pytorch import onednn_lines, private
 from dnntool.capture.pytorch.sample import Sample
 from dnntool.capture.pytorch.schedule import Schedule
 from dnntool.capture.scopes import ScopeKind
@@ -30,7 +30,8 @@ _samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
 
 
 class Sampler:
-    def __init__(self) -> None:
+    def __init__(self, *, may_thin_out: bool) -> None:
+        self._may_thin_out = may_thin_out
         self._schedule = Schedule()
         self._sample: Sample | None = None
         self._lock = threading.Lock()
@@ -51,6 +52,9 @@ class Sampler:
                 self.finish(is_kept=False)
             if self._sample:
                 return
+            is_long = self._schedule.steps > onednn_lines.MAX_STEPS
+            if is_long and self._may_thin_out and self._schedule.seconds > onednn_lines.MAX_SECONDS:
+                onednn_lines.thin_out()
             if not self._schedule.take(kind):
                 if self._schedule.wants_layers(number):
                     self._sample = Sample(kind, _MAX_CALLS, has_operators=False)

@@ -32,14 +32,20 @@ class _Kind:
 class Schedule:
     def __init__(self) -> None:
         self._kinds: dict[Hashable, _Kind] = {}
-        self._samples = 0
+        self.steps = self._samples = 0
         self._first_step: float | None = None
         self._spent = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Since the first step began."""
+        return now() - (self._first_step or now())
 
     def count(self, key: Hashable) -> int:
         """Notes that a step of this kind begins, and returns how many have."""
         kind, start = self._kind(key), now()
         self._first_step = self._first_step or start
+        self.steps += 1
         kind.count += 1
         kind.shortest, kind.last_start = min(kind.shortest, start - kind.last_start), start
         return kind.count
@@ -70,7 +76,7 @@ class Schedule:
 
     def _can_pay(self) -> bool:
         with_next = self._spent * (1 + 1 / max(self._samples, 1))
-        return with_next <= _BUDGET * (now() - (self._first_step or 0))
+        return with_next <= _BUDGET * self.seconds
 
     def _kind(self, key: Hashable) -> _Kind:
         if key not in self._kinds and len(self._kinds) >= _MAX_KINDS:

@@ -90,9 +90,12 @@ class StepFinder:
         start = usage()
         if name != root and not thread.parts:
             thread.parts = _Parts(root, name, start, start)
+        own_seconds = calls.this_thread.own_seconds
         with self._layer(call, name):
             yield
         end = usage()
+        if sample := self._sampler.current:
+            sample.note_own_time(own_seconds)
         if thread.parts:
             thread.parts.end, thread.parts.count = end, thread.parts.count + 1
         elif not call.has_failed:

@@ -4,6 +4,7 @@ import signal
 
 import polars as pl
 
+from dnntool.analysis.steps.recorded import thinned_from
 from dnntool.trace import Trace
 
 
@@ -31,7 +32,7 @@ def describe_end(returncode: int, trace: Trace) -> str:
     if returncode < 0:
         how = f"was killed by {names.get(-returncode, f'signal {-returncode}')}"
     last = trace.events.filter(trace.events["op"].is_in(["exec", "create"])).tail(1)
-    if last.is_empty():
+    if last.is_empty() or thinned_from(trace):
         return f"The program {how}."
     event = last.row(0, named=True)
     primitive = "{kind} {impl} {problem}".format_map(trace.signature(event["sig"]))

@@ -44,6 +44,13 @@ def basis(kind: StepKind) -> str:
     return f"Shares are from {counted(kind.sampled, 'sampled step')}."
 
 
+def logged_part(steps: Steps) -> str:
+    """Says of which part of the run oneDNN's calls are in the log."""
+    if steps.thinned_after_ms is None:
+        return "over the whole run"
+    return f"in the first {duration(steps.thinned_after_ms)} and the sampled steps after that"
+
+
 def render_lines(steps: Steps) -> Iterator[RenderableType]:
     main = steps.main
     time = (f"{duration(main.median_ms):>9}", "bold")

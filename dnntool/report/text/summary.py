@@ -8,6 +8,7 @@ from rich.text import Text
 
 from dnntool.analysis.summary import Summary
 from dnntool.report.style import counted, duration, heading, percent, plain
+from dnntool.report.text.steps import logged_part
 from dnntool.report.text.steps import render_lines as render_steps
 from dnntool.report.text.top import Fitted, frame_table
 from dnntool.trace import Header
@@ -45,7 +46,7 @@ def render(summary: Summary) -> RenderableType:
     warnings = (plain(warning, "bold red") for warning in summary.warnings)
     parts: list[RenderableType] = [*warnings, *_machines(summary), Text()]
     if summary.steps:
-        parts += [*render_steps(summary.steps), heading("oneDNN, over the whole run")]
+        parts += [*render_steps(summary.steps), heading(f"oneDNN, {logged_part(summary.steps)}")]
         if not summary.by_op.keys() - MKL_OPS:
             parts.append(Text("No call of oneDNN is in this log, or none passes the filters."))
             return Group(*parts, *_tables(summary), *_notes(summary))

@@ -84,5 +84,5 @@ def render(result: Breakdown, limit: int = 200) -> RenderableType:
     if result.covers == "steps":
         footer.append(". This is all the time in steps, estimated from the sampled ones.")
     elif result.is_estimated:
-        footer.append(". MKL's calls are estimated from the sampled steps.")
+        footer.append(". Calls that only sampled steps log are scaled to all steps.")
     return Group(Fitted(rows), footer)

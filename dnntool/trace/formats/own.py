@@ -6,7 +6,7 @@ from dnntool.trace.formats.fields import damaged, free_form, with_time
 from dnntool.trace.formats.line_format import CUT, LineFormat, Record
 from dnntool.trace.formats.own_writer import MARKER
 
-_SPANS = ("scope", "wall", "sampling", "sample")
+_SPANS = ("scope", "wall", "sampling", "sample", "thinned")
 _NUMBERS = {
     "cpu_ms": r",cpu_ms:([0-9.]+)(),page_faults:[0-9]+",
     "page_faults": r",cpu_ms:[0-9.]+,page_faults:([0-9]+)()",

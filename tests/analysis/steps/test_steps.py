@@ -41,6 +41,14 @@ def test_each_millisecond_belongs_to_one_library_operator_and_module():
     assert main.by("path")["path"][0] == "aten::linear → aten::addmm"
 
 
+def test_the_recorders_own_work_is_not_the_programs():
+    log = lines.run().replace("matmul:highest", "matmul:highest own_ms:1.5")
+    assert trace_of(log).summary().steps.main.by_library["outside"] == pytest.approx(
+        1 / 17, abs=1e-3
+    )
+    assert trace_of(log).top("library").ms == near(100)
+
+
 def test_filters_choose_steps_and_parts():
     trace = trace_of(lines.run())
     assert totals(trace, "library", module="fc") == near({"mkl": 40, "framework": 15, "outside": 5})

@@ -152,3 +152,9 @@ maps = open("/proc/self/maps").read()
 assert "dnntool.runtime" not in sys.modules and "libgomp" not in maps
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_another_system_is_told_so_and_not_what_to_install(monkeypatch):
+    monkeypatch.setattr(builds.find.platform, "libc_ver", lambda: ("", ""))
+    with pytest.raises(UnusableBuild, match=r"^the onednn engine needs Linux with glibc$"):
+        builds.find_builds()

@@ -125,3 +125,19 @@ def test_engines_lists_every_build(cli):
     listed = cli("engines", "--json").json["builds"]
     assert str(Path(path_of("wheel")).resolve()) in [build["path"] for build in listed]
     assert any(build["in_torch"] for build in listed)
+
+
+def test_every_kind_replays_on_pytorchs_copy(samples):
+    pytest.importorskip("torch")
+    trace = dnntool.load(samples / "all_kinds.log")
+    result = trace.replay(lib="torch", warmup=0, repeats=1)
+    assert not result.failed
+    kinds = {each.logged.kind for each in result.replayed}
+    assert set(trace.signatures["kind"]) - kinds == {"lrn", "rnn"}
+
+
+def test_tune_on_a_filtered_trace_projects_onto_the_whole_run(samples):
+    whole = dnntool.load(samples / "cnn_int8_ref_fallback_avx2.log")
+    result = whole.filter(kind="reorder").tune("numpy", top=1, budget=1)
+    assert {each.logged.kind for each in (*result.problems, *result.skipped)} == {"reorder"}
+    assert result.total_ms == pytest.approx(whole.execs["ms"].sum())

@@ -107,4 +107,4 @@ def test_a_bug_in_the_ui_ends_in_one_line(terminal):
         "from dnntool.cli.main import main; main()"
     )
     ui = terminal(sample("lstm_f32"), python=("-c", broken))
-    assert ui.end() == 2 and "ZeroDivisionError" in ui.shown.rpartition(_LEAVE)[2]
+    assert ui.end() == 70 and "ZeroDivisionError" in ui.shown.rpartition(_LEAVE)[2]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import platform
 import re
 import subprocess
 import sys
@@ -57,8 +56,6 @@ class Build:
 
 def describe(path: Path) -> Build:
     """Return what the file is, or raise UnusableBuild."""
-    if platform.libc_ver()[0] != "glibc":
-        raise UnusableBuild("the onednn engine needs Linux with glibc")
     try:
         stat = path.stat()
         # Any write changes ctime, even one that keeps the size and restores mtime.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,7 @@ _SYSTEM_FOLDERS = (
     "/usr/lib64",
     f"/usr/lib/{sysconfig.get_config_var('MULTIARCH') or ''}",
 )
+_NEEDS_GLIBC = "the onednn engine needs Linux with glibc"
 _HOW_TO_GET = (
     'pip install torch, or pip install ".[onednn]" in the checkout, or '
     "conda install -c conda-forge onednn, or give --lib"
@@ -31,6 +33,8 @@ def find_builds(lib: Lib | None = None) -> list[Build]:
     builds, refusals = survey_builds(lib)
     if builds:
         return builds
+    if refusals == [_NEEDS_GLIBC]:
+        raise UnusableBuild(_NEEDS_GLIBC)
     if lib is None:
         raise UnusableBuild("; ".join([f"libdnnl was not found: {_HOW_TO_GET}", *refusals]))
     if refusals:
@@ -44,6 +48,8 @@ def find_builds(lib: Lib | None = None) -> list[Build]:
 
 def survey_builds(lib: Lib | None = None) -> tuple[list[Build], list[str]]:
     """Return the usable builds, and the reason why each other file that was found is not."""
+    if platform.libc_ver()[0] != "glibc":
+        return [], [_NEEDS_GLIBC]
     if lib is None:
         places = _installed()
     elif lib == "torch":

@@ -29,18 +29,25 @@ def _once(context: click.Context, option: click.Parameter, values: tuple[T, ...]
     return values[0] if values else None
 
 
+def _libraries(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> tuple[Any, ...]:
+    existing = click.Path(exists=True)
+    return tuple(
+        lib if lib == "torch" else existing.convert(lib, option, context) for lib in values
+    )
+
+
 def _one_library(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
-    lib = _once(context, option, values)
-    return lib if lib in (None, "torch") else click.Path(exists=True).convert(lib, option, context)
+    _once(context, option, values)
+    return next(iter(_libraries(context, option, values)), None)
 
 
+_LIB_HELP = "The build of oneDNN: a libdnnl, a PyTorch, or an environment that has one."
 _single_option = functools.partial(click.option, multiple=True, callback=_once)
-lib_option = _single_option(
-    "--lib",
-    metavar="PATH|torch",
-    callback=_one_library,
-    help="The build of oneDNN: a libdnnl, a PyTorch, or an environment that has one.",
-)
+_lib_option = functools.partial(click.option, "--lib", metavar="PATH|torch", multiple=True)
+lib_option = _lib_option(callback=_one_library, help=_LIB_HELP)
+_libs_option = _lib_option(callback=_libraries, help=f"{_LIB_HELP} Repeat it to compare builds.")
 isa_option = _single_option(
     "--isa",
     metavar="NAME|native",
@@ -78,7 +85,7 @@ class EngineRequest:
     """The engine options as given. The logs decide what they leave open."""
 
     name: str | None
-    lib: str | None
+    libs: tuple[str, ...]  # more than one only if the command takes several
     isa: str | None
     kernels: tuple[str, ...]
 
@@ -89,30 +96,45 @@ class EngineRequest:
         ids: Collection[int] | None = None,
         graphs: Sequence[Path] = (),
     ) -> Engine:
-        """Return the engine, with the user's kernels so that the first one named is tried first."""
-        from dnntool.execute.choice import choose_engine  # --help should not wait for numpy
+        """Return the engine, for work that runs on one."""
+        if len(self.libs) > 1:
+            raise click.UsageError("give --lib once: this runs on one engine at a time")
+        return self.choose_each(traces, ids=ids, graphs=graphs)[0]
+
+    def choose_each(
+        self,
+        traces: Sequence[Trace] = (),
+        *,
+        ids: Collection[int] | None = None,
+        graphs: Sequence[Path] = (),
+    ) -> list[Engine]:
+        """Return an engine for each --lib, or the default one. Each tries --kernels in order."""
+        from dnntool.execute.choice import choose_engines  # --help should not wait for numpy
         from dnntool.execute.kernels.user_code import load_kernels
 
-        engine = choose_engine(
-            traces, self.name, lib=self.lib, isa=self.isa, ids=ids, graphs=graphs
+        engines = choose_engines(
+            traces, self.name, lib=self.libs, isa=self.isa, ids=ids, graphs=graphs
         )
         for kernel in reversed([each for spec in self.kernels for each in load_kernels(spec)]):
-            engine.register(kernel)
-        return engine
+            for engine in engines:
+                engine.register(kernel)
+        return engines
 
 
-def engine_options(default: str = "the one that wrote the log") -> Callable[[Command], Command]:
+def engine_options(
+    default: str = "the one that wrote the log", *, several_libs: bool = False
+) -> Callable[[Command], Command]:
     """Add --engine, --lib and --isa. The command gets them and any --kernels as one `request`."""
 
     def decorate(function: Command) -> Command:
         @name_option(default)
-        @lib_option
+        @(_libs_option if several_libs else lib_option)
         @isa_option
         @functools.wraps(function)
         def with_request(
             *args: Any,
             engine: str | None,
-            lib: str | None,
+            lib: str | tuple[str, ...] | None,
             isa: str | None,
             kernels: tuple[str, ...] = (),
             **kwargs: Any,
@@ -120,7 +142,8 @@ def engine_options(default: str = "the one that wrote the log") -> Callable[[Com
             from dnntool.runtime.instrument.verbosity import Printer
 
             Printer.stdout_is_taken = bool(kwargs.get("as_json"))
-            return function(*args, request=EngineRequest(engine, lib, isa, kernels), **kwargs)
+            libs = (lib,) if isinstance(lib, str) else lib or ()
+            return function(*args, request=EngineRequest(engine, libs, isa, kernels), **kwargs)
 
         return with_request
 

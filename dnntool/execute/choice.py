@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -78,6 +79,22 @@ def choose_engine(
             "run everything on one with --engine"
         )
     return chosen
+
+
+def choose_engines(
+    traces: Sequence[Trace] = (),
+    engine: str | Engine | None = None,
+    *,
+    lib: Lib | Sequence[Lib] | None = None,
+    isa: str | None = None,
+    ids: Collection[int] | None = None,
+    graphs: Sequence[Path] = (),
+) -> list[Engine]:
+    """Return what `choose_engine` gives for each `lib` in order, or for none."""
+    libs = [lib] if isinstance(lib, str | os.PathLike) else lib or [None]
+    return [
+        choose_engine(traces, engine, lib=each, isa=isa, ids=ids, graphs=graphs) for each in libs
+    ]
 
 
 def _create(name: str, writer: Writer, lib: Lib | None, isa: str | None) -> Engine:

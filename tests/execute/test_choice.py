@@ -8,7 +8,7 @@ import pytest
 import dnntool
 from dnntool.errors import DnntoolError
 from dnntool.execute.builds import find
-from dnntool.execute.choice import choose_engine
+from dnntool.execute.choice import choose_engine, choose_engines
 from dnntool.execute.machine import differences
 from dnntool.runtime import EngineUnavailable
 from dnntool.trace import read_text
@@ -97,7 +97,7 @@ def test_a_path_in_a_log_is_shown_and_not_loaded(only_build, tmp_path):
 
 @pytest.mark.parametrize("option", ["--lib", "--engine", "--isa", "--threads"])
 def test_a_repeated_option_is_refused(cli, samples, option):
-    done = cli("replay", samples / "lstm_f32.log", option, "1", option, "2")
+    done = cli("tune", samples / "lstm_f32.log", option, "1", option, "2")
     assert done.returncode == 2 and "give it once" in done.stderr
 
 
@@ -141,3 +141,12 @@ def test_tune_on_a_filtered_trace_projects_onto_the_whole_run(samples):
     result = whole.filter(kind="reorder").tune("numpy", top=1, budget=1)
     assert {each.logged.kind for each in (*result.problems, *result.skipped)} == {"reorder"}
     assert result.total_ms == pytest.approx(whole.execs["ms"].sum())
+
+
+def test_each_lib_gets_an_engine_in_the_order_given():
+    paths = [path_of("wheel"), path_of("torch")]
+    engines = choose_engines(lib=paths)
+    assert [Path(each.options["lib"]).resolve() for each in engines] == [
+        Path(each).resolve() for each in paths
+    ]
+    assert len(choose_engines(lib=paths[0])) == len(choose_engines()) == 1

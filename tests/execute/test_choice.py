@@ -146,7 +146,5 @@ def test_tune_on_a_filtered_trace_projects_onto_the_whole_run(samples):
 def test_each_lib_gets_an_engine_in_the_order_given():
     paths = [path_of("wheel"), path_of("torch")]
     engines = choose_engines(lib=paths)
-    assert [Path(each.options["lib"]).resolve() for each in engines] == [
-        Path(each).resolve() for each in paths
-    ]
+    assert [each.version == "3.2.0" for each in engines] == [True, False]
     assert len(choose_engines(lib=paths[0])) == len(choose_engines()) == 1

@@ -11,6 +11,7 @@ import polars as pl
 
 from dnntool.analysis.cache import CacheUse, cache_use
 from dnntool.analysis.dispatch import Dispatch, why
+from dnntool.analysis.dispatch.setting import Setting
 from dnntool.analysis.identity import weights_dims
 from dnntool.analysis.phases import Phases, phases
 from dnntool.analysis.summary.breakdown import totals_by_signature
@@ -122,6 +123,10 @@ class Case:
     def dispatch(self) -> Dispatch:
         return why(self.trace)
 
+    @cached_property
+    def setting(self) -> Setting:
+        return Setting.of(self.trace)
+
     @property
     def execs(self) -> pl.LazyFrame:
         return self.trace.events.lazy().filter(pl.col("op") == "exec")
@@ -156,7 +161,7 @@ class Case:
         middle, low = pl.col("median_ms"), pl.col("low_ms")
         usual = pl.when(middle > _MOSTLY_STALLED * low, low > 0).then(low).otherwise(middle)
         rows = rows.with_columns(pl.col("steady_calls", "steady_ms").fill_null(0), usual_ms=usual)
-        return rows.drop("low_ms").sort("source", "line").collect()
+        return rows.sort("source", "line").collect()
 
     @cached_property
     def stalls(self) -> pl.DataFrame:
@@ -179,12 +184,14 @@ class Case:
         """Returns a row for each executed signature, costliest first.
 
         A row has the signature's fields, calls, ms, steady_calls, steady_ms, usual_ms (of a call),
-        own_ms (`ms` without stalls), and the source, line and last_line of its calls.
+        low_ms (of the fastest tenth), own_ms (`ms` without stalls), and the source, line and
+        last_line of its calls.
         """
         calls = pl.col("calls")
         totals = self.timings.group_by("sig").agg(
             pl.col("calls", "steady_calls", "ms", "steady_ms").sum(),
             pl.col("source", "line", "last_line").first(),
+            pl.min("low_ms"),
             usual_ms=(pl.col("usual_ms") * calls).sum() / calls.sum(),
         )
         stalled = self.stalls.group_by("sig").agg(stall_ms=pl.sum("cost_ms"))

@@ -22,6 +22,7 @@ AnyTrace = TypeVar("AnyTrace", bound=Trace)
 
 _SLOW = 1.5  # a leading iteration this far above the median is still warming up
 _TIMED_ITERATIONS = 2000
+_TELLING_CALLS = 12
 _LAST_LINE = 2**32 - 1
 
 
@@ -162,13 +163,20 @@ def _loops(calls: pl.DataFrame, layers: Callable[[], pl.Series], likely: int | N
 
     sigs = calls["sig"]
     order, found = "exact", repeats(sigs, likely)
+    if calls.height > 2:  # one call made twice among others is two equal layers
+        found = [repeat for repeat in found if repeat.covered > 2]
     if share(found) < 0.8:
-        varying = repeats(layers().gather(sigs))
+        varying = [each for each in repeats(layers().gather(sigs)) if _is_telling(each)]
         if share(varying) > max(share(found) + 0.1, 0.8):
             order, found = "shapes vary", [_whole_passes(sigs, repeat) for repeat in varying]
     if share(found) < 0.5:
         return _interleaved(calls)
     return [_loop(calls, repeat, order) for repeat in found]
+
+
+def _is_telling(repeat: Repeat) -> bool:
+    """Tests whether like calls recur too often to be mere neighbours in a single pass."""
+    return repeat.covered >= min(3 * repeat.period, _TELLING_CALLS)
 
 
 def _whole_passes(sigs: pl.Series, repeat: Repeat) -> Repeat:

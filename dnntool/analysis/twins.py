@@ -22,7 +22,7 @@ def twin_keys(signatures: pl.DataFrame) -> pl.Series:
     is_old = signatures.select(is_0x()).to_series()
     if is_old.all() or not is_old.any():
         return keys
-    rows = signatures.with_columns(keys, is_old=is_old, loose=_loose_keys(signatures))
+    rows = signatures.with_columns(keys, is_old=is_old, loose=loose_keys(signatures))
     dtype = data_types(pl.col("mds")).list.first()
     # Only the name of its kernel tells the type of a 0.x line.
     named = pl.col("impl").str.extract(r"(int8|[xsu]8|bf16|s16)").fill_null("f32")
@@ -36,7 +36,7 @@ def twin_keys(signatures: pl.DataFrame) -> pl.Series:
     return rows.select(key=pl.coalesce(pl.when("is_old").then("twin"), "key")).to_series()
 
 
-def _loose_keys(signatures: pl.DataFrame) -> pl.Series:
+def loose_keys(signatures: pl.DataFrame) -> pl.Series:
     """Returns keys of only what all versions print: kind, direction, algorithm and sizes."""
     is_plain = _problem.str.contains(r"^mb\d+_?ic\d+_?(i[dhw]\d+)*$")
     as_dims = _problem.str.extract_all(r"\d+").list.join("x")

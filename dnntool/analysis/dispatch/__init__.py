@@ -2,41 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
+from dnntool.analysis.dispatch.advice import Advice
+from dnntool.analysis.dispatch.causes import advise
+from dnntool.analysis.dispatch.fast_twins import FastTwins, tensors
+from dnntool.analysis.dispatch.limits import Call
 from dnntool.analysis.dispatch.links import link_rejections
 from dnntool.analysis.dispatch.reasons import ACTIONS, TRAITS, classified, is_actionable
+from dnntool.analysis.dispatch.reasons import Rejected as Rejected
+from dnntool.analysis.dispatch.setting import Setting
 from dnntool.analysis.summary.breakdown import totals_by_signature
-from dnntool.errors import DnntoolError
+from dnntool.errors import DnntoolError, NotationError
+from dnntool.model import kinds
 from dnntool.model.result import Displayed, Result
 from dnntool.trace import Trace, tables
 from dnntool.trace.fields import with_derived
+from dnntool.trace.trace import problem_of
 
 SLOW_FAMILIES = ("reference", "gemm", "simple")
 HOW_TO_RECORD = (
     "This log has no dispatch lines. Record them with `dnntool run -- CMD`, or with "
     "ONEDNN_VERBOSE=all (oneDNN 3.2 or later)."
 )
-
-
-@dataclass(frozen=True)
-class Rejected:
-    impl: str
-    reason: str
-    category: str  # a key of ACTIONS, or routine, library or nested
-    action: str | None  # what the user can do; None if routine
-    is_routine: bool
-    named_by_file: bool  # the line names no implementation, so `impl` is its source file
-    by_position: bool  # only its place in the log links it, which threads can upset
-    nested: str | None  # the inner problem, if a wrapper was searching for one
-    location: str
-    count: int
-    source: int
-    line: int
 
 
 @dataclass(frozen=True)
@@ -52,10 +45,11 @@ class Decision(Displayed):
     calls: int
     ms: float
     rejected: tuple[Rejected, ...]  # in the order in which they were tried
+    advice: Advice | None = None  # for a slow kernel, or if there was none
 
 
 _REJECTED = list(Rejected.__dataclass_fields__)
-_DECISION = list(Decision.__dataclass_fields__)[:-1]
+_DECISION = list(Decision.__dataclass_fields__)[:-2]
 _REJECTED_TYPES = dict.fromkeys(_REJECTED, pl.String) | {
     **dict.fromkeys(["is_routine", "named_by_file", "by_position"], pl.Boolean),
     **dict.fromkeys(["id", "count", "source", "line"], pl.UInt32),
@@ -69,6 +63,8 @@ class Dispatch(Result):
     table: pl.DataFrame
     rejections: pl.DataFrame  # id and Rejected's fields, in log order
     dispatch_lines: int
+    setting: Setting
+    twins: FastTwins
 
     def decision(self, id: int) -> Decision:
         return self.only(id).decisions[0]
@@ -111,9 +107,26 @@ class Dispatch(Result):
     def decisions(self) -> tuple[Decision, ...]:
         by_id = self._rejected_by_id()
         return tuple(
-            Decision(**row, rejected=tuple(Rejected(**r) for r in by_id.get(row["id"], ())))
+            Decision(
+                **row,
+                rejected=tuple(Rejected(**r) for r in by_id.get(row["id"], ())),
+                advice=self._advice.get(row["id"]),
+            )
             for row in self.table.select(_DECISION).iter_rows(named=True)
         )
+
+    @cached_property
+    def _advice(self) -> dict[int, Advice]:
+        """Returns the advice by id. `why`, `doctor` and the UI all take it from here."""
+        rows = self.table.filter(_wants_advice())
+        by_id, advice = self._with(rows)._rejected_by_id(), {}
+        for row in rows.iter_rows(named=True):
+            rejected = [Rejected(**each) for each in by_id.get(row["id"], ())]
+            call, twin = logged_call(row, self.setting), self.twins.of(row["id"])
+            # A GEMM is no fault in itself, except in place of a direct convolution.
+            if twin or row["family"] == "reference" or row["actionable"] or is_im2col(row):
+                advice[row["id"]] = advise(call, rejected, twin)
+        return advice
 
     @cached_property
     def reasons(self) -> pl.DataFrame:
@@ -129,11 +142,31 @@ class Dispatch(Result):
     def to_json(self) -> dict[str, Any]:
         by_id = self._rejected_by_id()
         decisions = self.table.select(*_DECISION, "mds").to_dicts()
+        for row in decisions:
+            advice = self._advice.get(row["id"])
+            row |= {"rejected": by_id.get(row["id"], []), "advice": advice and asdict(advice)}
         return {
             "dispatch_lines": self.dispatch_lines,
-            "decisions": [row | {"rejected": by_id.get(row["id"], [])} for row in decisions],
+            "decisions": decisions,
             "reasons": self.reasons.to_dicts(),
         }
+
+
+def _wants_advice() -> pl.Expr:
+    return pl.col("family").is_in(SLOW_FAMILIES) | pl.col("impl").is_null()
+
+
+def is_im2col(row: dict[str, Any]) -> bool:
+    """Tests whether a row is a convolution that is unfolded into a matrix product."""
+    return row["family"] == "gemm" and kinds.of(row["kind"]).is_convolution
+
+
+def logged_call(row: dict[str, Any], setting: Setting) -> Call:
+    """Returns what advice needs to know about a row that has a signature's fields."""
+    problem, described = problem_of(row), {}
+    with suppress(NotationError):
+        described = tensors(problem)
+    return Call(problem, described, row["impl"], "gpu" in row["engine"], setting)
 
 
 def why(part: Trace, id: int | None = None) -> Dispatch:
@@ -158,7 +191,9 @@ def why(part: Trace, id: int | None = None) -> Dispatch:
     table = table.join(counts, on="id", how="left").with_columns(
         pl.col("rejections", "actionable").fill_null(0)
     )
-    result = Dispatch(table, rejections, trace.rejections.height).within(part)
+    twins = FastTwins(trace, table.filter(_wants_advice())["id"])
+    result = Dispatch(table, rejections, trace.rejections.height, Setting.of(trace), twins)
+    result = result.within(part)
     return result if id is None else result.only(id)
 
 

@@ -1,6 +1,7 @@
 """Sorts rejections into categories, by key words, because their wording varies by version."""
 
 import re
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -18,7 +19,7 @@ _KEY_WORDS = {
     "shape": r"runtime dim|no elements|dimension|broadcast|padding|shape|overflow|stride|channel",
 }
 ACTIONS = {
-    "dtype": "use a data type that this CPU has kernels for",
+    "dtype": "use a data type that this device has kernels for",
     "layout": "let oneDNN choose the layout (any), or use a dense one",
     "attributes": "simplify the scales, zero points, bias or post-ops",
     "shape": "change the shape",
@@ -31,6 +32,22 @@ _TYPED_KERNELS = {
     r"[^b]fp?16": r"[^b]f16",
     r"f32|avx512_common|sse41_[^x]|avx2_(?:1x1_)?conv": r"^f32(?::f32)*$",
 }
+
+
+@dataclass(frozen=True)
+class Rejected:
+    impl: str
+    reason: str
+    category: str  # a key of ACTIONS, or routine, library or nested
+    action: str | None  # what the user can do; None if routine
+    is_routine: bool
+    named_by_file: bool  # the line names no implementation, so `impl` is its source file
+    by_position: bool  # only its place in the log links it, which threads can upset
+    nested: str | None  # the inner problem, if a wrapper was searching for one
+    location: str
+    count: int
+    source: int
+    line: int
 
 
 def classified(reasons: pl.DataFrame) -> pl.DataFrame:

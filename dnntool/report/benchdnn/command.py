@@ -10,6 +10,7 @@ from dnntool.errors import NotationError
 from dnntool.model import Problem, kinds
 from dnntool.model.kinds.base.benchdnn import Command, NoReproducer
 from dnntool.report.benchdnn.attributes import add_attributes
+from dnntool.report.benchdnn.left_out import left_out
 from dnntool.trace.trace import problem_of
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w=:+.-]+", re.ASCII)
@@ -44,9 +45,10 @@ def reproducer(signature: Mapping[str, Any]) -> Reproducer:
         elif signature["engine"] != "cpu":
             command.add("engine", signature["engine"])
         descriptor = kind.benchdnn(command)
+        add_attributes(command, command.problem.attrs)
+        command.notes += left_out(command)
     except (NotRunnable, NotationError) as error:
         raise NoReproducer(str(error)) from error
-    add_attributes(command, command.problem.attrs)
     if not all(map(_NEEDS_NO_QUOTES.fullmatch, [*command.words, descriptor])):
         raise NoReproducer("the line holds characters that oneDNN does not print")
     return Reproducer(tuple(command.words), descriptor, tuple(dict.fromkeys(command.notes)))

@@ -1,6 +1,5 @@
 """Renders dispatch decisions, with fixable rejections first and routine ones folded."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
@@ -8,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from dnntool.analysis.dispatch import HOW_TO_RECORD, SLOW_FAMILIES, Decision, Dispatch, Rejected
+from dnntool.analysis.dispatch import HOW_TO_RECORD, Decision, Dispatch, Rejected
 from dnntool.report.style import counted, duration, heading, plain
 from dnntool.report.text.top import frame_table
 
@@ -29,7 +28,7 @@ def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> Ren
     if actionable.height and len(shown) > 1:
         about = "Reasons you can act on, by the time of the primitives that met them"
         parts.append(Text(about, "bold"))
-        parts.append(frame_table(actionable.select("reason", "primitives", "ms", "action").head(5)))
+        parts.append(frame_table(actionable.select("reason", "primitives", "ms").head(5)))
     parts += [render_decision(d, everything, bool(dispatch.dispatch_lines)) for d in shown]
     notes = []
     if not shown:
@@ -50,11 +49,13 @@ def render_decision(
 ) -> RenderableType:
     rows = list(_in_order(decision) if everything else _folded(decision))
     if log_has_dispatch and not decision.rejected:
-        rows = [("rejected", Text("none logged: it came first, or from the cache", "dim"))]
+        rows.insert(0, ("rejected", Text("none logged: it came first, or from the cache", "dim")))
     attrs = [("with", plain(decision.attrs, "dim"))] if everything and decision.attrs else []
     chosen = ("chosen", outcome(decision))
     grid = Table.grid(Column(width=10), Column(overflow="fold"))
     for row in [*attrs, *rows, chosen] if everything else [chosen, *rows]:
+        grid.add_row(*row)
+    for row in actions_to_try(decision):
         grid.add_row(*row)
     return Group(heading(title(decision)), Padding(grid, (0, 0, 0, 2), expand=False))
 
@@ -89,10 +90,9 @@ def _line(rejected: Rejected, with_location: bool = False) -> Text:
 
 
 def actions_to_try(decision: Decision) -> Iterator[_Row]:
-    if decision.family in SLOW_FAMILIES or decision.impl is None:
-        actions = Counter(r.action for r in reversed(decision.rejected) if r.action)
-        for action, _ in actions.most_common(2):
-            yield "try", plain(action, "cyan")
+    if decision.advice:
+        change, *grounds = decision.advice.lines()
+        yield "try", Text("\n").join([plain(change, "cyan"), *map(plain, grounds)])
 
 
 def _in_order(decision: Decision) -> Iterator[_Row]:
@@ -109,4 +109,3 @@ def _folded(decision: Decision) -> Iterator[_Row]:
         yield "rejected", _line(first) + Text(f" (and {len(others)} more)" if others else "", "dim")
     if routine := sum(rejected.is_routine for rejected in decision.rejected):
         yield "" if by_reason else "rejected", Text(counted(routine, "routine rejection"), "dim")
-    yield from actions_to_try(decision)

@@ -6,6 +6,7 @@ import polars as pl
 
 from dnntool.analysis.cache import DEFAULT_CAPACITY, CacheUse
 from dnntool.analysis.case import Case, Row, cite, claim, named
+from dnntool.analysis.doctor import remedies
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding
 
@@ -15,7 +16,7 @@ def rule(case: Case) -> Iterator[Finding]:
     if cache.creates.is_empty() and case.kernels.height and case.first_builds.is_empty():
         case.notes.append(
             "The log has no create lines, so creation and the cache were not judged. "
-            "Record with `dnntool run -- CMD`, or with ONEDNN_VERBOSE=all."
+            + case.setting.how_to_record
         )
     if cache.evictions < 2 or not _was_used_before(case) or not _is_short_of_room(cache):
         return
@@ -26,15 +27,14 @@ def rule(case: Case) -> Iterator[Finding]:
     needed = cache.needed_capacity
     # Nested primitives take entries too, and a log seldom shows them.
     capacity = max(DEFAULT_CAPACITY, 1 << (needed * 3 // 2).bit_length())
-    lowered = f", or unset it: the default is {capacity}" if capacity == DEFAULT_CAPACITY else ""
     yield claim(
         "cache-thrash",
         f"{counted(rows.height, 'primitive')} left the cache and had to be rebuilt, "
         f"{counted(cache.evictions, 'time')} ({cache.misses:,} misses for "
         f"{counted(cache.distinct, 'distinct primitive')}); a capacity of {needed:,} would do",
-        f"Set ONEDNN_PRIMITIVE_CACHE_CAPACITY={capacity}{lowered}. It needs at least {needed}, "
-        "and room for nested primitives.\n"
-        "C and C++: or call dnnl::set_primitive_cache_capacity, or keep the primitives yourself.",
+        remedies.larger_cache(
+            case.setting, capacity, needed, is_default=capacity == DEFAULT_CAPACITY
+        ),
         rows,
         cite(rows, _described),
         op="rebuild",

@@ -5,21 +5,15 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, cite, claim, converted
+from dnntool.analysis.doctor import remedies
 from dnntool.analysis.identity import is_compute_heavy
 from dnntool.analysis.units import counted
 from dnntool.model import Finding
 from dnntool.trace.fields import tag_of
 
-_LAYOUT_REMEDY = """Keep activations in one layout from layer to layer.
-PyTorch: model.to(memory_format=torch.channels_last), and the same for the input.
-TensorFlow: use data_format="channels_last" throughout.
-C and C++: give each primitive the dst_desc() of the one before it, and format_tag::any for its \
-own destination. Element-wise and binary steps take any layout, or fuse as post-ops."""
-_TYPE_REMEDY = """Keep activations in one data type from layer to layer: run the steps in between \
-in the narrow type too, or fuse them as post-ops."""
 
-
-def rule(case: Case) -> Iterator[Finding]:
+def round_trips(case: Case) -> list[pl.DataFrame]:
+    """Returns the reorders of each pair of forms between which activations go back and forth."""
     old, new = tag_of(pl.col("before")), tag_of(pl.col("after"))
     # Transposing a matrix is work that the model asks for.
     is_transpose = (old.is_in(["ab", "ba"]) & new.is_in(["ab", "ba"])).fill_null(False)
@@ -32,18 +26,22 @@ def rule(case: Case) -> Iterator[Finding]:
     rows = rows.join(trips, on=["before", "after"]).sort("source", "line")
     pair = pl.min_horizontal("before", "after") + pl.max_horizontal("before", "after")
     pairs = rows.with_columns(pair=pair).partition_by("pair")
-    needless = [part for part in pairs if not _is_input_and_output(case, part)]
+    return [part for part in pairs if not _is_input_and_output(case, part)]
+
+
+def rule(case: Case) -> Iterator[Finding]:
+    needless = round_trips(case)
     if not needless:
         return
     rows = pl.concat(needless)
     count = sum(part["trips"][0] for part in needless)
     rows = rows.with_columns(cost_ms=pl.col("own_ms") * pl.col("trips") / pl.col("way"))
-    worst = rows.sort("cost_ms", "sig").select("before", "after", is_cast.alias("is_cast"))
-    one, other, only_type = worst.row(-1)
+    worst = rows.sort("cost_ms", "sig").row(-1, named=True)
+    one, other = worst["before"], worst["after"]
     yield claim(
         "layout-round-trip",
         f"activations go from {one} to {other} and back, {counted(count, 'round trip')} in all",
-        _TYPE_REMEDY if only_type else _LAYOUT_REMEDY,
+        remedies.keep_one_form(case.setting, worst),
         rows,
         cite(rows, converted),
         round_trips=count,

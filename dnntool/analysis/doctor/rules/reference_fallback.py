@@ -5,37 +5,23 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
-from dnntool.analysis.dispatch import HOW_TO_RECORD, Rejected
+from dnntool.analysis.dispatch import HOW_TO_RECORD, Rejected, logged_call
+from dnntool.analysis.dispatch.limits import has_only_reference
+from dnntool.analysis.doctor import remedies
 from dnntool.analysis.twins import is_0x, twin_keys
-from dnntool.analysis.units import counted, duration
+from dnntool.analysis.units import counted, duration, percent
 from dnntool.model import Evidence, Finding
 from dnntool.model.impl import is_reference
 from dnntool.trace.fields import with_derived
 
 _REASONS_SHOWN = 2
-_REMEDIES = {
-    "layout": "Let oneDNN choose the layouts.\n"
-    "C and C++: create the primitive with format_tag::any for source, weights and destination, "
-    "and reorder the weights once.\n"
-    "PyTorch: make the input contiguous, or move model and input to torch.channels_last.",
-    "attributes": "Simplify the attributes: per-tensor scales and zero points, fewer post-ops, or "
-    "the odd post-op as a primitive of its own.\n"
-    "PyTorch: quantize with symmetric activations, or leave this layer in float (qconfig = None).",
-    "dtype": "Use a data type that this device has kernels for, such as f32.\n"
-    "PyTorch: keep this layer out of autocast or quantization.",
-    "shape": "Change the shape: channels that are a multiple of 16 (per group), and padding "
-    "smaller than the kernel.",
-    "groups": "The int8 kernels want a multiple of 4 input and output channels in each group, or "
-    "a purely depthwise convolution: change the groups or pad the channels.\n"
-    "PyTorch: or leave these layers in float (qconfig = None).",
-}
-_GUESSED = "The log gives no cause, so this is a guess."
-_TUNE = "`dnntool tune LOG --engine onednn` times other layouts and types on this machine."
+_NOTABLE_SHARE = 0.05
 
 
 def rule(case: Case) -> Iterator[Finding]:
     suspects = case.kernels.filter(pl.col("impl").str.contains("ref"), pl.col("ms") > 0)
     rows = with_derived(suspects, ["family", "dtype"]).filter(family="reference")
+    rows = _without_only_kernels(case, rows)
     if rows.is_empty():
         return
     rows = _with_costs(case, rows)
@@ -46,22 +32,39 @@ def rule(case: Case) -> Iterator[Finding]:
         evidence += [item, *(Evidence(_rejection(r), r.line, r.source) for r in rejections)]
     reasons = _explaining(case, top)
     cause = " and ".join(f"{each.impl} said “{each.reason}”" for each in reasons)
-    if not case.trace.rejections.height:
+    advice = case.dispatch.decision(top["sig"]).advice
+    assert advice  # reference code always gets some
+    can_say_more = not case.trace.rejections.height and not case.setting.is_before(3, 2)
+    if advice.basis == "guess" and can_say_more:
         case.notes.append(HOW_TO_RECORD)
-    known = [each.category for each in reasons if each.category in _REMEDIES]
-    category = "groups" if _has_thin_groups(case, top) else next(iter(known), None)
-    remedy = _REMEDIES[category] if category else f"{_GUESSED} {_REMEDIES[_guess(top)]}"
     others = f" and {counted(rows.height - 1, 'other primitive')}" if rows.height > 1 else ""
     yield claim(
         "reference-fallback",
         f"{top['kind']} {top['problem']}{others} fell back to reference code ({top['impl']})"
         + (cause and f": {cause}"),
-        f"{remedy}\n{_TUNE}",
+        "\n".join([*advice.lines(), *remedies.tune(case.setting, top)]),
         rows,
         evidence,
         primitives=rows.height,
         reasons=[each.reason for each in reasons],
+        basis=advice.basis,
     )
+
+
+def _without_only_kernels(case: Case, rows: pl.DataFrame) -> pl.DataFrame:
+    """Drops the kinds for which reference code is all there is, with a note if they are costly."""
+    for part in rows.partition_by("engine", "kind", "prop", "aux"):
+        row = part.row(0, named=True)
+        if not has_only_reference(logged_call(row, case.setting)):
+            continue
+        rows = rows.join(part, on="sig", how="anti")
+        if (share := float(part["ms"].sum()) / case.total_ms) >= _NOTABLE_SHARE:
+            what = f"{row['kind']} {row['prop']}".removesuffix(" undef")
+            case.notes.append(
+                f"{what} takes {percent(share)} of the time on reference code. oneDNN has no other "
+                "kernel for it on this device, so only computing it elsewhere can help."
+            )
+    return rows
 
 
 def _with_costs(case: Case, rows: pl.DataFrame) -> pl.DataFrame:
@@ -109,19 +112,3 @@ def _explaining(case: Case, row: Row) -> list[Rejected]:
 
 def _rejection(rejected: Rejected) -> str:
     return f"{rejected.impl} turned it down: {rejected.reason}"
-
-
-def _has_thin_groups(case: Case, row: Row) -> bool:
-    sizes = case.trace.problem(row["sig"]).shape.sizes
-    groups = sizes.get("g", 1)
-    if row["kind"] != "convolution" or groups < 2 or "8" not in row["dtype"]:
-        return False
-    channels = {sizes.get(key, 0) // groups for key in ("ic", "oc")}
-    return channels != {1} and any(count % 4 for count in channels)
-
-
-def _guess(row: Row) -> str:
-    """Returns the likeliest category of cause, for a log that gives none."""
-    if "binary" in row["attrs"] or "zero" in row["attrs"] or "scale" in row["attrs"]:
-        return "attributes"
-    return "layout" if row["dtype"] in ("f32", "") else "dtype"

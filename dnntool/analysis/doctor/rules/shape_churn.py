@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
+from dnntool.analysis.doctor import remedies
 from dnntool.analysis.identity import is_compute_heavy, layer_key
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding, Shape
@@ -12,10 +13,6 @@ from dnntool.model import Finding, Shape
 _COMPARED = 500  # shapes of one layer
 _BUCKETS, _SETTLED_SHARE = 16, 0.75
 _MEANINGS = {"mb": "batch size", "ih": "height", "iw": "width", "id": "depth", "t": "time steps"}
-_REMEDY = """Pad or bucket {what} to a few sizes, and run each once at start-up.
-PyTorch: tokenizer(..., padding=True, pad_to_multiple_of=32), or resize inputs to fixed sizes.
-TensorFlow: Dataset.bucket_by_sequence_length or padded_batch.
-C and C++: create a matmul once with DNNL_RUNTIME_DIM_VAL for the size that varies."""
 
 
 def rule(case: Case) -> Iterator[Finding]:
@@ -45,7 +42,7 @@ def rule(case: Case) -> Iterator[Finding]:
         f"new shapes keep coming and each needs new primitives: {sample['kind'][0]} varies in "
         f"{ranges} ({counted(sample['shapes'][0], 'shape')}); "
         f"{counted(late.height, 'primitive')} came after the warm-up",
-        _REMEDY.format(what=what),
+        remedies.fewer_shapes(case.setting, sample.row(0, named=True), what),
         late,
         cite(late.filter(layer=layer), _described),
         op="create",

@@ -5,19 +5,14 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
+from dnntool.analysis.doctor import remedies
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding
 
 _SLOW_MS = 25  # generating a CPU kernel takes from 0.1 to a few ms
 _SLUGGISH_MS, _TOGETHER_MS = 5, 100
 _LARGE_SHARE, _LOOKUP_MS = 0.2, 10
-_BUILD_REMEDY = """Create these at start-up, or run one warm-up pass before timing or serving.
-On a GPU, keep compiled kernels between runs with cache blobs (primitive::get_cache_blob).
-On a CPU, seconds spent generating one kernel come from a very large kernel size or stride. \
-Change the shape or the oneDNN version; `dnntool tune LOG --engine onednn` shows alternatives."""
-_LOOKUP_REMEDY = """Create each primitive once and keep it, or give each call more work.
-PyTorch: use larger batches, or let torch.compile fuse the small operations.
-C and C++: move the primitive_desc and the primitive out of the loop."""
+_LEAST_AGAIN = 3  # a program may create a primitive twice by chance, or to test the cache
 
 
 def rule(case: Case) -> Iterator[Finding]:
@@ -40,7 +35,7 @@ def _slow_builds(case: Case) -> Iterator[Finding]:
             "slow-create",
             f"building {counted(rows.height, 'primitive')} took {duration(_total(rows))}, "
             f"against {duration(float(executed))} for all execution",
-            _BUILD_REMEDY,
+            remedies.build_early(case.setting, rows.sort("ms", "sig").row(-1, named=True)),
             rows,
             cite(rows, lambda row: f"{named(row)}: built in {duration(row['ms'])}"),
             op=rows["op"][0],
@@ -53,11 +48,14 @@ def _created_for_each_call(case: Case) -> Iterator[Finding]:
         creates = case.totals.filter(op="create")
         again = (pl.col("calls").cast(pl.Int64) - len(case.trace.sources)).clip(0)
         rows = creates.select("sig", again=again, cost_ms=pl.col("ms") * again / pl.col("calls"))
+    rows = rows.filter(pl.col("again") > 0)
+    if rows["again"].sum() < _LEAST_AGAIN:
+        return
     if rows["cost_ms"].sum() > max(_LARGE_SHARE * case.total_ms, _LOOKUP_MS):
         yield claim(
             "slow-create",
             f"primitives are created anew for each call, {rows['again'].sum():,} times in all",
-            _LOOKUP_REMEDY,
+            remedies.keep_primitives(case.setting),
             rows,
             cite(rows.join(case.kernels, on="sig"), _looked_up),
             op="lookup",

@@ -5,16 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import STALL_FACTOR, Case, Row, cite, claim, named
+from dnntool.analysis.doctor import remedies
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding
 
 _LEAST_SHARE = 0.05  # any shared machine has a few
-_REMEDY = """The threads were waiting, most often for a core that something else had.
-Run no more threads than there are free cores: OMP_NUM_THREADS, torch.set_num_threads, \
-tf.config.threading.set_intra_op_parallelism_threads. Count data loaders, other processes and a \
-container's CPU quota.
-Pin them (OMP_PROC_BIND=close OMP_PLACES=cores), or set OMP_WAIT_POLICY=passive where cores must \
-be shared. If fresh buffers are being paged in, preload jemalloc or tcmalloc."""
 
 
 def rule(case: Case) -> Iterator[Finding]:
@@ -39,7 +34,7 @@ def rule(case: Case) -> Iterator[Finding]:
         "stalls",
         f"{stalls.height:,} of {calls:,} calls took over {STALL_FACTOR} times their usual time, "
         f"the longest {duration(longest)}{place}",
-        _REMEDY,
+        remedies.free_cores(case.setting, rows.sort("cost_ms", "sig").row(-1, named=True), count),
         rows,
         cite(rows, _described),
         op="stall",  # the other rules claim only what remains of these calls

@@ -18,7 +18,7 @@ _SETTINGS = {"isa": "ISA", "version": "oneDNN version", "threads": "thread count
 _REMEDIES = {
     "isa": "Schedule all ranks on one CPU model, and look for ONEDNN_MAX_CPU_ISA on that host.",
     "version": "Install the same build of the framework on every host.",
-    "threads": "Give every rank the same OMP_NUM_THREADS and as many cores.",
+    "threads": "Give every rank the same number of threads, and as many cores.",
 }
 _ELSEWHERE = (
     "Its header equals the others', so look at the host: other load, ranks pinned to the same "

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
+from dnntool.analysis.doctor import remedies
 from dnntool.analysis.identity import is_compute_heavy, size
 from dnntool.analysis.units import counted, duration, percent
 from dnntool.model import Finding, kinds
@@ -14,13 +15,6 @@ from dnntool.trace.fields import with_derived
 _SAVING = 0.5  # each step at least doubles the peak, though few kernels reach it
 _LEAST_MS, _LEAST_F32_MS = 2, 20  # changing the type is more work, so it must gain more
 _AMX_ROWS = 16  # fewer rows leave a tile mostly empty, and such calls wait for memory anyway
-_TUNE = "`dnntool tune LOG --engine onednn` measures the gain on this machine."
-_NARROW = """PyTorch: run under torch.autocast("cpu", dtype=torch.bfloat16).
-TensorFlow: keras.mixed_precision.set_global_policy("mixed_bfloat16").
-Any program: ONEDNN_DEFAULT_FPMATH_MODE=BF16 lets f32 primitives compute in bf16."""
-_PASSED_OVER = """`dnntool why LOG {id}` shows why the wider kernel turned this down. It usually \
-wants channels-last or `any` layouts, channels in multiples of 16, and simple attributes. \
-An old oneDNN may lack the kernel: update the framework."""
 
 _isa, _dtype = pl.col("isa"), pl.col("dtype")
 _is_f32 = _dtype == "f32"
@@ -41,15 +35,16 @@ def rule(case: Case) -> Iterator[Finding]:
         needs_bf16 = unused == "f32"
         if part["own_ms"].sum() < (_LEAST_F32_MS if needs_bf16 else _LEAST_MS):
             continue
-        kernels = counted(part.height, "kernel")
+        kernels, top = counted(part.height, "kernel"), part.sort("ms", "sig").row(-1, named=True)
+        has_rejections = case.trace.rejections.height > 0
         yield claim(
             "unused-isa",
             f"the CPU has AMX, which f32 cannot use, and f32 is the type of {kernels}"
             if needs_bf16
             else f"the CPU has {unused}, but {part['isa'][0]} code runs in {kernels}",
-            f"If accuracy allows, use bf16 or int8.\n{_NARROW}\n{_TUNE}"
+            remedies.narrower_type(case.setting, top)
             if needs_bf16
-            else f"{_PASSED_OVER.format(id=part['sig'][0])}\n{_TUNE}",
+            else remedies.wider_kernel(case.setting, top, has_rejections=has_rejections),
             part,
             cite(part, _described),
             unused="AMX" if needs_bf16 else unused,
@@ -61,7 +56,8 @@ def rule(case: Case) -> Iterator[Finding]:
     if (ms := float(could["ms"].sum())) > max(_LEAST_MS, case.total_ms / 2):
         case.notes.append(
             f"The CPU has bf16 instructions, and f32 kernels take {percent(ms / case.total_ms)} of "
-            "the time. If accuracy allows, try bf16: `dnntool tune` measures the gain."
+            "the time. If accuracy allows, try bf16, and time the whole model: conversions can "
+            "cost more than the kernels gain."
         )
 
 
@@ -80,7 +76,7 @@ def _unused() -> pl.Expr:
     )
     skips_amx = _offers("AMX") & ~pl.col("impl").str.contains("amx") & fills_tiles
     is_named = _isa != ""
-    is_f16 = _dtype.str.contains("^f16") & _offers("AMX with bfloat16, float16")
+    is_f16 = _dtype.str.contains("^f16") & _offers(r"AMX with .*\bfloat16")
     is_bare = _isa.is_in(["avx512_core", "avx512_common"])
     # A matrix times a vector waits for memory, so oneDNN picks narrower code for it on purpose.
     is_vector = pl.col("problem").str.contains(r"(^|x)1x\d+:|:[\dx]*x1(:|$)")

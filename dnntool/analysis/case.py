@@ -21,6 +21,7 @@ from dnntool.trace import Trace
 from dnntool.trace.fields import form_of
 
 STALL_FACTOR = 5
+STALL_CALLS = 4  # fewer calls have no usual time
 STALL_MS = 1.0  # page faults and cold caches stay below this
 _SHORT_STALL_FACTOR, _SHORT_STALL_MS = 20, 0.25  # a shorter delay must be this many times the call
 EVIDENCE_ROWS = 4
@@ -166,7 +167,7 @@ class Case:
     @cached_property
     def stalls(self) -> pl.DataFrame:
         """Returns the calls that took far longer than usual, leaving out cold first calls."""
-        known = self.timings.lazy().filter(pl.col("calls") >= 4)
+        known = self.timings.lazy().filter(pl.col("calls") >= STALL_CALLS)
         known = known.select("source", "sig", "usual_ms", first_line="line")
         slow = self.execs.filter(_ms > _SHORT_STALL_MS).join(known, on=["source", "sig"])
         usual = pl.col("usual_ms")

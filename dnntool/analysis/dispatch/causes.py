@@ -8,6 +8,7 @@ from dnntool.analysis.dispatch.fast_twins import Twin
 from dnntool.analysis.dispatch.limits import LEAVE_IN_FLOAT, LIMITS, Call, has_only_reference
 from dnntool.analysis.dispatch.reasons import Rejected
 from dnntool.model import dtypes, kinds, post_ops
+from dnntool.model.shape import format_dims
 
 _CHANNELS_LAST = ("acb", "acdb", "acdeb")
 _UPDATE = "Update oneDNN, or the framework that brings it."
@@ -29,8 +30,36 @@ def advise(call: Call, rejected: Sequence[Rejected], twin: Twin | None) -> Advic
     for each in rejected:
         if not each.is_routine and (guess := _GUESSES[each.category](call)):
             return replace(guess, cause=f"{each.impl} said “{each.reason}”, and {guess.cause}")
-    guesses = (guess(call) for guess in (_layouts, _attributes, _types))
+    guesses = (guess(call) for guess in (_broadcast, _decompression, _layouts, _attributes, _types))
     return next(filter(None, guesses), None) or _version(call)
+
+
+def _broadcast(call: Call) -> Advice | None:
+    first, second = call.tensor("src0"), call.tensor("src1")
+    if call.problem.kind != "binary" or not first or not second or first.dims == second.dims:
+        return None
+    if sum(size > 1 for size in second.dims) < 2:  # a scalar, or a value for each channel
+        return None
+    return Advice(
+        "Expand the second source to the shape of the first, in the same layout.",
+        f"it is broadcast from {format_dims(second.dims)}, and fast kernels take only some "
+        "broadcasts, more in newer versions",
+        "guess",
+    )
+
+
+def _decompression(call: Call) -> Advice | None:
+    attrs = call.problem.attrs
+    if not attrs.fpmath_on_integers:
+        return None
+    if call.setting.is_before(3, 6):
+        cause = f"it decompresses {call.dtype('weights')} weights, for which fast kernels came late"
+        return Advice(_UPDATE, cause, "guess")
+    source = call.dtype("src")
+    if attrs.fpmath in ("strict", "any", source):
+        return None
+    change = f"Give the source the type of the fpmath mode, {attrs.fpmath}."
+    return Advice(change, f"the source is {source}, so two conversions are needed", "guess")
 
 
 def _layouts(call: Call) -> Advice | None:
@@ -70,6 +99,12 @@ def _layouts(call: Call) -> Advice | None:
 def _attributes(call: Call) -> Advice | None:
     attrs = call.problem.attrs
     suspects = [f"the {op} post-op" for op in attrs.post_ops if _is_broadcast(op)]
+    if suspects and not (attrs.scales or attrs.zero_points):
+        return Advice(
+            f"Run {' and '.join(suspects[:3])} apart from this primitive, or expand the operand.",
+            "fast kernels take only some broadcasts of a post-op's operand",
+            "guess",
+        )
     suspects += [f"the zero points of {each.arg}" for each in attrs.zero_points]
     suspects += [
         f"the scales of {s.arg}" for s in attrs.scales if s.groups or (s.arg != "wei" and s.mask)

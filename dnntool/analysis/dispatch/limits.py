@@ -107,6 +107,8 @@ def _thin_groups(call: Call) -> Advice | None:
     groups = sizes.get("g", 1)
     if call.problem.kind != "convolution" or groups < 2 or call.dtype("weights") != "s8":
         return None
+    if call.setting.offers("AVX-512|AVX ?10"):  # their kernels take any group
+        return None
     inputs, outputs = (sizes.get(key, 0) // groups for key in ("ic", "oc"))
     if not call.on_x86 or inputs == outputs == 1 or inputs % 4 == outputs % 4 == 0:
         return None
@@ -152,14 +154,11 @@ def _inner_reduction(call: Call) -> Advice | None:
     source, result = call.tensor("src"), call.tensor("dst")
     if call.problem.kind != "reduction" or not call.on_x86 or not source or not result:
         return None
-    if not source.has_layout or not source.tag.islower():
-        return None
-    order = [ord(letter) - ord("a") for letter in source.tag]
-    reduced = [source.dims[at] != result.dims[at] for at in order if source.dims[at] > 1]
+    reduced = [old != new for old, new in zip(source.dims, result.dims, strict=False) if old > 1]
     if reduced == sorted(reduced):
         return None
-    change = "Store the source with the reduced dimensions innermost."
-    return Advice(change, "a dimension that is kept lies inside a reduced one", "limit")
+    change = "Transpose the source, so that the reduced dimensions are its last."
+    return Advice(change, "a dimension that is kept follows a reduced one", "limit")
 
 
 LIMITS: tuple[Callable[[Call], Advice | None], ...] = (

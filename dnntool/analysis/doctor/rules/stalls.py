@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dnntool.analysis.case import STALL_FACTOR, Case, Row, cite, claim, named
+from dnntool.analysis.case import STALL_CALLS, STALL_FACTOR, Case, Row, cite, claim, named
 from dnntool.analysis.doctor import remedies
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding
@@ -13,6 +13,12 @@ _LEAST_SHARE = 0.05  # any shared machine has a few
 
 
 def rule(case: Case) -> Iterator[Finding]:
+    is_one_pass = case.kernels.height and not (case.kernels["calls"] >= STALL_CALLS).any()
+    if is_one_pass and not case.phases.found and not case.trace.selection:
+        case.notes.append(
+            "The log has no loop, so it cannot show stalls, or which work repeats in every pass. "
+            "Its times may be those of cold first calls."
+        )
     stalls = case.stalls
     if stalls.is_empty() or stalls["cost_ms"].sum() < _LEAST_SHARE * case.total_ms:
         return

@@ -15,12 +15,14 @@ _LEAST_CALLS, _LEAST_SHARE = 20, 0.1
 _PARSED = 500  # the costliest signatures
 _FEW_CALLS, _FAR_SLOWER = 3, 10  # a short excerpt counts if the waste is beyond doubt
 _CALL_MS = 0.002
+_NOTED, _NOTED_WORK_MS = 20, 0.05
 _TINY_MS = 0.005  # of work for each thread; waking one takes about as long
 
 
 def rule(case: Case) -> Iterator[Finding]:
     threads = pl.Series([source.header.threads for source in case.trace.sources], dtype=pl.Int64)
     rows = case.kernels.with_columns(threads=threads.gather(case.kernels["source"]))
+    _note_unknown_threads(case, rows.filter(pl.col("threads").is_null(), engine="cpu"))
     rows = rows.filter(
         pl.col("threads") >= _MANY_THREADS,
         pl.col("usual_ms") > 2 * _CALL_MS,
@@ -47,6 +49,19 @@ def rule(case: Case) -> Iterator[Finding]:
         cite(rows, _described),
         threads=rows["threads"][0],
     )
+
+
+def _note_unknown_threads(case: Case, rows: pl.DataFrame) -> None:
+    """Adds a note on tiny but slow calls where no header gives the threads, as before 2.6."""
+    rows = rows.filter(pl.col("calls") > 1, ~pl.col("impl").str.contains("ref")).head(_NOTED)
+    work = work_ms(case.trace, rows["sig"])
+    rows = rows.filter(work < _NOTED_WORK_MS, pl.col("low_ms") > _FAR_SLOWER * (work + _CALL_MS))
+    if rows["ms"].sum() > case.total_ms / 2 and case.setting.runtime != "sequential":
+        case.notes.append(
+            f"{counted(int(rows['calls'].sum()), 'tiny call')} take over {_FAR_SLOWER} times what "
+            "one thread would need. The log does not give the number of threads; if they are "
+            f"many, use fewer ({case.setting.thread_control})."
+        )
 
 
 def _described(row: Row) -> str:

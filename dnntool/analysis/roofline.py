@@ -46,6 +46,12 @@ class Roofline(Result):
     peaks: Peaks | None
     notes: tuple[str, ...]
 
+    @property
+    def kinds(self) -> pl.Series:
+        """The kind of each row, as in `matmul (MKL)` for one that MKL ran."""
+        in_mkl = pl.when(pl.col("impl").str.starts_with("mkl:")).then(pl.lit(" (MKL)"))
+        return self.rows.select(pl.col("kind") + in_mkl.fill_null("")).to_series()
+
     def to_json(self) -> dict[str, Any]:
         peaks = self.peaks and asdict(self.peaks) | {"gflops": self.peaks.by_type}
         return {"peaks": peaks, "rows": self.rows.to_dicts(), "notes": list(self.notes)}
@@ -60,6 +66,8 @@ def roofline(trace: Trace, peaks: Peaks | None = None) -> Roofline:
     rows = rows.with_columns(math=source_type.replace(["s8", "u8"], INT8))
     rated = rows.filter(pl.col("gbps").is_not_null() | pl.col("gflops").is_not_null())
     notes = []
+    if ranked.is_estimated:
+        notes.append("The totals of MKL's calls are estimated from the sampled steps.")
     if ranked.groups > rows.height:
         notes.append(f"Only the {rows.height:,} costliest of {ranked.groups:,} problems are rated.")
     if unrated := rows.height - rated.height:

@@ -2,31 +2,68 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 
 import polars as pl
 
 from dnntool.analysis.select import select
+from dnntool.analysis.steps.mkl_times import mkl_times
+from dnntool.analysis.steps.parts import WHOLE_RECORDING, anatomy, has_steps, set_anatomy
+from dnntool.analysis.steps.recorded import selected_steps, thinned_from
+from dnntool.analysis.units import duration
 from dnntool.trace import Selection, Trace
 from dnntool.trace.selection import Span
 
 CREATE = "create"
+MKL = "MKL"
 MIN_SPAN_MS = 0.01
+_DRAWN = ["exec", "create", "mkl"]
 _LABELLED_COLUMNS = 4  # a call this wide has room for a name
+
+
+def is_timed(trace: Trace) -> bool:
+    """Returns whether the log tells when things ran. A run with no oneDNN call has its steps."""
+    return trace.whole.has_timestamps or has_steps(trace)
 
 
 def with_offsets(trace: Trace) -> Trace:
     """Gives each event an `offset` from the start of the run, which filters leave unchanged.
 
-    The calls of a source with no timestamps are laid end to end.
+    The calls of a source with no timestamps are laid end to end. A call of MKL lies in its
+    operator; `is_placed` is false for one that has no place among calls with timestamps.
     """
-    offset = pl.col("start") - trace.origin
-    if trace.events["start"].null_count():
-        ms = pl.when(pl.col("op").is_in(["exec", "create"])).then(pl.col("ms")).fill_null(0)
+    events, offset = trace.events, pl.col("start") - _origin(trace)
+    if events["start"].null_count():
+        if is_timed(trace) and (events["op"] == "mkl").any():
+            guessed = mkl_times(trace).select("source", "line", "start").unique(["source", "line"])
+            places = events.select("source", "line")
+            found = places.join(guessed, on=["source", "line"], how="left", maintain_order="left")
+            offset = offset.fill_null(pl.lit(found["start"]) - _origin(trace))
+            events = events.with_columns(is_placed=offset.is_not_null() | (pl.col("op") != "mkl"))
+        ms = pl.when(pl.col("op").is_in(_DRAWN)).then(pl.col("ms")).fill_null(0)
         end_to_end = ms.cum_sum().shift(fill_value=0).over("source")
         offset = pl.coalesce(offset.forward_fill().backward_fill().over("source"), end_to_end)
-    return trace.but(events=trace.events.with_columns(offset=offset))
+    placed = trace.but(events=events.with_columns(offset=offset))
+    if has_steps(trace) and placed.whole is placed:
+        set_anatomy(placed, anatomy(trace))
+    return placed
+
+
+def _origin(trace: Trace) -> float:
+    return trace.origin or trace.whole.operators.select(pl.min("start")).item() or 0.0
+
+
+def _steps(trace: Trace) -> pl.DataFrame:
+    """Returns source, step, number (within its kind), start, ms, is_warm_up and is_sampled."""
+    if not has_steps(trace):
+        return pl.DataFrame(schema={"source": pl.UInt32, "start": pl.Float64, "ms": pl.Float64})
+    steps = anatomy(trace).steps.filter(pl.col("step") != WHOLE_RECORDING)
+    number = pl.int_range(1, pl.len() + 1).over("source", "process", "step")
+    steps = selected_steps(trace, steps.with_columns(number=number)).sort("start")
+    start = pl.col("start") - trace.origin
+    return steps.select("source", "step", "number", start, "ms", "is_warm_up", "is_sampled")
 
 
 @dataclass(frozen=True)
@@ -45,23 +82,33 @@ def _in_order(trace: Trace, names: pl.Series) -> pl.DataFrame:
     activity = (
         pl.when(pl.col("op") == "exec")
         .then(pl.lit(trace.signatures["kind"].cast(numbers)).gather(pl.col("sig")))
+        .when(pl.col("op") == "mkl")
+        .then(pl.lit(MKL, numbers))
         .otherwise(pl.lit(CREATE, numbers))
     )
     track = pl.col("source") * len(names) + activity.to_physical()
-    counted = trace.events.lazy().filter(pl.col("op").is_in(["exec", "create"]))
+    counted = trace.events.lazy().filter(pl.col("op").is_in(_DRAWN))
+    if "is_placed" in trace.events:
+        counted = counted.filter("is_placed")
     calls = counted.select("sig", pl.col("ms").fill_null(0), start="offset", track=track).collect()
     return calls.rechunk() if calls["start"].is_sorted() else calls.sort("start")
 
 
 class Timeline:
-    """Indexes executions and creations by start time. An activity is a kind, or CREATE."""
+    """Indexes calls and steps by start time. An activity is a kind, CREATE or MKL."""
 
     def __init__(self, trace: Trace) -> None:
         """Indexes a trace that `with_offsets` returned."""
         self._trace = trace
-        self._names = pl.concat([trace.signatures["kind"], pl.Series([CREATE])]).unique()
+        self._names = pl.concat([trace.signatures["kind"], pl.Series([CREATE, MKL])]).unique()
+        self.steps = _steps(trace)
         self._index(_in_order(trace, self._names))
-        self.end: float = max(0 if self.is_empty else self._latest_end[-1], MIN_SPAN_MS)
+        last_step = self.steps.select((pl.col("start") + pl.col("ms")).max()).item() or 0
+        last_call = self._latest_end[-1] if self._calls.height else 0
+        self.end: float = max(last_call, last_step, MIN_SPAN_MS)
+        self.unplaced = 0  # calls of MKL that are left out
+        if "is_placed" in trace.events:
+            self.unplaced = int((~trace.events["is_placed"]).sum())
 
     def matching(self, selection: Selection) -> Timeline:
         """Keeps the calls that pass the query of `selection`. The run keeps its length."""
@@ -76,12 +123,20 @@ class Timeline:
         return result
 
     def _index(self, calls: pl.DataFrame) -> None:
-        self._calls, self.is_empty = calls, calls.is_empty()
+        self._calls, self.is_empty = calls, calls.is_empty() and self.steps.is_empty()
         self._latest_end = (calls["start"] + calls["ms"]).cum_max()
         totals = self._named(calls.lazy().group_by("track").agg(pl.col("ms").sum()).collect())
         ranked = totals.group_by("activity").agg(pl.col("ms").sum()).sort(-pl.col("ms"), "activity")
         self.activities: list[str] = ranked["activity"].to_list()  # costliest first
-        self.sources: list[int] = totals["source"].unique().sort().to_list()
+        self.sources: list[int] = sorted({*totals["source"], *self.steps["source"].unique()})
+
+    def steps_at(self, times: Sequence[float], source: int) -> pl.DataFrame:
+        """Returns the row of `steps` that runs at each of `times`, or a row of nulls."""
+        steps, at = self.steps.filter(source=source), pl.Series(times, dtype=pl.Float64)
+        before = steps["start"].search_sorted(at, "right").cast(pl.Int64) - 1
+        before = pl.select(pl.when(before >= 0).then(before)).to_series()
+        is_open = at < steps["start"].gather(before) + steps["ms"].gather(before)
+        return steps.select(pl.all().gather(pl.when(is_open).then(before)))
 
     def _overlapping(self, span: Span) -> pl.LazyFrame:
         first = self._latest_end.search_sorted(span[0])
@@ -138,3 +193,10 @@ class Timeline:
         groups = calls.group_by("sig", "track")
         rows = self._named(groups.agg(calls=pl.len(), ms=pl.sum("ms"), share=share).collect())
         return rows.sort("share", "sig", "activity", descending=[True, False, False])
+
+
+def thinning(trace: Trace) -> str:
+    """Says from when a long recording has oneDNN's calls only in samples. Returns "" if never."""
+    if (start := thinned_from(trace)) is None:
+        return ""
+    return f"oneDNN's calls only in samples after {duration(start - trace.origin)}"

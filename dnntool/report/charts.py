@@ -1,11 +1,13 @@
 """Charts made of characters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import polars as pl
+from rich.cells import set_cell_size
 from rich.text import Text
 
 from dnntool.analysis.summary.distribution import Distribution
-from dnntool.report.style import counted, duration
+from dnntool.report.style import counted, duration, percent, visible
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
@@ -57,3 +59,37 @@ def sparklines(times: Distribution, style: str) -> Text:
         (course, style),
         no_wrap=True,
     )
+
+
+def flame(rows: pl.DataFrame, size: tuple[int, int], colours: Mapping[str, str]) -> Text:
+    """Draws a `step_tree.subtree` with a line for each depth, in the colours of the libraries.
+
+    If it is too deep for `size`, a row that one child nearly fills is left out.
+    """
+    (width, height), top = size, rows.row(0, named=True)
+    scale = width / (top["ms"] or 1)
+    left = (pl.col("offset_ms") - top["offset_ms"]) * scale
+    edges = {"left": left, "right": left + pl.col("ms") * scale}
+    boxes = rows.with_columns(**{k: v.round().cast(pl.Int64) for k, v in edges.items()})
+    boxes = boxes.filter(pl.col("right") > pl.col("left"))
+    layers = boxes.sort("depth", "left").partition_by("depth")
+    while len(layers) > height and layers[1:] and _is_filled(layers[1], width):
+        del layers[0]
+    lines = []
+    for layer in layers:
+        line, at = Text(), 0
+        for box in layer.iter_rows(named=True):
+            cells = box["right"] - box["left"]
+            name = " ".join(visible(box["name"]).removeprefix("aten::").split())
+            label = f"▏{name} {percent(box['share'])}"
+            if len(label) > cells:
+                label = f"▏{name}" if cells > 2 else "▏"
+            line.append(" " * (box["left"] - at))
+            line.append(set_cell_size(label, cells), f"reverse {colours[box['library']]}")
+            at = box["right"]
+        lines.append(line)
+    return Text("\n", no_wrap=True, overflow="crop").join(lines)
+
+
+def _is_filled(layer: pl.DataFrame, width: int) -> bool:
+    return bool(((layer["right"] - layer["left"]) >= 0.9 * width).any())

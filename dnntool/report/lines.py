@@ -19,6 +19,9 @@ def line_text(trace: Trace, row: Mapping[str, Any]) -> str:
     what = row.get("what") or row["op"]
     if row.get("message") is not None:
         return f"{what},{trace.messages['text'][row['message']]}"
+    if row.get("nth") is not None:
+        step = trace.steps.row(row["nth"], named=True)
+        return f"step,{step['kind']},{step['name']}"
     if row.get("reason") is not None:
         reason = trace.reasons.row(row["reason"], named=True)
         info = [reason[field] for field in tables.INFO_FIELDS] if reason["impl"] else []

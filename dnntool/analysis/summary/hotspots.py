@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from dnntool.analysis.steps.parts import has_operators
 from dnntool.analysis.summary.breakdown import (
     MAX_RATED_SIGNATURES,
     call_counts,
@@ -16,6 +17,7 @@ from dnntool.analysis.summary.breakdown import (
     rates,
     statistics,
 )
+from dnntool.analysis.summary.whole_step import covers_whole_steps
 from dnntool.trace import Selection, Trace
 
 
@@ -26,6 +28,9 @@ class Hotspots:
         self.trace, self.fields, self.op = trace, list(fields), op
         self._events, groups = grouped(trace, self.fields, op)
         self.rows = statistics(self._events, groups)
+        self.covers_steps = covers_whole_steps(trace, self.fields, op)  # and not only calls
+        self.has_mkl = op == "exec" and "mkl" in trace.signatures["component"]
+        self.is_estimated = self.covers_steps or (self.has_mkl and has_operators(trace))
         self._all_rates: list[pl.DataFrame] = []
 
     def matching(self, selection: Selection) -> Hotspots:
@@ -40,7 +45,8 @@ class Hotspots:
     @cached_property
     def _counts(self) -> pl.DataFrame:
         if "id" in self.fields and self.op == "exec":
-            return self.rows.select("group", sig="id", calls=_timed_calls(), ms="ms")
+            calls = self.rows.select("group", sig="id", calls=_timed_calls(), ms="ms")
+            return calls.drop_nulls("sig")
         return call_counts(self._events)
 
     def rated(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -59,7 +65,13 @@ class Hotspots:
             self._all_rates = [rates(self.trace, self._counts, part["group"]) for part in parts]
 
     def calls_of(self, row: Mapping[str, Any]) -> pl.DataFrame:
-        return self._events.filter(pl.col("group") == row["group"]).drop("group").collect()
+        """Returns a row's calls. If `covers_steps`, their `sig` is null."""
+        calls = self._events.filter(pl.col("group") == row["group"]).drop("group").collect()
+        return calls.sort("source", "start") if self.covers_steps else calls
+
+    def is_sampled(self, calls: pl.DataFrame) -> bool:
+        """Returns whether some of these `calls_of` a row stand for those of other steps."""
+        return self.covers_steps or (self.is_estimated and "mkl" in calls["op"])
 
 
 def _timed_calls() -> pl.Expr:

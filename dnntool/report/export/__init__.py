@@ -7,6 +7,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from dnntool.analysis.timeline import thinning
 from dnntool.errors import DnntoolError
 from dnntool.report.output import PathLike, atomic_file
 from dnntool.report.style import counted
@@ -86,15 +87,19 @@ def write(
         from dnntool.report.export import tabular
 
         if isinstance(subject, Trace):
-            return tabular.write_events(subject, to, stream)
+            return tabular.write_events(subject, to, stream) + _thinned(subject)
         tabular.write_frame(subject.changes, to, stream)
         return ()
     assert isinstance(subject, Trace)
     if to == "perfetto":
         from dnntool.report.export.perfetto import write_perfetto
 
-        return write_perfetto(subject, stream)
+        return write_perfetto(subject, stream) + _thinned(subject)
     return _write_benchdnn(subject, stream, benchdnn)
+
+
+def _thinned(trace: Trace) -> tuple[str, ...]:
+    return (f"the log has {note}",) if (note := thinning(trace)) else ()
 
 
 def _write_benchdnn(trace: Trace, stream: BinaryIO, program: str) -> tuple[str, ...]:

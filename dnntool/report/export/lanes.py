@@ -13,7 +13,7 @@ def with_lanes(rows: pl.DataFrame) -> pl.DataFrame:
     An interval may lie within one of a lower rank; rank 0 also within its own. Where only
     rounding makes two overlap, the earlier one is shortened.
     """
-    rows = rows.sort("first", "rank", -pl.col("last"))
+    rows = rows.sort("first", "rank", -pl.col("last"), maintain_order=True)
     if not (rows["last"] > rows["first"].shift(-1)).any():
         return rows.with_columns(lane=pl.lit(0, pl.Int64))
     firsts, lasts, ranks = (rows[name].to_list() for name in ("first", "last", "rank"))

@@ -7,15 +7,18 @@ from typing import BinaryIO
 
 import polars as pl
 
-from dnntool.analysis.timeline import with_offsets
+from dnntool.analysis.steps.mkl_times import mkl_times
+from dnntool.analysis.timeline import is_timed, with_offsets
 from dnntool.report.export.lanes import with_lanes
+from dnntool.report.export.spans import json_members, spans
+from dnntool.report.style import counted
 from dnntool.report.text.summary import describe_header
-from dnntool.trace import Trace
+from dnntool.trace import Trace, tables
 
-# An interval may nest within one of a lower rank. Scopes have rank 0.
+# An interval may nest within one of a lower rank. Steps, scopes and operators have rank 0.
 _RANKS = {
     "graph_exec": 1, "graph_compile": 1, "graph_op": 2, "exec": 3, "create": 3,
-    "create_nested": 4, "external": 4, "ukernel": 4,
+    "create_nested": 4, "external": 4, "ukernel": 4, "mkl": 3,
 }  # fmt: skip
 _DETAILS = ("impl", "problem", "prop", "mds", "attrs", "aux")
 _ROWS_AT_ONCE = 20_000
@@ -24,21 +27,22 @@ _COLUMNS = ("source", "thread", "offset", "ms", "rank", "op", "cache", "line", "
 
 
 def write_perfetto(trace: Trace, stream: BinaryIO) -> tuple[str, ...]:
-    origin = pl.concat([trace.events["start"], trace.scopes["start"]]).min() or 0.0
-    scopes = trace.scopes.drop_nulls(["start", "ms"])
-    labels, rows = _labels(trace, scopes), _intervals(trace, scopes, origin)  # type: ignore[arg-type]
+    scopes, calls = spans(trace), _placed_calls(trace)
+    origin = pl.concat([calls["start"], scopes["start"]]).min() or 0.0
+    labels, rows = _labels(trace, scopes), _intervals(calls, trace, scopes, origin)  # type: ignore[arg-type]
     header = json.dumps({"displayTimeUnit": "ms", "otherData": {"first_timestamp_ms": origin}})
     names = [
         _named("process_name", pid, 0, f"{source.name} · {describe_header(source.header)}")
         for pid, source in enumerate(trace.sources, 1)
     ]
     stream.write(f'{header[:-1]}, "traceEvents": [\n{",".join(names)}'.encode())
+    main_track = "steps" if "step" in scopes["kind"] else "oneDNN"
     next_tid = len(trace.sources) + 1  # Perfetto wants no two threads with one number
     for (source, thread), track in rows.group_by("source", "thread", maintain_order=True):
         track = with_lanes(track)
         count = track["lane"].n_unique()
         for lane in range(count):
-            name = f"scopes of thread {thread}" if thread else "oneDNN"
+            name = f"scopes of thread {thread}" if thread else main_track
             name += f", lane {lane + 1}" if count > 1 else ""
             stream.write(f",\n{_named('thread_name', source + 1, next_tid + lane, name)}".encode())
         for part in track.iter_slices(_ROWS_AT_ONCE):
@@ -47,11 +51,29 @@ def write_perfetto(trace: Trace, stream: BinaryIO) -> tuple[str, ...]:
             stream.write(buffer.getbuffer())
         next_tid += count
     stream.write("".join([*_messages(trace, origin), "\n]}\n"]).encode())  # type: ignore[arg-type]
-    return tuple(_notes(trace))
+    return tuple(_notes(trace, calls))
 
 
-def _notes(trace: Trace) -> Iterator[str]:
-    if trace.events["start"].null_count():
+def _placed_calls(trace: Trace) -> pl.DataFrame:
+    """Returns the events that have a place in time, with their `offset` and `thread`."""
+    is_mkl, thread = pl.col("op").is_in(tables.MKL_OPS), pl.lit("", pl.Categorical)
+    if not (is_timed(trace) and "mkl" in trace.signatures["component"]):
+        calls = with_offsets(trace).events
+        return calls.filter(pl.col("op") != "mkl_parallel").with_columns(thread=thread)
+    others = with_offsets(trace.but(events=trace.events.filter(~is_mkl), selected_from=trace.whole))
+    of_mkl = trace.events.filter(is_mkl).drop("start", "ms")
+    of_mkl = of_mkl.join(mkl_times(trace), on=["source", "line"], maintain_order="left")
+    of_mkl = of_mkl.with_columns(pl.col("thread").cast(pl.Categorical))
+    return pl.concat([others.events.with_columns(thread=thread), of_mkl], how="diagonal")
+
+
+def _notes(trace: Trace, calls: pl.DataFrame) -> Iterator[str]:
+    if left_out := trace.events.height - calls.height:
+        yield (
+            f"left out {counted(left_out, 'call')} of MKL that ran in other threads or in no "
+            "known operator: MKL logs no timestamp"
+        )
+    if calls["start"].null_count():
         yield (
             "calls with no timestamp are laid end to end, so gaps and overlaps do not show; "
             "record with `dnntool run` or ONEDNN_VERBOSE_TIMESTAMP=1"
@@ -67,33 +89,33 @@ def _named(what: str, pid: int, tid: int, name: str) -> str:
 
 def _labels(trace: Trace, scopes: pl.DataFrame) -> pl.DataFrame:
     """Returns the JSON name and arguments of each signature, followed by those of each scope."""
-
-    def members(*columns: pl.Expr | str) -> pl.Expr:
-        return pl.struct(*columns).struct.json_encode().str.strip_prefix("{").str.strip_suffix("}")
-
+    name = pl.when(pl.col("component") == "mkl").then("impl").otherwise("kind")
     of_calls = trace.signatures.select(
-        name=members(pl.col("kind").alias("name")),
-        args=members(pl.col("sig").alias("id"), *_DETAILS),
+        name=json_members(name.alias("name")),
+        args=json_members(pl.col("sig").alias("id"), *_DETAILS),
     )
-    name = pl.when(pl.col("kind") == "wall").then(pl.lit("run")).otherwise("name").alias("name")
-    return pl.concat([of_calls, scopes.select(name=members(name), args=members("thread"))])
+    return pl.concat([of_calls, scopes.select(name=json_members("name"), args="args")])
 
 
-def _intervals(trace: Trace, scopes: pl.DataFrame, origin: float) -> pl.DataFrame:
+def _intervals(
+    calls: pl.DataFrame, trace: Trace, scopes: pl.DataFrame, origin: float
+) -> pl.DataFrame:
     ms, offset = pl.col("ms"), pl.col("offset")
     rank = pl.col("op").replace_strict(_RANKS, return_dtype=pl.Int8)
     # With no timestamp, a graph line is placed where it was printed: after what it contains.
     guessed = pl.when(rank < _RANKS["exec"]).then((offset - ms).clip(0)).otherwise(offset)
-    calls = with_offsets(trace).events.with_columns(
+    # oneDNN logs no thread, so its calls go under the scopes only where one thread has any.
+    own = pl.when(pl.col("kind") != "wall").then("thread")
+    threads = scopes.group_by("source").agg(count=own.drop_nulls().n_unique())
+    has_several = pl.col("source").is_in(threads.filter(pl.col("count") > 1)["source"].implode())
+    calls = calls.with_columns(
         pl.col("op").cast(pl.Categorical),
         offset=pl.coalesce(pl.col("start") - origin, guessed, 0.0),
-        thread=pl.lit("", pl.Categorical),
+        thread=pl.when(has_several).then("thread").otherwise(pl.lit("", pl.Categorical)),
         rank=rank,
         label="sig",
     )
-    # oneDNN logs no thread, so its calls go under the scopes only where one thread has any.
-    own = pl.when(pl.col("kind") == "scope").then("thread")
-    thread = pl.when(own.drop_nulls().n_unique().over("source") > 1).then(own).fill_null("")
+    thread = pl.when(has_several).then(own).fill_null("")
     scopes = scopes.with_row_index("label", trace.signatures.height).with_columns(
         offset=pl.col("start") - origin,
         thread=thread.cast(pl.Categorical),

@@ -5,11 +5,12 @@ from typing import BinaryIO
 
 import polars as pl
 
-from dnntool.analysis.steps.attribution import modules_of
+from dnntool.analysis.steps.attribution import field_of
 from dnntool.analysis.steps.modules import has_scopes
+from dnntool.analysis.steps.parts import has_steps
 from dnntool.report.export.spreadsheet import safe_for_csv
 from dnntool.trace import Trace, tables
-from dnntool.trace.fields import with_derived
+from dnntool.trace.fields import PLACE_FIELDS, with_derived
 from dnntool.trace.trace import problem_of
 
 _DERIVED = ("dtype", "family", "isa")
@@ -26,16 +27,17 @@ def write_events(trace: Trace, to: str, stream: BinaryIO) -> tuple[str, ...]:
     signatures = signatures.join(counts, on="sig", how="left", maintain_order="left")
     signatures = signatures.select(*tables.INFO_FIELDS, *_DERIVED, "flops", "bytes")
     sources = trace.source_names.to_frame()
-    modules = modules_of(trace, events).to_frame() if has_scopes(trace) else pl.DataFrame()
+    fields = PLACE_FIELDS if has_steps(trace) else ["module"] if has_scopes(trace) else []
+    places = pl.DataFrame([field_of(trace, events, field) for field in fields])
     # Text is made safe, or encoded, once for each distinct value and not for each event.
     prepare = safe_for_csv if to == "csv" else _as_dictionaries
-    signatures, sources, modules = map(prepare, (signatures, sources, modules))
+    signatures, sources, places = map(prepare, (signatures, sources, places))
 
     def joined(part: pl.DataFrame) -> pl.DataFrame:
-        own = part.select("line", "op", "cache", "start", "ms", *modules.columns, id="sig")
+        own = part.select("line", "op", "cache", "start", "ms", *places.columns, id="sig")
         return sources[part["source"]].hstack(own).hstack(signatures[part["sig"]])
 
-    events = events.with_columns(*modules.get_columns())
+    events = events.with_columns(*places.get_columns())
     if to == "parquet":
         write_frame(joined(events), to, stream)
     else:
@@ -43,9 +45,15 @@ def write_events(trace: Trace, to: str, stream: BinaryIO) -> tuple[str, ...]:
             buffer = BytesIO()
             joined(events.slice(first, _ROWS_AT_ONCE)).write_csv(buffer, include_header=not first)
             stream.write(buffer.getbuffer())
+    notes = []
     if used.len() > _MAX_COUNTED:
-        return (f"flops and bytes are given for the {_MAX_COUNTED:,} costliest problems only",)
-    return ()
+        notes.append(f"flops and bytes are given for the {_MAX_COUNTED:,} costliest problems only")
+    if has_steps(trace):
+        notes.append(
+            "rows are logged calls, MKL's from sampled steps only; `top --by operator` covers "
+            "all the time"
+        )
+    return tuple(notes)
 
 
 def write_frame(rows: pl.DataFrame, to: str, stream: BinaryIO) -> None:

@@ -6,6 +6,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -13,26 +15,36 @@ import jinja2
 import polars as pl
 from markupsafe import Markup, escape
 from matplotlib.axes import Axes
+from rich.console import Group
 
 from dnntool.analysis.coverage import coverage
 from dnntool.analysis.diff import THRESHOLD, Diff, Side
 from dnntool.analysis.dispatch import HOW_TO_RECORD, why
+from dnntool.analysis.dispatch.operators import operator_routes
 from dnntool.analysis.doctor import Diagnosis, doctor
 from dnntool.analysis.roofline import Peaks, roofline
 from dnntool.analysis.steps.modules import has_scopes, module_tree
+from dnntool.analysis.steps.overview import StepKind
+from dnntool.analysis.steps.parts import has_operators
 from dnntool.analysis.summary import Summary, summary
 from dnntool.analysis.summary.breakdown import top
+from dnntool.analysis.summary.step_tree import step_tree
+from dnntool.analysis.timeline import thinning
 from dnntool.model import Evidence
 from dnntool.report import words
 from dnntool.report.benchdnn import NoReproducer, reproducer
+from dnntool.report.html import step_section
 from dnntool.report.html.markup import stylesheet, to_html
-from dnntool.report.plots import Plots, diff_plot, roofline_plot
+from dnntool.report.plots import Plots, diff_plot, roofline_plot, step_plots
 from dnntool.report.plots.canvas import image
 from dnntool.report.style import counted, duration, percent, table, visible
 from dnntool.report.text import diff as diff_report
 from dnntool.report.text.doctor import is_major, nothing_judged, stake
 from dnntool.report.text.phases import describe
 from dnntool.report.text.roofline import render as render_roofline
+from dnntool.report.text.routes import render as render_routes
+from dnntool.report.text.steps import library_rows
+from dnntool.report.text.steps import render_lines as render_steps
 from dnntool.report.text.summary import describe_header
 from dnntool.report.text.summary import render as render_summary
 from dnntool.report.text.top import frame_table
@@ -40,6 +52,7 @@ from dnntool.report.text.why import render_decision
 from dnntool.trace import Trace
 
 _ROWS, _FINDINGS, _MODULES, _DIFF_ROWS = 15, 50, 60, 300
+_FLAMES = 3
 _NOT_IN_HOTSPOTS = ("mean_ms", "p95_ms", "gbps", "intensity")
 
 
@@ -97,7 +110,7 @@ def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
         where=where,
         hotspots=to_html(frame_table(hotspots)) if hotspots.height else "",
         costliest=[_details(trace, sig) for sig in hotspots["id"]],
-        modules=_modules(trace) if has_scopes(trace) else None,
+        **_steps(trace, totals, plots),
         **_dispatch(trace),
         plots={
             "breakdown": _svg(lambda ax: plots.breakdown(ax=ax)),
@@ -106,18 +119,52 @@ def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
             "roofline": _svg(lambda ax: roofline_plot.draw(rates, ax)),
         },
         roofline=to_html(render_roofline(rates, _ROWS)),
-        summary=to_html(render_summary(totals)),
+        summary=to_html(render_summary(replace(totals, steps=None))),
+        thinning=thinning(trace),
+        is_estimated=has_operators(trace) and "mkl" in totals.by_op,
         skipped=trace.skipped[:_ROWS],
     )
 
 
-def _tiles(trace: Trace, totals: Summary, diagnosis: Diagnosis) -> list[Tile]:
+def _steps(trace: Trace, totals: Summary, plots: Plots) -> dict[str, Any]:
+    """Returns the parts of the page that divide the program: its steps, or else its scopes."""
+    values: dict[str, Any] = {}
+    if totals.steps:
+        values["step"] = to_html(Group(*render_steps(totals.steps)))
+        if totals.steps.kinds[1:]:  # the tiles divide a single kind
+            values["step_plot"] = _svg(lambda ax: plots.steps(ax=ax))
+    if has_operators(trace) and (tree := step_tree(trace)).height:
+        names = tree["step"].unique(maintain_order=True).head(_FLAMES)
+        values["flames"] = [_svg(partial(step_plots.flame, trace, name)) for name in names]
+        values["modules"] = to_html(step_section.tree_table(tree))
+        if (routes := operator_routes(trace)).routes:
+            values["routes"] = to_html(render_routes(routes))
+    elif has_scopes(trace):
+        values["modules"] = _modules(trace)
+    return values
+
+
+def _call_tiles(trace: Trace, totals: Summary) -> list[Tile]:
     tiles = [Tile("Execute", duration(totals.exec_ms), counted(totals.exec_calls, "call"))]
     if totals.create_calls:
         calls = counted(totals.create_calls, "call")
         tiles.append(Tile("Create", duration(totals.create_ms), calls))
     if inside := coverage(trace):
         tiles.append(Tile("In oneDNN", percent(inside.share), f"of {duration(inside.wall_ms)}"))
+    return tiles
+
+
+def _step_tiles(kind: StepKind) -> list[Tile]:
+    shares = [
+        Tile(name, percent(share), duration(share * kind.median_ms))
+        for _, name, share in library_rows(kind)
+    ]
+    median = f"median of {counted(kind.count, 'step')}"
+    return [Tile("Step", duration(kind.median_ms), median), *shares]
+
+
+def _tiles(trace: Trace, totals: Summary, diagnosis: Diagnosis) -> list[Tile]:
+    tiles = _step_tiles(totals.steps.main) if totals.steps else _call_tiles(trace, totals)
     at_stake = f"{duration(diagnosis.at_stake_ms)} at stake" if diagnosis.at_stake_ms else ""
     if diagnosis.unjudged and not diagnosis.findings:
         return [*tiles, Tile("Findings", "-", "nothing to judge")]
@@ -167,7 +214,7 @@ def _dispatch(trace: Trace) -> dict[str, Any]:
     implementations = used.rows.select(*used.by, "calls", "ms", "share")
     values = {"implementations": to_html(frame_table(implementations)) if used.groups else ""}
     if trace.rejections.is_empty():
-        return values | {"how_to_record": HOW_TO_RECORD}
+        return values if has_operators(trace) else values | {"how_to_record": HOW_TO_RECORD}
     dispatch = why(trace)
     reasons = dispatch.reasons.filter(is_routine=False)
     reasons = reasons.select("reason", "primitives", "ms", "action").head(_ROWS)

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from dnntool.analysis.diff import Diff, diff
 from dnntool.analysis.roofline import Peaks, roofline
-from dnntool.report.plots import diff_plot, roofline_plot, time_plots
+from dnntool.report.plots import diff_plot, roofline_plot, step_plots, time_plots
 from dnntool.trace import Trace, read_logs
 from dnntool.trace.read.files import LogPath
 
@@ -16,6 +16,14 @@ class Plots:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
+
+    def steps(self, *, ax: Axes | None = None) -> Axes:
+        """Plots each kind of recorded step, divided by library."""
+        return step_plots.libraries(self._trace, ax)
+
+    def flame(self, step: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Plots the modules, operators and kernels of a kind of step, by default the main one."""
+        return step_plots.flame(self._trace, step, ax)
 
     def breakdown(
         self, by: str | Iterable[str] = "kind", *, limit: int = 12, ax: Axes | None = None
@@ -46,4 +54,7 @@ class Plots:
         return diff_plot.draw(after, limit, ax)
 
     def __repr__(self) -> str:
-        return "<Plots: breakdown(), timeline(), histogram(), roofline(), diff(after)>"
+        return (
+            "<Plots: steps(), flame(), breakdown(), timeline(), histogram(), roofline(), "
+            "diff(after)>"
+        )

@@ -17,6 +17,8 @@ BLUE, ORANGE, GREEN, RED, GREY = "#2f6fb7", "#e08a1e", "#2e9367", "#c9403a", "#8
 _PALETTE = ("#8660b8", "#1f9fb0", "#c2609b", "#8c6d46", "#7f9a2c")
 _FIXED = {"reorder": ORANGE, "create": GREY, "convolution": BLUE, "matmul": GREEN}
 _FIXED |= zip(("inner_product", "deconvolution", "rnn", "gemm_api"), _PALETTE, strict=False)
+LIBRARY_COLOURS = {"onednn": BLUE, "mkl": _PALETTE[2], "framework": "#c2740f", "outside": GREY}
+_FIXED |= {"MKL": _PALETTE[2], "matmul (MKL)": _PALETTE[2]}
 _WIDTH = 9.0
 _OWN = "dnntool"  # marks the axes that we created, whose figure we may resize
 

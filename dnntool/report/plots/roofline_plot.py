@@ -13,7 +13,8 @@ _ROOF = "#30363d"
 
 
 def draw(result: Roofline, ax: Axes | None) -> Axes:
-    rows = result.rows.filter(pl.col("gflops") > 0, pl.col("intensity") > 0).head(_MAX_POINTS)
+    rows = result.rows.with_columns(result.kinds)
+    rows = rows.filter(pl.col("gflops") > 0, pl.col("intensity") > 0).head(_MAX_POINTS)
     if rows.is_empty():
         return empty(ax, "No convolution, matmul, inner product or rnn with a known size and time")
     ax = axes_for(ax, 4.2)

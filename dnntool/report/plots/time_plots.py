@@ -1,6 +1,7 @@
 """Draws the breakdown, the timeline and the histogram of call times."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,12 +11,25 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from dnntool.analysis.summary.breakdown import grouped, statistics
 from dnntool.analysis.summary.distribution import distribution
-from dnntool.analysis.timeline import Timeline, with_offsets
+from dnntool.analysis.summary.whole_step import covers_whole_steps, executions
+from dnntool.analysis.timeline import MKL, Timeline, is_timed, with_offsets
 from dnntool.errors import DnntoolError
-from dnntool.report.plots.canvas import BLUE, GREY, axes_for, colour_of, empty, label, log_ticks
+from dnntool.report.plots.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    LIBRARY_COLOURS,
+    ORANGE,
+    axes_for,
+    colour_of,
+    empty,
+    label,
+    log_ticks,
+)
 from dnntool.report.style import counted, duration, percent
 from dnntool.trace import Trace
 from dnntool.trace.fields import field_names
+from dnntool.trace.tables import REPEATS
 
 _NO_CALLS = "No timed call"
 _COLUMNS, _MAX_BANDS = 1200, 24
@@ -31,7 +45,7 @@ def breakdown(trace: Trace, by: str | Iterable[str], limit: int, ax: Axes | None
         (
             " ".join(str(row[field]) for field in fields if row[field] != "") or "(none)",
             row["ms"],
-            colour_of(row["kind"]) if "kind" in row else BLUE,
+            _colour(row),
         )
         for row in rows.head(limit).iter_rows(named=True)
     ]
@@ -44,8 +58,15 @@ def breakdown(trace: Trace, by: str | Iterable[str], limit: int, ax: Axes | None
     ax.bar_label(drawn, texts, padding=5, fontsize=9)
     ax.set_yticks(range(len(bars)), [label(name) for name in names])
     ax.set(xlim=(0, max(times) * 1.25), ylim=(len(bars) - 0.45, -0.55))
-    ax.set_xlabel(f"execution time in ms, by {', '.join(fields)}")
+    what = "time in all steps" if covers_whole_steps(trace, fields, "exec") else "execution time"
+    ax.set_xlabel(f"{what} in ms, by {', '.join(fields)}")
     return ax
+
+
+def _colour(row: dict[str, Any]) -> str:
+    if row.get("kind"):
+        return colour_of(row["kind"])
+    return LIBRARY_COLOURS.get(row.get("library", ""), BLUE)
 
 
 def timeline(trace: Trace, since_ms: float, until_ms: float | None, ax: Axes | None) -> Axes:
@@ -61,37 +82,53 @@ def timeline(trace: Trace, since_ms: float, until_ms: float | None, ax: Axes | N
         busy = busy.group_by("activity", "column").agg(share).with_columns(source=-1)
     bands = busy.partition_by("source", "activity", as_dict=True)
     order = sorted(bands, key=lambda key: (key[0], calls.activities.index(key[1])))[:_MAX_BANDS]
-    if not order:
+    has_steps = not calls.steps.is_empty()
+    if not (order or has_steps):
         return empty(ax, "No call in this stretch")
-    ax = axes_for(ax, 0.7 + 0.32 * len(order))
+    ax = axes_for(ax, 0.7 + 0.32 * (len(order) + has_steps))
     for row, key in enumerate(order):
         pixels = np.tile((*to_rgb(colour_of(key[1])), 0.0), (1, _COLUMNS, 1))
         shares = bands[key]["share"].clip(0, 1).to_numpy()
         pixels[0, bands[key]["column"].to_numpy(), 3] = _FAINTEST + (1 - _FAINTEST) * shares
         ax.imshow(pixels, aspect="auto", extent=(*span, row + 0.36, row - 0.36), origin="lower")
     names = [f"{trace.sources[s].name}: {kind}" if s >= 0 else kind for s, kind in order]
-    ax.set_yticks(range(len(order)), [label(name, 40) for name in names])
-    ax.set(xlim=span, ylim=(len(order) - 0.45, -0.55))
+    if has_steps:
+        _draw_steps(ax, calls, span)
+        names = ["steps", *(name.replace(MKL, "MKL, in sampled steps") for name in names)]
+    first = -1 if has_steps else 0
+    ax.set_yticks(range(first, len(order)), [label(name, 40) for name in names])
+    ax.set(xlim=span, ylim=(len(order) - 0.45, first - 0.55))
     ax.spines["left"].set_position(("outward", 4))  # or it would hide the first calls
     ax.xaxis.set_major_formatter(FuncFormatter(lambda ms, _: f"{ms:,.10g}"))
     ax.set_xlabel(
-        "ms from the first call"
-        if trace.has_timestamps
+        f"ms from the first {'step or call' if has_steps else 'call'}"
+        if is_timed(trace)
         else "ms in oneDNN: the log has no timestamps, so calls are laid end to end"
     )
     return ax
 
 
+def _draw_steps(ax: Axes, calls: Timeline, span: tuple[float, float]) -> None:
+    """Draws the steps of the first source above the bands. Warm-up steps are orange."""
+    times = np.linspace(*span, _COLUMNS).tolist()
+    steps = calls.steps_at(times, calls.steps["source"][0]).drop_nulls("ms").unique("start")
+    colours = [ORANGE if is_warm_up else GREEN for is_warm_up in steps["is_warm_up"]]
+    boxes = steps.select("start", pl.col("ms").clip((span[1] - span[0]) / _COLUMNS)).rows()
+    gap = 0.6 if steps.height < _COLUMNS / 8 else 0
+    ax.broken_barh(boxes, (-1.36, 0.72), color=colours, edgecolor="white", linewidth=gap)
+
+
 def histogram(trace: Trace, id: int | None, bins: int, ax: Axes | None) -> Axes:
-    calls, title = trace.events.lazy().filter(op="exec"), "all calls"
+    calls, title = executions(trace), "all calls"
     if id is not None:
         if not 0 <= id < trace.signatures.height:
             raise DnntoolError(f"no primitive has the id {id}; `top` lists the ids")
         calls, title = calls.filter(sig=id), "{kind} {problem}".format_map(trace.signature(id))
-    times = calls.select("ms").collect()["ms"]
+    rows = calls.select(pl.col(f"^(ms|{REPEATS})$")).collect()
+    times, repeats = rows["ms"], rows.get_column(REPEATS, default=None)
     # A logged 0 would stretch the scale to nothing; it joins the shortest calls.
     shortest = times.filter(times > 0).min()
-    spread = distribution(times.clip(shortest), bins) if shortest else None  # type: ignore[arg-type]
+    spread = distribution(times.clip(shortest), bins, repeats) if shortest else None  # type: ignore[arg-type]
     if spread is None:
         return empty(ax, _NO_CALLS)
     high = max(spread.max_ms, spread.min_ms * 1.05)

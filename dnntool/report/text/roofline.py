@@ -33,7 +33,7 @@ def render(result: Roofline, limit: int = 20) -> RenderableType:
             percent(row["efficiency"]),
             duration(row["gain_ms"]),
         ][: len(headers)]
-        for row in result.rows.head(limit).iter_rows(named=True)
+        for row in result.rows.with_columns(result.kinds).head(limit).iter_rows(named=True)
     ]
     notes = list(result.notes)
     if result.rows.height > limit:

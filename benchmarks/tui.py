@@ -23,6 +23,7 @@ from logs import build
 from measure import cost, dnntool, report
 
 DOWN, PAGE_DOWN, BACKSPACE, CLEAR_LINE = "\x1b[B", "\x1b[6~", "\x7f", "\x15"
+RECORDING = Path(__file__).parent.parent / "sample_logs" / "resnet50_steps.log"
 CURSOR = "▌"
 MOVE_BUDGET, WORK_BUDGET, FIRST_FRAME_BUDGET, LAG_BUDGET = 0.05, 0.2, 1.0, 2.0
 LINES_A_SECOND, FOLLOWED_SECONDS = 100_000, 8
@@ -128,6 +129,38 @@ def interact(name: str, log: Path) -> None:
         at_p95(f"{name}: moving during an analysis", map(ui.move, [DOWN] * 30), MOVE_BUDGET)
 
 
+def recorded_steps(megabytes: int, folder: str) -> Path:
+    """Lengthens the sample recording with copies of its last step, which was not sampled."""
+    lines = RECORDING.read_text().splitlines(True)
+    *_, before, last = (n for n, line in enumerate(lines) if ",step," in line)
+    pieces = re.split(r"(?<=,v1,)([0-9]{13}\.[0-9]+)", "".join(lines[before + 1 : last + 1]))
+    stamps, period_ms = [float(stamp) for stamp in pieces[1::2]], 80
+    path = Path(folder) / "steps.log"
+    with path.open("w") as log:
+        log.writelines(lines[: last + 1])
+        for copy in range(1, megabytes * 10**6 // sum(map(len, pieces))):
+            pieces[1::2] = [f"{stamp + copy * period_ms:.6f}" for stamp in stamps]
+            log.writelines(pieces)
+    return path
+
+
+def walk_steps(log: Path) -> None:
+    """Times the views of a recorded run."""
+    with Terminal(log) as ui:
+        ui.until("Top operators")
+        ui.until_quiet()
+        for key, view in (("1", "Overview"), ("3", "Dispatch"), ("7", "Modules")):
+            ui.finish(f"{key}/")
+            at_p95(f"steps: filtering {view}", map(ui.finish, "conv j" + BACKSPACE), WORK_BUDGET)
+            ui.finish(f"{CLEAR_LINE}\r")
+        at_p95("steps: folding the tree", map(ui.finish, "a  j  j  "), WORK_BUDGET)
+        at_p95("steps: moving in the tree", map(ui.move, "j" * 30 + "k" * 30), MOVE_BUDGET)
+        ui.finish("3")
+        at_p95("steps: moving among operators", map(ui.move, "j" * 15 + "k" * 15), MOVE_BUDGET)
+        ui.finish("4")
+        at_p95("steps: zooming", map(ui.finish, "+++]]---+-"), WORK_BUDGET)
+
+
 def follow(source: Path) -> None:
     with source.open("rb") as file:
         lines = list(islice((line for line in file if b",exec," in line), LINES_A_SECOND // 20))
@@ -149,12 +182,15 @@ def follow(source: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000, help="of the large log")
-    parser.add_argument("--only", choices=["large", "distinct", "follow"])
+    parser.add_argument("--only", choices=["large", "distinct", "steps", "follow"])
     args = parser.parse_args()
     if args.only in (None, "large"):
         interact(f"{args.megabytes} MB", build("clean", args.megabytes))
     if args.only in (None, "distinct"):
         interact("100,000 problems", build("distinct", 200))
+    if args.only in (None, "steps"):
+        with tempfile.TemporaryDirectory() as folder:
+            walk_steps(recorded_steps(min(args.megabytes, 100), folder))
     if args.only in (None, "follow"):
         follow(build("clean", 50))
 

@@ -11,8 +11,8 @@ from dnntool_tui.scripted import settle
 from dnntool_tui.session import Session
 
 ROOT = Path(__file__).parent.parent
-LOG = ROOT / "sample_logs" / "resnet50_all_dispatch.log"
-SIZE = (132, 43)
+LOG = ROOT / "sample_logs" / "resnet50_steps.log"
+SIZE = (136, 45)
 
 
 async def screenshot() -> str:

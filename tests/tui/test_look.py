@@ -9,6 +9,8 @@ from tests.tui.driving import app_for, sample
 SMALL, LARGE = (80, 24), (160, 50)
 _SCREENS = {
     "overview": ("resnet50_all_dispatch", "1", LARGE),
+    "overview_of_steps": ("resnet50_steps", "1", SMALL),
+    "modules_light": ("resnet50_steps", "7 T", LARGE),
     "hotspots": ("cnn_train_f32", "2 j", LARGE),
     "hotspots_light": ("resnet50_all_dispatch", "2 j T", SMALL),
     "dispatch": ("cnn_int8_ref_fallback_avx2", "3", SMALL),

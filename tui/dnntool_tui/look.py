@@ -57,6 +57,7 @@ LIGHT_PALETTE = _palette(
 
 _ACTIVITIES = {
     "create": "red",
+    "MKL": "magenta",
     "reorder": "yellow",
     "convolution": "blue",
     "matmul": "cyan",

@@ -10,13 +10,13 @@ from textual.message import Message
 from dnntool.trace import Selection
 
 VIEWS = {
-    "overview": "The machine, time by kind and family, and the top findings",
+    "overview": "The step, where its time goes, and the top findings",
     "hotspots": "Time by any fields, with the detail of each row",
-    "dispatch": "Why each implementation was chosen",
+    "dispatch": "Where each operator went, and why each kernel was chosen",
     "timeline": "What ran when; select a range to narrow the other views",
     "cache": "Hits, misses and evictions of the primitive cache",
     "findings": "What is wrong and what to do, costliest first",
-    "modules": "Wall time beside oneDNN time, by module or scope",
+    "modules": "A step by module, operator and kernel, with a flame graph",
     "diff": "This run beside another",
     "lines": "Every line of the log",
 }

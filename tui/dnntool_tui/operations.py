@@ -9,4 +9,11 @@ OPERATIONS = {
     "graph_exec": "graph executions",
     "graph_compile": "graph compilations",
     "graph_op": "graph ops",
+    "mkl": "logged MKL calls",
+    "mkl_parallel": "MKL calls by other threads",
 }
+
+
+def titled(op: str) -> str:
+    """Returns the noun of an operation with a capital first letter."""
+    return OPERATIONS[op][0].upper() + OPERATIONS[op][1:]

@@ -13,7 +13,10 @@ import polars as pl
 from dnntool.analysis.doctor import Diagnosis, doctor
 from dnntool.analysis.phases import Phases, phases
 from dnntool.analysis.select import select, selected_signatures
-from dnntool.analysis.timeline import MIN_SPAN_MS, Timeline, with_offsets
+from dnntool.analysis.steps.parts import has_steps
+from dnntool.analysis.summary.hotspots import Hotspots
+from dnntool.analysis.summary.whole_step import covers_whole_steps
+from dnntool.analysis.timeline import MIN_SPAN_MS, Timeline, is_timed, with_offsets
 from dnntool.trace import Selection, Trace
 from dnntool.trace.fields import with_derived
 from dnntool.trace.selection import Span
@@ -112,10 +115,23 @@ class Scene:
     @property
     def idle_track(self) -> str | None:
         """The label of the timeline's track for idle time, or None without timestamps."""
-        if not self.whole.has_timestamps:
+        if not is_timed(self.whole):
             return None
-        hides_calls = self.query or self.selection.steady
+        hides_calls = self.query or self.selection.steady or has_steps(self.whole)
         return "the rest" if hides_calls else "gaps"
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether dnntool recorded a PyTorch program, even if no step has finished yet."""
+        return has_steps(self.whole) or any(s.header.framework for s in self.whole.sources)
+
+    def hotspots(self, fields: tuple[str, ...], op: str) -> Hotspots:
+        """Returns the selected time by `fields`. Rows by id are filtered without regrouping."""
+        is_by_id = "id" in fields and not covers_whole_steps(self.period, fields, op)
+        if self.query and not (is_by_id and self.query.keeps_whole_signatures):
+            return Hotspots(self.narrowed, fields, op)
+        whole = self.per_period((fields, op), lambda: Hotspots(self.period, fields, op))
+        return whole.matching(self.query)
 
     def _steady(self, trace: Trace) -> Trace:
         steady = self.selection.steady

@@ -191,7 +191,7 @@ class Workspace(Screen[None]):
             self.remove_class("-filtering")
 
     async def on_filter_box_stepped(self, event: FilterBox.Stepped) -> None:
-        for grid in self.view.query("Grid")[:1] if self.view else ():
+        if self.view and (grid := self.view.first_grid):
             await grid.run_action(f"move({event.step})")
 
     def _close_filter(self) -> None:

@@ -15,8 +15,9 @@ from dnntool.report import charts, words
 from dnntool.report.lines import line_text
 from dnntool.report.style import counted, duration, plain, rate
 from dnntool.trace import Trace
+from dnntool.trace.tables import REPEATS
 from dnntool_tui.look import kind_colour
-from dnntool_tui.widgets.columns import Row
+from dnntool_tui.widgets.columns import Row, colour_of_kind
 
 _TWO_COLUMNS = 130
 _SHORT = 16
@@ -48,7 +49,13 @@ def problem_detail(trace: Trace, sig: int) -> Text:
 
 
 def calls_detail(
-    trace: Trace, calls: pl.DataFrame, row: Row, what: Text, size: tuple[int, int]
+    trace: Trace,
+    calls: pl.DataFrame,
+    row: Row,
+    what: Text,
+    size: tuple[int, int],
+    *,
+    is_sampled: bool = False,
 ) -> RenderableType:
     """Returns the pane's content. `row` holds the statistics of `calls`; `what` describes them."""
     width, height = size
@@ -57,8 +64,12 @@ def calls_detail(
     chart_width = clamp((width * 9 // 20 if is_wide else width) // 2 - _GAP, 2 * _LABEL, 48)
     title, *facts = what.split()
     parts: list[RenderableType] = [title, _rates(row), *facts]
-    colour = kind_colour(row.get("kind") or "convolution")
-    times = distribution(calls["ms"], chart_width - _LABEL if is_one_line else chart_width)
+    if is_sampled:
+        basis = f"{counted(row['calls'], 'call')}, estimated from {calls.height:,} measured"
+        parts.insert(2, Text(basis, "dim"))
+    colour = colour_of_kind(row)
+    bins = chart_width - _LABEL if is_one_line else chart_width
+    times = distribution(calls["ms"], bins, calls.get_column(REPEATS, default=None))
     is_spread = calls["ms"].count() > 1  # one call makes no chart
     if times and is_spread and is_one_line:
         parts.insert(2, charts.sparklines(times, colour))
@@ -72,6 +83,8 @@ def calls_detail(
             parts = [side_by_side((Group(*parts), words_width), ("", _GAP), *drawn)]
         else:
             parts += [Text(), side_by_side(*drawn)]
+    if calls["sig"].has_nulls():  # parts of steps, and no lines of the log
+        return Group(*parts)
     return Group(*parts, Text(), *_lines(trace, calls, max(height // 4, 3)))
 
 
@@ -96,8 +109,11 @@ def logged_line(trace: Trace, row: Row) -> Text:
     return Text.assemble(place, plain(line_text(trace, row), "dim"), overflow="fold")
 
 
-def group_title(row: Row, fields: list[str], problems: int) -> Text:
+def group_title(row: Row, fields: list[str], problems: int | None) -> Text:
+    """Names a group. `problems` is None where the group is time in steps, and not only calls."""
     names = " · ".join(str(row[field] or "(none)") for field in fields)
+    if problems is None:
+        return Text.assemble(plain(names, "bold"), ("\nEnter lists its kernels", "dim"))
     return Text.assemble(
         plain(names, "bold"),
         f"\n{counted(row['calls'], 'call')} of {counted(problems, 'problem')}",

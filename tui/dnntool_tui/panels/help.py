@@ -20,6 +20,8 @@ _SECTIONS = {
         "w": "Warm-up on or off",
         "s  S  < >": "Sort by a column, reverse, next column; or click a header",
         "b  v": "Hotspots: group by any fields; executions or creations",
+        "v": "Dispatch: PyTorch's operators or oneDNN's primitives",
+        "Space  a": "Modules: open or fold the row; all within it",
     },
     "Filter": {
         "conv nchw": "All these words are in the line",
@@ -46,6 +48,7 @@ _SECTIONS = {
     "Other": {
         "p": "Pause or resume a live log",
         "o": "The output of a recorded program: large, hidden, small",
+        "i": "Type to a recorded program, until Esc",
         "T": "Light or dark",
         "Ctrl+P  :": "The command palette",
         "Ctrl+L": "Draw the screen again",

@@ -6,6 +6,7 @@ import os
 
 from rich.text import Text
 
+from dnntool.analysis.timeline import thinning
 from dnntool.capture.program import ProgramFeed
 from dnntool.report.style import counted, plain
 from dnntool.trace import Selection
@@ -32,6 +33,8 @@ def parts(
         selection.query.strip() and f"/{selection.query.strip()}",
     ]
     states = [Text("working…", "dim")] if any_busy(_BUSY_SECONDS) else []
+    if scene and (thinned := scene.per_trace("thinning", lambda: thinning(scene.whole))):
+        states.append(Text(thinned, "yellow"))
     if running := session.jobs.running:
         states.append(Text(", ".join(job.action for job in running) + "…", "cyan"))
     if isinstance(feed, ProgramFeed) and feed.returncode is not None and not follower.is_paused:

@@ -111,6 +111,10 @@ class View(Container, Generic[T]):
     def focusable_panes(self) -> list[Widget]:
         return [pane for pane in self.query("Grid, Pane, Lanes") if pane.display]
 
+    @property
+    def first_grid(self) -> Grid | None:
+        return next((pane for pane in self.focusable_panes if isinstance(pane, Grid)), None)
+
     def take_focus(self) -> None:
         if panes := self.focusable_panes:  # there are none while the app closes
             self.screen.set_focus(self._last_focused if self._last_focused in panes else panes[0])

@@ -28,6 +28,10 @@ _HOW_TO_RECORD = (
     "This log has no create line with a cache state. Record them with `dnntool run -- CMD`, or "
     "with ONEDNN_VERBOSE=profile (2 before oneDNN 3.2)."
 )
+_NO_PRIMITIVE = (
+    "No oneDNN primitive has been created in this recording, so there is no use of its cache. "
+    "3 shows where the operators went."
+)
 _SERIES = {
     "hits": ("hits", "green"),
     "first_misses": ("first misses", "yellow"),
@@ -80,7 +84,8 @@ class CacheView(CallView[Usage]):
             use = scene.per_period("cache", lambda: cache_use(scene.period))
         if use.creates.is_empty():
             why = scene.why_empty("creations", _HOW_TO_RECORD)
-            raise NothingToShow(_HOW_TO_RECORD if whole.creates.is_empty() else why)
+            lacking = _NO_PRIMITIVE if scene.is_recorded else _HOW_TO_RECORD
+            raise NothingToShow(lacking if whole.creates.is_empty() else why)
         _ = whole.capacities  # simulated here, off the UI's thread
         signatures, rows = scene.whole.signatures, use.primitives
         rows = rows.filter(scene.selected[rows["sig"]])

@@ -99,7 +99,7 @@ class CallView(View[T]):
     def action_enlarge(self) -> None:
         if self.detail.display:
             self.toggle_class("-enlarged")
-            self.screen.set_focus(self.detail if self.can_step_back else self.query(Grid).first())
+            self.screen.set_focus(self.detail if self.can_step_back else self.first_grid)
 
     @property
     def can_step_back(self) -> bool:

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from rich.console import RenderableType
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from dnntool.analysis.steps.parts import has_operators
 from dnntool.analysis.summary.breakdown import RATES
 from dnntool.analysis.summary.hotspots import Hotspots
 from dnntool.report.style import counted, rate
@@ -16,7 +18,7 @@ from dnntool.trace import tables
 from dnntool.trace.fields import EVENT_FIELDS
 from dnntool.trace.selection import query_for
 from dnntool_tui.background import BackgroundWorker
-from dnntool_tui.operations import OPERATIONS
+from dnntool_tui.operations import OPERATIONS, titled
 from dnntool_tui.panels import detail
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
@@ -32,6 +34,10 @@ FIELDS = {
     "id": "each primitive on its own",
     "kind": "convolution, matmul, reorder, ...",
     "impl": "the implementation's name",
+    "operator": "PyTorch's operator; covers the whole step",
+    "library": "onednn, mkl, framework or outside",
+    "module": "the module or scope",
+    "step": "the kind of step",
     "family": "brgemm, jit, gemm, reference, ...",
     "isa": "the kernel's instruction set",
     "dtype": "data types",
@@ -40,21 +46,24 @@ FIELDS = {
     "prop": "forward or backward",
     "alg": "the algorithm",
     "attrs": "post-ops, scales and other attributes",
-    "module": "the module or scope",
     "source": "the file, rank or process",
     "cache": "hit or miss, of creations",
     "engine": "cpu or gpu",
     "mds": "memory descriptors",
     "aux": "auxiliary values",
 }
-_BY_ID = ("id", "kind", "prop", "impl", "dtype", "problem", "layout")
+BY_ID = ("id", "kind", "prop", "impl", "dtype", "problem", "layout")
+BY_OPERATOR = ("operator", "library")
+_NO_CALL = "(in no call of oneDNN or MKL)"
 _DIRECTIONS = {
+    "": "",
     "undef": "",
     "backward": "bwd",
     "backward_data": "bwd d",
     "backward_weights": "bwd w",
 }
 _FIELD_COLUMNS = {"id": col.ID, "kind": col.KIND, "impl": col.IMPL, "problem": col.PROBLEM}
+_FIELD_COLUMNS["library"] = col.text("library", least=9, style=col.colour_of_library)
 _FIGURES = [
     col.CALLS,
     col.TOTAL,
@@ -77,7 +86,7 @@ class HotspotsView(CallView[tuple[Hotspots, Sheet]]):
 
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
-        self._fields: tuple[str, ...] = _BY_ID
+        self._fields: tuple[str, ...] = BY_ID
         self._op = "exec"
         self._rates_worker = BackgroundWorker(self, self._show_notice)
         self._grid = Grid(id="rows", order=Order("ms"), classes="main")
@@ -90,16 +99,15 @@ class HotspotsView(CallView[tuple[Hotspots, Sheet]]):
         return {"fields": self._fields, "op": self._op, "at": at}
 
     def go_to(self, place: Mapping[str, Any]) -> None:
-        self._fields, self._op = place.get("fields", _BY_ID), place.get("op", self._op)
+        self._fields, self._op = place.get("fields", BY_ID), place.get("op", self._op)
         super().go_to(place)
 
     def compute(self, scene: Scene) -> tuple[Hotspots, Sheet]:
         fields, op = self._fields, self._op
-        if scene.query and not ("id" in fields and scene.query.keeps_whole_signatures):
-            found = Hotspots(scene.narrowed, fields, op)
-        else:
-            whole = scene.per_period((fields, op), lambda: Hotspots(scene.period, fields, op))
-            found = whole.matching(scene.query)
+        found = scene.hotspots(fields, op)
+        if found.rows.is_empty() and op == "exec" and fields == BY_ID and not scene.query:
+            # A run that calls neither oneDNN nor MKL still has its operators.
+            found = scene.hotspots(BY_OPERATOR, op) if has_operators(scene.whole) else found
         if found.rows.is_empty():
             others = [OPERATIONS[other] for other in _logged_operations(scene) if other != op]
             hint = f"v shows its {', '.join(others)}." if others else "9 shows its lines."
@@ -115,8 +123,11 @@ class HotspotsView(CallView[tuple[Hotspots, Sheet]]):
             return
         found, sheet = self.content
         by = "" if "id" in found.fields else f" by {', '.join(found.fields)}"
-        what = f"{OPERATIONS[found.op].capitalize()}{by}"
-        title = f"{what} · {counted(sheet.height, 'row')}"
+        what = "Calls of oneDNN and MKL" if found.has_mkl else titled(found.op)
+        what = "Time in steps" if found.covers_steps else what
+        title = f"{what}{by} · {counted(sheet.height, 'row')}"
+        if found.is_estimated:
+            title += " · from samples" if found.covers_steps else " · MKL's from samples"
         order = self._grid.order
         if order and order.column in RATES and sheet.sort_key and not found.can_rate_at_once:
             title += " · the costliest are sorted; rating the rest…"
@@ -128,8 +139,13 @@ class HotspotsView(CallView[tuple[Hotspots, Sheet]]):
         sheet, row = self._grid.sheet, self._grid.row
         if not row:
             return ""
-        own = query_for({field: row[field] for field in sheet.key})
-        return own if "id" in sheet.key else f"{self.scene.selection.query} {own}".strip()
+        values = {field: row[field] for field in sheet.key}
+        if values.get("id") is not None:
+            return query_for(values)
+        own = query_for({field: value for field, value in values.items() if field != "id"})
+        if "id" in values:
+            own += " library=framework,outside"
+        return f"{self.scene.selection.query} {own.strip()}".strip()
 
     def describe(self) -> Describe | None:
         row, size = self._grid.row, self.detail.room
@@ -139,12 +155,17 @@ class HotspotsView(CallView[tuple[Hotspots, Sheet]]):
 
         def compute() -> RenderableType:
             calls = found.calls_of(row)
-            problems = 1 if "id" in row else calls["sig"].n_unique()
-            if problems == 1:
-                what = detail.problem_detail(found.trace, calls["sig"][0])
+            sigs = [row["id"]] if "id" in row else calls["sig"].unique().to_list()
+            if sigs[1:]:
+                what = detail.group_title(row, found.fields, len(sigs))
+            elif sigs[0] is not None:
+                what = detail.problem_detail(found.trace, sigs[0])
+            elif "id" in row:
+                what = Text("PyTorch's own code, and time outside any operator", "bold")
             else:
-                what = detail.group_title(row, found.fields, problems)
-            return detail.calls_detail(found.trace, calls, row, what, size)
+                what = detail.group_title(row, found.fields, None)
+            is_sampled = found.is_sampled(calls)
+            return detail.calls_detail(found.trace, calls, row, what, size, is_sampled=is_sampled)
 
         return compute
 
@@ -157,8 +178,8 @@ class HotspotsView(CallView[tuple[Hotspots, Sheet]]):
     def action_group(self) -> None:
         def regroup(fields: list[str] | None) -> None:
             if fields:
-                others = [field for field in fields if field not in _BY_ID]
-                self._fields = (*_BY_ID, *others) if "id" in fields else tuple(fields)
+                others = [field for field in fields if field not in BY_ID]
+                self._fields = (*BY_ID, *others) if "id" in fields else tuple(fields)
                 self.reload()
 
         self.app.push_screen(MultipleChoice("Group by", FIELDS), regroup)
@@ -181,7 +202,8 @@ def _direction(row: col.Row) -> col.Cell:
 def _sheet(found: Hotspots, scene: Scene) -> Sheet:
     fields, is_by_id = found.fields, "id" in found.fields
     names = {name: _FIELD_COLUMNS.get(name) or col.text(name) for name in fields}
-    figures = [c for c in _FIGURES if c.name not in RATES or "create" not in found.op]
+    has_rates = "create" not in found.op and (is_by_id or not found.covers_steps)
+    figures = [c for c in _FIGURES if c.name not in RATES or has_rates]
     if not is_by_id:
         return Sheet(found.rated(found.rows), [*names.values(), *figures], fields)
     names["dtype"] = col.text("dtype", least=4, drop=5, style="magenta")
@@ -191,7 +213,7 @@ def _sheet(found: Hotspots, scene: Scene) -> Sheet:
     names["problem"] = col.DESCRIBED
     del names["layout"]
     return Sheet(
-        found.rows.with_columns(scene.described[found.rows["id"]]),
+        found.rows.with_columns(scene.described[found.rows["id"]].fill_null(_NO_CALL)),
         [*names.values(), *figures],
         [name for name in fields if name == "id" or name in EVENT_FIELDS],
         complete=found.rated,

@@ -26,6 +26,7 @@ from dnntool_tui.widgets.sheet import Sheet
 from dnntool_tui.widgets.title import set_title
 
 _STYLES = {"exec": "", "create": "red", "dispatch": "dim", "info": "dim", "debug": "dim"}
+_STYLES |= {"mkl": "magenta", "mkl_parallel": "dim", "step": "bold green"}
 _BRIEF = ("kind", "impl", "problem")
 _ANY_WIDTH = 1000
 
@@ -42,16 +43,20 @@ class LinesView(CallView[tuple[Trace, Sheet]]):
         trace = scene.period
 
         def in_period() -> pl.DataFrame:
-            return among_events(log_lines(trace)) if scene.selection.span else log_lines(trace)
+            if span := scene.selection.span:
+                return among_events(log_lines(trace), *(trace.origin + ms for ms in span))
+            return log_lines(trace)
 
         rows = matching(trace, scene.per_period("lines", in_period), scene.query)
         if rows.is_empty():
-            raise NothingToShow(scene.why_empty("lines", "The log has no oneDNN line."))
+            raise NothingToShow(scene.why_empty("lines", "The log has no line of oneDNN or MKL."))
         is_live = self.session.feed.is_live
         return trace, Sheet(rows, _columns(trace), ["source", "line"], follows_tail=is_live)
 
     def fill(self, content: tuple[Trace, Sheet], place: Mapping[str, Any]) -> None:
-        set_title(self._grid, counted(content[1].height, "line"))
+        note = " · a step follows its calls; MKL's are logged in sampled steps only"
+        title = counted(content[1].height, "line")
+        set_title(self._grid, title + note if content[0].steps.height else title)
         self._grid.show(content[1], place)
 
     @property

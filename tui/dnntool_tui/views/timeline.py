@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,9 @@ from typing import Any
 import polars as pl
 from textual.app import ComposeResult
 
+from dnntool.analysis.timeline import Timeline, is_timed
+from dnntool.report.style import counted
+from dnntool.trace import Trace
 from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.look import kind_colour
 from dnntool_tui.navigation import Select, span_text
@@ -21,9 +24,10 @@ from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.lanes import Lanes
 from dnntool_tui.widgets.sheet import Sheet
-from dnntool_tui.widgets.timeline_picture import Picture, draw
+from dnntool_tui.widgets.timeline_picture import Picture, draw, step_label
 from dnntool_tui.widgets.title import set_title
 
+_NO_CALLS = "The log has no exec or create line, and no finished step."
 _COLUMNS = [
     col.ID,
     col.text("activity", "kind", least=11, style=lambda row: kind_colour(row["activity"])),
@@ -52,7 +56,7 @@ class TimelineView(CallView[Scene]):
         """Builds the scene's timeline, which the scene caches, and returns the scene."""
         if scene.timeline.is_empty:
             unranged = scene.with_selection(replace(scene.selection, span=None))
-            raise NothingToShow(unranged.why_empty("calls", "The log has no exec or create line."))
+            raise NothingToShow(unranged.why_empty("calls", _NO_CALLS))
         return scene
 
     def fill(self, content: Scene, place: Mapping[str, Any]) -> None:
@@ -71,8 +75,7 @@ class TimelineView(CallView[Scene]):
         span = lanes.zoomed or (0, timeline.end)
 
         def show(picture: Picture) -> None:
-            note = "" if trace.has_timestamps else " · no timestamps, so calls are laid end to end"
-            set_title(lanes, f"{span_text(span)}{note}")
+            set_title(lanes, " · ".join([span_text(span), *_notes(trace, timeline)]))
             lanes.show(picture, timeline.end, timeline.sources)
             self._list_calls(scene)
 
@@ -83,16 +86,27 @@ class TimelineView(CallView[Scene]):
         source = timeline.sources[min(self._lanes.lane, len(timeline.sources) - 1)]
         where = f" in {trace.sources[source].name}" if len(timeline.sources) > 1 else ""
         what = "At the cursor" if self._lanes.mark_ms is None else "In the range"
-        set_title(self._grid, f"{what}{where}: {span_text(span)}")
+        title, is_range = f"{what}{where}: {span_text(span)}", self._lanes.mark_ms is not None
 
-        def compute() -> Sheet:
+        def compute() -> tuple[Sheet, str]:
             rows = timeline.calls_in(span, source)
             rows = rows.with_columns(trace.signatures["kind", "impl", "problem"][rows["sig"]])
             rows = rows.with_columns(scene.described[rows["sig"]])
             why = "A gap: no selected call runs here."
-            return Sheet(rows.rename({"sig": "id"}), _COLUMNS, ["id", "activity"], why)
+            step = timeline.steps_at([sum(span) / 2], source).row(0, named=True)
+            within = "" if is_range or step["ms"] is None else f" · {step_label(step)}"
+            if within and step["is_sampled"]:
+                why = "No selected call of oneDNN or MKL runs here. 7 divides the step."
+            elif within:
+                why = "No selected call of oneDNN runs here. MKL is logged only in ● steps."
+            sheet = Sheet(rows.rename({"sig": "id"}), _COLUMNS, ["id", "activity"], why)
+            return sheet, title + within
 
-        self._calls_worker.run(compute, self._grid.show)
+        def show(found: tuple[Sheet, str]) -> None:
+            self._grid.show(found[0])
+            set_title(self._grid, found[1])
+
+        self._calls_worker.run(compute, show)
 
     def on_lanes_selected(self, event: Lanes.Selected) -> None:
         self.post_message(Select(replace(self.scene.selection, span=event.span)))
@@ -129,3 +143,12 @@ class TimelineView(CallView[Scene]):
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         op = "create" if event.row["activity"] == "create" else "exec"
         self.jump("hotspots", self.target, op=op)
+
+
+def _notes(trace: Trace, timeline: Timeline) -> Iterator[str]:
+    if not is_timed(trace):
+        yield "no timestamps, so calls are laid end to end"
+    if timeline.steps.height:
+        yield "MKL shows only in sampled steps (●)"
+    if timeline.unplaced:
+        yield f"{counted(timeline.unplaced, 'MKL call')} with no timestamp left out"

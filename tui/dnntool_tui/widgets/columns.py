@@ -10,6 +10,7 @@ from rich.cells import cell_len, set_cell_size
 
 from dnntool.model.impl import is_reference
 from dnntool.report.style import duration, percent, rate, visible
+from dnntool.report.text.steps import LIBRARY_COLOURS
 from dnntool.report.text.top import brief
 from dnntool_tui.look import kind_colour
 
@@ -79,7 +80,11 @@ def wide_bar(colour: StyleOf) -> Column:
 
 
 def colour_of_kind(row: Row) -> str:
-    return kind_colour(row["kind"]) if row.get("kind") else "blue"
+    return kind_colour(row["kind"]) if row.get("kind") else colour_of_library(row)
+
+
+def colour_of_library(row: Row) -> str:
+    return LIBRARY_COLOURS.get(row.get("library") or "", "blue")
 
 
 def _colour_of_impl(row: Row) -> str:

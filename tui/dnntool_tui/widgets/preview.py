@@ -7,6 +7,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.strip import Strip
 
+from dnntool.analysis.timeline import is_timed
 from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.navigation import Jump
 from dnntool_tui.scene import Scene
@@ -28,7 +29,7 @@ class Preview(Pane):
 
     def present(self, scene: Scene) -> None:
         self._scene = scene
-        set_title(self, "Over time" if scene.whole.has_timestamps else "Calls, laid end to end")
+        set_title(self, "Over time" if is_timed(scene.whole) else "Calls, laid end to end")
         self._draw()
 
     def _draw(self) -> None:

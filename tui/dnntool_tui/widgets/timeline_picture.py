@@ -6,19 +6,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from dnntool.analysis.timeline import CREATE, Window
+from dnntool.analysis.timeline import CREATE, Timeline, Window
 from dnntool.report.charts import columns
 from dnntool.report.style import duration
 from dnntool.trace import Trace
 from dnntool.trace.selection import Span
 from dnntool_tui.look import kind_colour
 from dnntool_tui.scene import Scene
-from dnntool_tui.widgets.columns import Cell, padded
+from dnntool_tui.widgets.columns import Cell, Row, padded
 
 Shares = dict[str, list[float]]  # for each activity, its share of each column
 
@@ -49,6 +50,8 @@ def draw(scene: Scene, span: Span, lane: int, size: tuple[int, int]) -> Picture:
     sources, activities = timeline.sources, timeline.activities
     left = label_width(width)
     lines = [_strip("", "", left, cells) for cells in _ruler(window)]
+    if timeline.steps.height:
+        lines.append(_strip("steps", "bold", left, _steps(timeline, window, sources[lane])))
     room = max((height - len(lines)) // 2, 1)
     first = max(min(lane - room // 2, len(sources) - room), 0)
     lane_at = {}
@@ -60,7 +63,7 @@ def draw(scene: Scene, span: Span, lane: int, size: tuple[int, int]) -> Picture:
         lines.append(_strip(label, "bold" if index == lane else "", left, cells))
     size = window.columns, height - len(lines)
     tracks = _tracks(_shares(window, sources[lane]), activities, idle, size)
-    tall = max(min((height - len(lines)) // len(tracks), _TALLEST_TRACK), 1)
+    tall = max(min((height - len(lines)) // max(len(tracks), 1), _TALLEST_TRACK), 1)
     fill = 1 - (0.5 if tall > 1 else 0.125) / tall  # keeps full tracks apart
     for name, shares in tracks.items():
         colour = "dim bright_black" if name == idle else kind_colour(name)
@@ -126,6 +129,32 @@ def _lane(trace: Trace, window: Window, source: int) -> list[Cell]:
         text = padded(label, last + 1 - first, True)
         if len(text) == last + 1 - first:  # not so with characters that take two cells
             cells[first : last + 1] = [(letter, f"reverse {kind_colour(name)}") for letter in text]
+    return cells
+
+
+def step_label(step: Row) -> str:
+    """Names a row of `Timeline.steps`, as in `● step 3 of ResNet, 45 ms`."""
+    mark, kind = "● " if step["is_sampled"] else "", "warm-up" if step["is_warm_up"] else "step"
+    return f"{mark}{kind} {step['number']:,} of {step['step']}, {duration(step['ms'])}"
+
+
+def _steps(timeline: Timeline, window: Window, source: int) -> list[Cell]:
+    """Draws each step as a block, with as much of its number, time and name as fits."""
+    start, end = window.span
+    middles = [start + (end - start) * (n + 0.5) / window.columns for n in range(window.columns)]
+    cells: list[Cell] = []
+    for step, run in groupby(timeline.steps_at(middles, source).iter_rows(named=True)):
+        width = len(list(run))
+        if step["ms"] is None:
+            cells.append(("·" * width, "bright_black"))
+            continue
+        mark = "●" if step["is_sampled"] else "▏"
+        number = f"{mark}{step['number']:,}"
+        timed = f"{number} {duration(step['ms'])}"
+        labels = (f"{timed} {step['step']}", timed, number, mark)
+        label = next(text for text in labels if len(text) <= width)
+        colour = "yellow" if step["is_warm_up"] else "green"
+        cells.append((padded(label, width, True), f"reverse {colour}"))
     return cells
 
 

@@ -13,7 +13,9 @@ import polars as pl
 
 from dnntool.analysis.case import Case, Claim, TimeOutside
 from dnntool.analysis.doctor.rules import BUILT_IN
-from dnntool.analysis.doctor.unjudged import damaged_lines, why_unjudged
+from dnntool.analysis.doctor.step_case import StepCase, StepsJudged
+from dnntool.analysis.doctor.step_rules import STEP_RULES
+from dnntool.analysis.doctor.unjudged import damaged_lines, unseen_in_steps, why_unjudged
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.steps.layers import in_modules, layers_by_signature
 from dnntool.analysis.units import counted
@@ -39,6 +41,7 @@ class Diagnosis(Result):
     notes: tuple[str, ...]  # what else could not be judged, and why
     broken: tuple[str, ...]  # rules of other packages that failed
     paths: tuple[str, ...]  # of each source
+    steps: StepsJudged | None = None  # in a recorded run; the findings' shares are then of these
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self.findings)
@@ -66,6 +69,7 @@ class Diagnosis(Result):
             "folded": list(map(self._finding_json, self.folded)),
             "total_ms": self.total_ms,
             "at_stake_ms": self.at_stake_ms,
+            "steps": self.steps and asdict(self.steps) | {"names": list(self.steps.names)},
             "phases": self.phases.to_json(),
             "unjudged": self.unjudged,
             "notes": list(self.notes),
@@ -89,21 +93,35 @@ def doctor(
         notes = [f"The filters leave out {' and '.join(_NEED_EVERY_CALL)}, which need every call."]
     plugins = {point.name: point for point in entry_points(group=ENTRY_POINTS)}
     case, found, broken = Case(trace), list[Finding](), []
-    for name in _chosen([*BUILT_IN, *sorted(plugins.keys() - set(BUILT_IN))], rules, skip):
+    steps, of_steps = StepCase(case), list[Finding]()
+    if steps.kinds and trace.selection.hides_calls:
+        notes.append("The filters leave out the rules that judge a whole step.")
+    is_by_step = bool(steps.kinds) and not trace.selection.hides_calls
+    for name in _chosen(
+        list(dict.fromkeys([*BUILT_IN, *STEP_RULES, *sorted(plugins)])), rules, skip
+    ):
         if name in BUILT_IN:
             found += BUILT_IN[name](case)
-            continue
-        try:
-            found += [_checked(finding) for finding in plugins[name].load()(case)]
-        except (Exception, SystemExit) as error:
-            broken.append(f"{name} ({plugins[name].value}): {type(error).__name__}: {error}")
+        elif name in STEP_RULES:
+            of_steps += STEP_RULES[name](steps) if is_by_step else ()
+        else:
+            try:
+                found += [_checked(finding) for finding in plugins[name].load()(case)]
+            except (Exception, SystemExit) as error:
+                broken.append(f"{name} ({plugins[name].value}): {type(error).__name__}: {error}")
     ranked = _with_layers(trace, _without_overlaps(found, case.total_ms))
     # Where most of the run is elsewhere, a finding must matter to the run, not only to oneDNN.
     # Neither start-up nor stalls may hide what is wrong with the steps.
     elsewhere = sum(f.recurring_ms for f in ranked if isinstance(f, TimeOutside))
     stalled = sum(f.cost_ms for f in ranked if f.rule == "stalls")
     least = min_share * max(min(case.steady_ms, case.total_ms - stalled), elsewhere)
-    unjudged = why_unjudged(case)
+    if is_by_step:
+        least = min_share * steps.total_ms
+        ranked = [*map(steps.of_the_step, ranked), *of_steps]
+        ranked.sort(key=lambda finding: (-finding.share, -finding.cost_ms))
+        notes += unseen_in_steps(steps)
+    has_operators = is_by_step and any(kind.sampled for kind in steps.kinds)
+    unjudged = None if has_operators else why_unjudged(case)
     warnings = recording_warnings(trace.whole)
     if warnings and trace.whole.execs.is_empty():  # then they say why none was logged
         unjudged, warnings = " ".join(warnings), []
@@ -116,16 +134,18 @@ def doctor(
         return (finding.cost_ms > 0 or overlaps) and finding.cost_ms < least
 
     shown = [finding for finding in ranked if not is_trivial(finding)]
+    in_onednn = [finding for finding in shown if finding.rule not in STEP_RULES]
     return Diagnosis(
         findings=(*untrusted, *trace.findings, *shown),
         folded=tuple(filter(is_trivial, ranked)),
         total_ms=case.total_ms,
-        at_stake_ms=min(_at_stake(shown), case.total_ms),
+        at_stake_ms=min(_at_stake(in_onednn), case.total_ms),
         phases=case.phases,
         unjudged=unjudged,
         notes=tuple(dict.fromkeys([*notes, *case.notes])),
         broken=tuple(broken),
         paths=tuple(source.path for source in trace.sources),
+        steps=steps.judged(_share_at_stake(shown)) if is_by_step else None,
     )
 
 
@@ -178,6 +198,16 @@ def _at_stake(findings: list[Finding]) -> float:
     inside = [finding for finding in findings if not isinstance(finding, TimeOutside)]
     claimed = sum(finding.cost_ms for finding in inside if isinstance(finding, Claim))
     return max([float(claimed), *(finding.cost_ms for finding in inside)])
+
+
+def _share_at_stake(findings: list[Finding]) -> float:
+    """Adds up shares of the step. Page faults and findings that are no claims overlap others."""
+    apart = (
+        finding.share
+        for finding in findings
+        if isinstance(finding, Claim) or finding.rule in STEP_RULES.keys() - {"page-faults"}
+    )
+    return max([sum(apart), *(finding.share for finding in findings)])
 
 
 def _with_layers(trace: Trace, findings: list[Finding]) -> list[Finding]:

@@ -3,7 +3,8 @@
 import polars as pl
 
 from dnntool.analysis.case import Case
-from dnntool.analysis.units import counted, duration
+from dnntool.analysis.doctor.step_case import StepCase
+from dnntool.analysis.units import counted, duration, percent
 from dnntool.model import kinds
 from dnntool.trace import Trace
 
@@ -44,6 +45,24 @@ def why_unjudged(case: Case) -> str | None:
     if totals.height or trace.rejections.height:
         return f"the log has no exec lines, only {_other_lines(case)}. {_RECORD}"
     return f"the log has no calls. {_BYPASSED} Or execution was not logged. {_RECORD}"
+
+
+def unseen_in_steps(steps: StepCase) -> list[str]:
+    """Returns a note for each part of a recorded run that the rules about steps could not see."""
+    main, notes = steps.kinds[0], []
+    if not main.sampled:
+        elsewhere = percent(main.by_library["outside"])
+        notes.append(
+            f"Not judged: the {elsewhere} of a step outside oneDNN, since no operator was recorded."
+        )
+    elif main.is_cold or main.count < 3:
+        notes.append(
+            "Only a warm-up step was sampled, so page faults, casts and the time outside operators "
+            "are not judged. Record three steps or more."
+        )
+    if len(steps.kinds) == 1 and main.count > 1 and main.gap_ms > max(main.median_ms, 1):
+        notes.append(f"Not judged: {duration(main.gap_ms)} between one step and the next.")
+    return notes
 
 
 def damaged_lines(trace: Trace) -> int:

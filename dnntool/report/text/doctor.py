@@ -15,6 +15,10 @@ from dnntool.report.text.phases import describe
 def stake(finding: Finding) -> str:
     if not finding.cost_ms:
         return ""
+    if finding.details.get("share_of") == "step":
+        if not finding.share:
+            return f"{duration(finding.cost_ms)}, in start-up and warm-up"
+        return f"{duration(finding.details['step_ms'])} a step, {percent(finding.share)} of it"
     whole = "the run" if isinstance(finding, TimeOutside) else "oneDNN time"
     return f"{duration(finding.cost_ms)}, {percent(finding.share)} of {whole}"
 
@@ -45,18 +49,35 @@ def nothing_judged(diagnosis: Diagnosis) -> str:
     return f"{lead}: {diagnosis.unjudged}" if diagnosis.unjudged else ""
 
 
-def render(diagnosis: Diagnosis, limit: int | None = None) -> RenderableType:
-    total, count = duration(diagnosis.total_ms), len(diagnosis)
+def at_stake(diagnosis: Diagnosis) -> tuple[float, float]:
+    """Returns the ms at stake, and those that they are part of: a step's, or else oneDNN's."""
+    if steps := diagnosis.steps:
+        return steps.at_stake * steps.step_ms, steps.step_ms
+    return diagnosis.at_stake_ms, diagnosis.total_ms
+
+
+def verdict(diagnosis: Diagnosis) -> str:
+    """Returns the headline, as in `1 finding in a step of 88 ms, of which 70 ms is at stake`."""
+    (part, whole), count = at_stake(diagnosis), len(diagnosis)
     found = counted(count, "finding") if count else "Nothing to fix"
-    verdict = f"{found} in {total} of oneDNN time"
-    if count and diagnosis.at_stake_ms >= 0.01 * diagnosis.total_ms > 0:
-        verdict += f", of which {duration(diagnosis.at_stake_ms)} is at stake"
+    text = f"{found} in {duration(whole)} of oneDNN time"
+    if steps := diagnosis.steps:
+        text = f"{found} in {'a mean' if len(steps.names) > 1 else 'a'} step of {duration(whole)}"
+    if count and part >= 0.01 * whole > 0:
+        text += f", of which {duration(part)} is at stake"
+    return text
+
+
+def render(diagnosis: Diagnosis, limit: int | None = None) -> RenderableType:
+    count = len(diagnosis)
     parts: list[RenderableType] = []
     if count or not diagnosis.unjudged:
-        parts.append(plain(f"{verdict}.", "bold" if count else "bold green"))
+        parts.append(plain(f"{verdict(diagnosis)}.", "bold" if count else "bold green"))
     if diagnosis.unjudged:
         parts.append(plain(nothing_judged(diagnosis), "bold yellow"))
-    if diagnosis.phases.found:
+    if steps := diagnosis.steps:
+        parts.append(plain(f"{counted(steps.count, 'step')}: {', '.join(steps.names)}.", "dim"))
+    elif diagnosis.phases.found:
         parts.append(plain(describe(diagnosis.phases), "dim"))
     shown = diagnosis.findings[:limit]
     for finding in shown:

@@ -9,6 +9,7 @@ from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.identity import is_compute_heavy
 from dnntool.analysis.phases import Phases
 from dnntool.analysis.steps.modules import has_scopes, module_tree
+from dnntool.analysis.steps.parts import has_operators
 from dnntool.analysis.units import counted, duration, percent
 from dnntool.model import Evidence, Finding
 
@@ -20,13 +21,17 @@ _BYPASSED = 0.01  # of the run; below it, a few calls say nothing about the prog
 _PRINT_MS = 0.02  # what writing one line may cost
 _END = pl.col("start") + pl.col("ms")
 _REMEDY = """Profile the whole program first: torch.profiler, the TensorFlow profiler or py-spy.
-PyTorch runs f32 linear layers, attention and, on one thread, 1x1 convolutions outside oneDNN; \
-bf16 or torch.compile sends more of them in. \
-`dnntool run --modules -- CMD` shows which layers bypass it."""
+PyTorch runs f32 linear layers, attention and, on one thread, 1x1 convolutions outside oneDNN. \
+For a PyTorch program, `dnntool run -- CMD` records the whole step, with those operators."""
 
 
 def rule(case: Case) -> Iterator[Finding]:
-    yield from _never_executed(case)
+    never_executed = list(_never_executed(case))
+    yield from never_executed
+    # Calls that print no line are not time elsewhere, and recorded steps have rules of their own.
+    is_logged = case.totals.is_empty() or case.totals["op"].is_in(["exec", "graph_exec"]).any()
+    if never_executed or not is_logged or _has_sampled_steps(case):
+        return
     whole = coverage(case.trace)
     if whole is None:
         if case.kernels.height:
@@ -42,6 +47,10 @@ def rule(case: Case) -> Iterator[Finding]:
         yield _finding(case, measured, is_steady=is_steady, is_costed=share < _LOW)
     elif case.trace.has_timestamps:
         yield from _before_and_after(case, whole)
+
+
+def _has_sampled_steps(case: Case) -> bool:
+    return has_operators(case.trace) and not case.trace.whole.steps.is_empty()
 
 
 def _share(measured: Coverage, events: int) -> float:

@@ -33,7 +33,7 @@ class _Percent(click.ParamType):
 @click.option(
     "--threshold", type=_Percent(), default=5, show_default=True, help="The least change to report."
 )
-@click.option("--all", "show_all", is_flag=True, help="Show unchanged problems too.")
+@click.option("--all", "show_all", is_flag=True, help="Show unchanged rows too.")
 @click.option(
     "-n", "--limit", type=click.IntRange(0), default=20, show_default=True, help="Rows; 0 for all."
 )
@@ -57,7 +57,7 @@ def command(
         raise DnntoolError("only one of the two logs can be standard input")
     traces = [load_logs([log], selection) for log in (before, after)]
     result = diff(*traces, threshold=threshold / 100)
-    if result.before.exec_ms and result.after.exec_ms:
+    if result.steps or (result.before.exec_ms and result.after.exec_ms):
         emit(result, as_json, lambda result: render(result, limit or None, show_all))
     if result.change is None:
         raise DnntoolError(f"cannot compare {before} with {after}: {result.incomparable}")

@@ -1,4 +1,4 @@
-"""Compares two runs: the time of a step, and the problems that explain its change."""
+"""Compares two runs: the time of a step, and what explains its change."""
 
 from __future__ import annotations
 
@@ -8,17 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from dnntool.analysis.diff.align import NotComparable, Weights, align, unaligned
+from dnntool.analysis.diff import explain
 from dnntool.analysis.diff.changes import compare_kernels, module_names
-from dnntool.analysis.diff.problems import steady_kernels
+from dnntool.analysis.diff.compared import Measured, compare
+from dnntool.analysis.diff.explain import KindChange
 from dnntool.analysis.diff.runs import Run
-from dnntool.analysis.diff.step_time import (
-    WALL,
-    StepTime,
-    choose_basis,
-    require_the_same_coverage,
-    step_time,
-)
+from dnntool.analysis.diff.step_time import WALL, StepTime
 from dnntool.analysis.units import duration
 from dnntool.errors import DnntoolError
 from dnntool.model import Result
@@ -63,6 +58,10 @@ class Diff(Result):
     shift: float | None  # common to the kernels that kept their implementation; -0.3 is faster
     unchanged: int  # the number of kernels that `shift` rests on
     notes: tuple[str, ...]
+    steps: tuple[KindChange, ...]  # the kinds of step that were paired, if both runs are recorded
+    # Where operators were recorded: by (library, operator or module), name, status, ms_before,
+    # ms_after and delta_ms. The rows of each `by` add up to a `unit`, largest change first.
+    explanation: pl.DataFrame
 
     @property
     def change(self) -> float | None:
@@ -73,6 +72,12 @@ class Diff(Result):
     def counts(self) -> dict[str, int]:
         return dict.fromkeys(STATUSES, 0) | dict(self.changes["status"].value_counts().rows())
 
+    def by(self, grouping: str) -> pl.DataFrame:
+        """Returns the rows of `explanation` for `library`, `operator` or `module`."""
+        if grouping not in explain.GROUPINGS:
+            raise DnntoolError(f"choose from {', '.join(explain.GROUPINGS)}, not {grouping!r}")
+        return self.explanation.filter(by=grouping).drop("by")
+
     def to_json(self) -> dict[str, Any]:
         names = ("unit", "basis", "change", "noise", "incomparable", "shift", "counts")
         return {
@@ -80,6 +85,8 @@ class Diff(Result):
             "after": asdict(self.after),
             **{name: getattr(self, name) for name in names},
             "notes": list(self.notes),
+            "steps": list(map(asdict, self.steps)),
+            **{f"by_{name}": self.by(name).to_dicts() for name in explain.GROUPINGS},
             "changes": self.changes.to_dicts(),
         }
 
@@ -89,40 +96,36 @@ def diff(before: Trace, after: Trace, *, threshold: float = THRESHOLD) -> Diff:
     if not 0 <= threshold < math.inf:
         raise DnntoolError(f"the threshold must be 0 or more, not {threshold}")
     op = _compared_op(before, after)
-    runs = old, new = Run(before, op, "first"), Run(after, op, "second")
-    cause = None
-    try:
-        aligned = align(old, new)
-        if choose_basis(runs, (aligned.before, aligned.after))[0] != WALL:
-            require_the_same_coverage(old, new)
-    except NotComparable as error:
-        aligned, cause = unaligned(old, new), str(error)
-    weights = aligned.before, aligned.after
-    basis, notes = choose_basis(runs, weights)
-    kernels = list(map(steady_kernels, runs, weights))
-    times = [step_time(run, loops, basis) for run, loops in zip(runs, weights, strict=True)]
-    changes, shift, unchanged = compare_kernels(kernels[0], kernels[1], threshold)
+    runs = Run(before, op, "first"), Run(after, op, "second")
+    compared = compare(runs)
+    old, new = compared.sides
+    changes, shift, unchanged = compare_kernels(old.kernels, new.kernels, threshold)
     changes = changes.with_columns(modules=module_names(changes, before, after))
-    sides = [_side(*each, basis) for each in zip(runs, weights, kernels, times, strict=True)]
+    cause, times = compared.incomparable, [old.time, new.time]
     for run, time in zip(runs, times, strict=True):
         if not (cause or time.ms):
-            cause = f"the selected calls of the {run.name} log run only in its warm-up"
-    noise = 0.0
+            cause = (
+                f"the selected calls of the {run.name} log run only in its warm-up, or not at all"
+            )
+    noise, notes, explanation = 0.0, compared.notes, pl.DataFrame(schema=explain.SCHEMA)
     if not cause:
         noise = 2 * math.hypot(*(time.error_ms for time in times)) / times[0].ms
-        notes += [*aligned.notes, *_left_out(runs, times)]
-    notes = list(dict.fromkeys([*notes, *_unmatched(changes)]))
+        notes += _left_out(runs, times)
+        if old.shares is not None and new.shares is not None:
+            explanation = explain.explained(old.shares, new.shares, noise, threshold)
     return Diff(
         changes,
-        sides[0],
-        sides[1],
-        aligned.unit,
-        basis,
+        _side(runs[0], old, compared.basis),
+        _side(runs[1], new, compared.basis),
+        compared.unit,
+        compared.basis,
         cause,
         noise,
         shift or None,
         unchanged,
-        tuple(notes),
+        tuple(dict.fromkeys([*notes, *_unmatched(changes)])),
+        tuple(compared.kinds),
+        explanation,
     )
 
 
@@ -135,16 +138,14 @@ def _compared_op(before: Trace, after: Trace) -> str:
     return "graph_exec" if not both_have("exec") and both_have("graph_exec") else "exec"
 
 
-def _side(run: Run, weights: Weights, kernels: pl.DataFrame, time: StepTime, basis: str) -> Side:
-    sources = run.trace.sources
+def _side(run: Run, measured: Measured, basis: str) -> Side:
+    sources, kernels, time = run.trace.sources, measured.kernels, measured.time
     paths = list(dict.fromkeys(source.path for source in sources))
     version, isa, threads = (
         " / ".join(dict.fromkeys(str(v) for s in sources if (v := getattr(s.header, field))))
         for field in ("version", "isa", "threads")
     )
     total_ms = float((kernels["calls"] * kernels["ms"]).sum())
-    steps = sum(len(steps.wall_ms) for steps in weights if steps.order != "whole")
-    periods = {len(steps.sigs) for steps in weights}
     return Side(
         name="".join(paths[:1]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else ""),
         version=version,
@@ -152,8 +153,8 @@ def _side(run: Run, weights: Weights, kernels: pl.DataFrame, time: StepTime, bas
         threads=threads,
         exec_ms=run.exec_ms,
         calls=int(kernels["count"].sum()),
-        iterations=steps or None,
-        period=periods.pop() if steps and len(periods) == 1 else None,
+        iterations=measured.iterations,
+        period=measured.period,
         step_ms=time.ms,
         total_ms=total_ms,
         stall_ms=round(time.exec_ms - total_ms, 6),

@@ -37,10 +37,7 @@ def align(old: Run, new: Run) -> Alignment:
     _require_calls(old)
     _require_calls(new)
     for run, other in ((new, old), (old, new)):
-        if run.failure is not None:
-            raise NotComparable(
-                f"the program of the {run.name} log failed with status {run.failure}"
-            )
+        require_success(run)
         if len(run.loops) < len(other.loops) and len(run.loops) < len(run.calls):
             where = " in all of its sources" if run.loops else ""
             raise NotComparable(
@@ -75,7 +72,18 @@ def unaligned(old: Run, new: Run) -> Alignment:
     return Alignment("iteration" if old.loops or new.loops else "run", weights(old), weights(new))
 
 
+def require_success(run: Run) -> None:
+    if run.failure is not None:
+        raise NotComparable(f"the program of the {run.name} log failed with status {run.failure}")
+
+
 def _require_calls(run: Run) -> None:
+    require_success(run)
+    if not run.exec_ms and not run.trace.selection and run.trace.whole.steps.height:
+        raise NotComparable(
+            f"the {run.name} run never calls oneDNN, and the other has no recorded steps. "
+            "Record both with `dnntool run -- CMD`"
+        )
     if not run.exec_ms:
         cause = "(record with ONEDNN_VERBOSE=1 or more)"
         if run.trace.selection:
@@ -152,7 +160,9 @@ def _iterations_in_a_step(old: Run, before: Steps, new: Run, after: Steps) -> tu
     letters = {name: chr(n) for n, name in enumerate(set(olds[column]) & set(news[column]))}
     a, b = ("".join(letters.get(name, "") for name in rows[column]) for rows in (olds, news))
     repeats = max(_occurrences(a, b), 1), max(_occurrences(b, a), 1)
-    return _by_pauses(before, after) if repeats == (1, 1) else repeats
+    if repeats != (1, 1):
+        return repeats
+    return by_pauses(before.pause_ms, after.pause_ms, (before.count, after.count))
 
 
 def _occurrences(part: str, whole: str) -> int:
@@ -179,16 +189,16 @@ def _by_counts(old: Run, before: Steps, new: Run, after: Steps) -> float:
     return usual if 1 / _CHANCE < usual / rarest < _CHANCE else rarest
 
 
-def _by_pauses(before: Steps, after: Steps) -> tuple[int, int]:
+def by_pauses(before: pl.Series, after: pl.Series, counts: tuple[int, int]) -> tuple[int, int]:
     """Tells a step that repeats its calls from more steps, by the longer pause between steps."""
     (a, a_pause, a_floor), (b, b_pause, b_floor) = _rhythm(before), _rhythm(after)
-    is_borne_out = before.count * b == after.count * a and a_pause >= b_floor and b_pause >= a_floor
+    is_borne_out = counts[0] * b == counts[1] * a and a_pause >= b_floor and b_pause >= a_floor
     return (a, b) if is_borne_out else (1, 1)
 
 
-def _rhythm(steps: Steps) -> tuple[int, float, float]:
+def _rhythm(pause_ms: pl.Series) -> tuple[int, float, float]:
     """Returns n if every nth pause is long (or 1), that pause, and the least that is still long."""
-    pauses = steps.pause_ms.tail(_RHYTHM_STEPS).drop_nulls().clip(0).reverse().to_list()
+    pauses = pause_ms.tail(_RHYTHM_STEPS).drop_nulls().clip(0).reverse().to_list()
     for period in range(2, min(_LONGEST_RHYTHM, len(pauses) // _LEAST_BEATS) + 1):
         long = sorted(pauses[period - 1 :: period])
         short = sorted(ms for n, ms in enumerate(pauses, 1) if n % period)
@@ -210,9 +220,16 @@ def _remarks(before: Steps, after: Steps, repeats: tuple[float, float]) -> list[
             notes.append(f"The {name} run goes through its loop {count:g} times in one step.")
         if steps.is_cut:
             notes.append(f"The {name} log ends in the middle of a step, which is left out.")
-    if repeats == (1, 1) and after.count > before.count and not after.count % before.count:
-        notes.append(
-            f"The second run has {after.count // before.count} times the steps. If instead each of "
-            "its steps repeats the same calls, a log cannot show that."
-        )
+    if repeats == (1, 1):
+        notes += more_steps(before.count, after.count)
     return notes
+
+
+def more_steps(before: int, after: int) -> list[str]:
+    """Returns a note if the second run's steps could be those of the first, each repeated."""
+    if after <= before or after % before:
+        return []
+    return [
+        f"The second run has {after // before} times the steps. If instead each of "
+        "its steps repeats the same calls, a log cannot show that."
+    ]

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from dnntool.analysis.phases import Loop, phases
+from dnntool.analysis.select import select
+from dnntool.analysis.steps.parts import anatomy, has_steps
+from dnntool.analysis.steps.recorded import ROUNDING_MS
 from dnntool.trace import Trace
 
 
@@ -28,11 +31,19 @@ class Steps:
 def find_steps(trace: Trace, calls: dict[int, pl.DataFrame]) -> dict[int, list[Steps]]:
     """Returns the loops of each source that has any, given its `calls` from `by_source`.
 
-    A log does not mark steps, so a step is an iteration of the calls that repeat.
+    A step is an iteration of the calls that repeat. Recorded steps are ignored, so that a recorded
+    run is cut in the same way as the plain log that it is compared with.
     """
+    sampling = _sampling(trace)
+    if has_steps(trace):
+        whole = trace.whole
+        plain = whole.but(steps=whole.steps.clear(), operators=whole.operators.clear())
+        trace = select(plain, trace.selection)
     found: dict[int, list[Steps]] = {}
     for loop in phases(trace).loops:
-        if loop.source in calls and (steps := _cut_into_steps(trace, calls[loop.source], loop)):
+        if loop.source in calls and (
+            steps := _cut_into_steps(trace, calls[loop.source], loop, sampling)
+        ):
             found.setdefault(loop.source, []).append(steps)
     return found
 
@@ -51,7 +62,20 @@ def as_one_step(events: pl.DataFrame, calls: pl.DataFrame) -> Steps:
     return Steps(events["source"][0], 1, lines, wall, wall.clear(), calls["sig"], "whole", 0)
 
 
-def _cut_into_steps(trace: Trace, calls: pl.DataFrame, loop: Loop) -> Steps | None:
+def _sampling(trace: Trace) -> pl.DataFrame | None:
+    """Returns source, start and end of the stretches that sampling slowed, by start."""
+    if not has_steps(trace):
+        return None
+    start, end = pl.col("start") - pl.col("gap_ms").fill_null(0), pl.col("start").shift(-1)
+    stretches = anatomy(trace).steps.with_columns(
+        start=start, end=pl.coalesce(end.over("source", "thread"), "end")
+    )
+    return stretches.filter("is_sampled").select("source", "start", "end").sort("start")
+
+
+def _cut_into_steps(
+    trace: Trace, calls: pl.DataFrame, loop: Loop, sampling: pl.DataFrame | None
+) -> Steps | None:
     """Cuts a loop's steady calls into equal parts, so that what interrupts it counts too.
 
     A step lasts from the end of the previous step's last call to the end of its own.
@@ -69,6 +93,11 @@ def _cut_into_steps(trace: Trace, calls: pl.DataFrame, loop: Loop) -> Steps | No
         # A step that has a header in it spans the pause between two runs in one file.
         headers = trace.messages.filter(level="info", source=loop.source)["line"]
         wall_ms = wall_ms.set(headers.search_sorted(lines).diff().tail(-1) > 0, None)
+    if sampling is not None:
+        own = sampling.filter(source=loop.source)
+        begun = own["start"].search_sorted(ends.tail(-1) - ROUNDING_MS)
+        is_slowed = begun > own["end"].sort().search_sorted(ends.head(-1) + ROUNDING_MS)
+        wall_ms = wall_ms if is_slowed.all() else wall_ms.set(is_slowed, None)
     pause_ms = calls["start"][last_calls.head(-1) + 1] - ends.head(-1)
     begin = calls["line"].search_sorted(loop.first_line)
     sigs, rest = calls["sig"].slice(begin, loop.period), calls["sig"].slice(stop)

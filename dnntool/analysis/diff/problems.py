@@ -16,9 +16,12 @@ from dnntool.trace.fields import with_derived
 _ms, _calls = pl.col("ms"), pl.col("calls")
 
 
-def steady_kernels(run: Run, weights: Weights) -> pl.DataFrame:
-    """Returns the executed signatures, with ms (of a call), its error, and calls in one unit."""
-    rows = _by_signature(run, weights).join(run.trace.signatures, on="sig")
+def steady_kernels(run: Run, weight: pl.Expr) -> pl.DataFrame:
+    """Returns the executed signatures, with ms (of a call), its error, and calls in one unit.
+
+    `weight` says how much each selected event counts in one unit.
+    """
+    rows = _by_signature(run, weight).join(run.trace.signatures, on="sig")
     if run.op == "graph_exec":  # a partition's id changes from run to run, and its ops lack sizes
         dims = pl.col("mds").str.extract_all(patterns.GRAPH_TENSOR_DIMS)
         sizes = dims.list.join("").str.replace_all(r":[a-z]+", "").str.strip_prefix(":")
@@ -76,10 +79,9 @@ def _with_keys(old: pl.DataFrame, new: pl.DataFrame) -> list[pl.DataFrame]:
     return [rows.filter((_calls > 0) | (_calls.sum().over("key") == 0)) for rows in keyed]
 
 
-def _by_signature(run: Run, weights: Weights) -> pl.DataFrame:
+def _by_signature(run: Run, weight: pl.Expr) -> pl.DataFrame:
     """Returns each signature's steady calls and time; 0 calls if it ran only in the warm-up."""
-    execs = run.selected.events.lazy().filter(pl.col("op") == run.op)
-    execs = execs.with_columns(weight=_call_weight(weights, len(run.trace.sources)))
+    execs = run.selected.events.lazy().with_columns(weight=weight).filter(pl.col("op") == run.op)
     groups = execs.group_by("sig", is_steady=pl.col("weight") > 0).agg(
         count=pl.len(),
         calls=pl.sum("weight"),
@@ -100,7 +102,7 @@ def _by_signature(run: Run, weights: Weights) -> pl.DataFrame:
     ).collect()
 
 
-def _call_weight(weights: Weights, sources: int) -> pl.Expr:
+def call_weight(weights: Weights, sources: int) -> pl.Expr:
     """Returns how much a call counts in one unit of the diff: 0 outside the steady steps."""
     loops: dict[int, list[Steps]] = {}
     for steps in weights:

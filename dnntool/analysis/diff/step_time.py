@@ -65,14 +65,18 @@ def require_the_same_coverage(old: Run, new: Run) -> None:
 
 
 def step_time(run: Run, weights: Weights, basis: str) -> StepTime:
-    """Averages each loop's steady steps, and adds up the loops by their weights.
+    loops = [(_times(run, steps, basis), weight) for steps, weight in weights.items()]
+    return averaged(loops, sum(float(events["ms"].sum()) for events in run.events.values()))
+
+
+def averaged(loops: list[tuple[pl.DataFrame, float]], in_onednn_ms: float) -> StepTime:
+    """Averages the ms, exec_ms and create_ms of each loop's steps, and adds the loops by weight.
 
     The slowest step counts as the next slowest, so that a stall matters only if it recurs.
     """
     means, variance, one_off_ms, steady_ms = [0.0] * 3, 0.0, 0.0, 0.0
-    warm_up_ms = sum(float(events["ms"].sum()) for events in run.events.values())
-    for steps, weight in weights.items():
-        rows = _times(run, steps, basis)
+    warm_up_ms = in_onednn_ms
+    for rows, weight in loops:
         *rest, slowest = rows.top_k(2, by="ms").sort("ms").rows()
         cap = rest[0] if rest else slowest
         sums = rows.sum().row(0)

@@ -252,6 +252,7 @@ def diff_page(result: Diff) -> str:
 
     before, after = result.before, result.after
     changed = result.changes.filter(diff_report.DIFFERS)
+    causes = diff_report.main_causes(result, _ROWS)
     same = result.changes.filter(~diff_report.DIFFERS)
     left_out = sum(max(rows.height - _DIFF_ROWS, 0) for rows in (changed, same))
     # The folder that both share says nothing, and need not go into a bug report.
@@ -265,6 +266,7 @@ def diff_page(result: Diff) -> str:
         headlines=diff_report.headlines(result),
         notes=result.notes,
         plot=_svg(lambda ax: diff_plot.draw(result, _ROWS, ax)),
+        causes=to_html(diff_report.causes_table(causes)) if causes.height else None,
         changed=tabulated(changed),
         same=tabulated(same),
         same_title=f"{counted(same.height, 'problem')} within the noise",

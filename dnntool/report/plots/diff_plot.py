@@ -1,4 +1,4 @@
-"""Draws what changed the time of a step most: problems, creation and time between calls."""
+"""Draws what changed the time of a step most: operators, or problems and the rest."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from dnntool.report.plots.canvas import BLUE, GREEN, GREY, RED, axes_for, empty, label
 from dnntool.report.style import duration
-from dnntool.report.text.diff import step_parts
+from dnntool.report.text.diff import causes, step_parts
 
 if TYPE_CHECKING:
     from dnntool.analysis.diff import Diff
@@ -18,14 +18,20 @@ _COLOURS = {"slower": RED, "added": RED, "faster": GREEN, "removed": GREEN, "sam
 _WORDS = {"same": "in the noise"}
 
 
-def draw(result: Diff, limit: int, ax: Axes | None) -> Axes:
-    if result.incomparable:
-        return empty(ax, "These runs cannot be compared")
+def _bars(result: Diff) -> pl.DataFrame:
+    if result.explanation.height:
+        return causes(result).filter(by="operator").select("name", "delta_ms", "status")
     name = pl.concat_str("kind", "problem", separator=" ")
     rows = result.changes.select(name.alias("name"), "delta_ms", "status")
     # A part of the step is no kernel, so it gets no verdict.
     parts = [(f"({part})", new - old, "") for part, old, new in step_parts(result)]
-    rows = rows.vstack(pl.DataFrame(parts, rows.schema, orient="row"))
+    return rows.vstack(pl.DataFrame(parts, rows.schema, orient="row"))
+
+
+def draw(result: Diff, limit: int, ax: Axes | None) -> Axes:
+    if result.incomparable:
+        return empty(ax, "These runs cannot be compared")
+    rows = _bars(result)
     rows = rows.filter(pl.col("delta_ms").abs() > 1e-6)
     rows = rows.sort(pl.col("delta_ms").abs(), descending=True).head(limit)
     if rows.is_empty():

@@ -9,9 +9,11 @@ from rich.table import Table
 from rich.text import Text
 
 from dnntool.analysis.diff import Diff, Side
+from dnntool.analysis.diff.explain import BETWEEN, GROUPINGS, KindChange
 from dnntool.analysis.diff.step_time import WALL
 from dnntool.analysis.steps.layers import in_modules
 from dnntool.report.style import counted, duration, plain, table
+from dnntool.report.text.steps import LIBRARY_NAMES
 
 STATUS_STYLES = {
     "slower": "red",
@@ -24,6 +26,8 @@ _SETTINGS = {"version": "oneDNN version", "isa": "ISA", "threads": "Thread count
 # The algorithm and post-ops tell problems of one shape apart.
 _OPERATIONS = re.compile(r"(?:alg:(?!(?:de)?convolution)|post[-_]ops:)(\S+)")
 _RECOUNTED = (pl.col("calls_after") / pl.col("calls_before")).fill_nan(1).log().abs() > 0.1
+_LIBRARIES = LIBRARY_NAMES | {BETWEEN: "between steps"}
+_CAUSES_SHOWN = 5
 DIFFERS = (pl.col("status") != "same") | pl.col("impl_changed") | _RECOUNTED
 
 
@@ -60,13 +64,62 @@ def _verdict(result: Diff) -> list[str]:
     lines = [
         f"{measured(result)}: {duration(before.step_ms)} → {duration(after.step_ms)}, {change}."
     ]
-    if others := step_parts(result):
+    if result.explanation.height:
+        rows = causes(result).filter(by="library").select("name", "ms_before", "ms_after").rows()
+        least = 0.005 * max(before.step_ms, after.step_ms)
+        listed = (f"{n} {duration(a)} → {duration(b)}" for n, a, b in rows if max(a, b) > least)
+        lines.append(f"Of that: {'; '.join(listed)}.")
+    elif others := step_parts(result):
         parts = [("calls at their medians", before.total_ms, after.total_ms), *others]
         listed = (f"{name} {duration(old)} → {duration(new)}" for name, old, new in parts)
         lines.append(f"Of that: {'; '.join(listed)}.")
-    if before.iterations and after.iterations:
+    if result.steps:
+        lines += map(_kind_line, result.steps)
+    elif before.iterations and after.iterations:
         lines.append(f"Steady state: {_iterations(before)} → {_iterations(after)}.")
     return lines
+
+
+def _kind_line(kind: KindChange) -> str:
+    counts = _pair(f"{kind.count_before:,}", f"{kind.count_after:,}")
+    times = f"{duration(kind.ms_before)} → {duration(kind.ms_after)}"
+    return f"Steps of {_pair(kind.name_before, kind.name_after)}: {counts}, each {times}."
+
+
+def causes(result: Diff) -> pl.DataFrame:
+    """Returns `Diff.explanation` with the names that reports show."""
+    name = pl.col("name")
+    in_words = pl.when(by="library").then(name.replace(_LIBRARIES))
+    in_words = in_words.when(name == "(none)").then(pl.format("(no {})", "by"))
+    return result.explanation.with_columns(name=in_words.otherwise(name))
+
+
+def main_causes(
+    result: Diff, limit: int | None = _CAUSES_SHOWN, show_all: bool = False
+) -> pl.DataFrame:
+    """Returns up to `limit` operators and as many modules, of those that changed."""
+    rows = causes(result).filter(pl.col("by") != GROUPINGS[0])
+    rows = rows if show_all else rows.filter(pl.col("status") != "same")
+    return rows if limit is None else rows.filter(pl.int_range(pl.len()).over("by") < limit)
+
+
+def causes_table(rows: pl.DataFrame) -> Table:
+    cells = (
+        [
+            plain(status, STATUS_STYLES[status]),
+            _signed(delta),
+            duration(was),
+            duration(now),
+            by,
+            name,
+        ]
+        for by, name, status, was, now, delta in rows.rows()
+    )
+    return table([">Status", ">Effect", ">Before", ">After", "Of", "Name"], cells)
+
+
+def _signed(ms: float) -> str:
+    return ("+" if ms > 0 else "") + duration(ms)
 
 
 def _iterations(side: Side) -> str:
@@ -131,7 +184,7 @@ def _cells(row: dict[str, Any]) -> list[object]:
     below = plain("; ".join(filter(None, details)), "bold" if row["impl_changed"] else "dim")
     return [
         plain(row["status"], STATUS_STYLES[row["status"]]),
-        ("+" if row["delta_ms"] > 0 else "") + duration(row["delta_ms"]),
+        _signed(row["delta_ms"]),
         _pair(*times),
         "warm-up" if calls == ["0", "0"] else _pair(*calls),
         Text("\n").join([what, below]),
@@ -153,9 +206,14 @@ def render(result: Diff, limit: int | None = 20, show_all: bool = False) -> Rend
         plain(first, "bold red" if result.incomparable else "bold"),
         *map(plain, rest),
     ]
+    most = limit if show_all or limit is None else min(limit, _CAUSES_SHOWN)
+    if (changed := main_causes(result, most, show_all)).height:
+        parts += ["", causes_table(changed)]
+    elif result.explanation.height:
+        parts.append(plain("No single operator or module changed beyond the noise.", "green"))
     if shown.height:
         parts += ["", changes_table(shown)]
-    elif result.changes.height and not (rows.height or result.incomparable):
+    elif result.changes.height and not (rows.height or changed.height or result.incomparable):
         parts.append(plain("No single kernel changed beyond the noise.", "green"))
     if hidden := rows.height - shown.height:
         parts.append(plain(f"{counted(hidden, 'more row')}; see --limit.", "dim"))

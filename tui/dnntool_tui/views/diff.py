@@ -19,7 +19,7 @@ from dnntool.analysis.diff import Diff, diff
 from dnntool.analysis.select import select, selected_signatures
 from dnntool.report import words
 from dnntool.report.style import counted, duration, plain
-from dnntool.report.text.diff import STATUS_STYLES, headlines
+from dnntool.report.text.diff import STATUS_STYLES, causes, headlines
 from dnntool.trace import Selection, Trace
 from dnntool.trace.read.follow import LogFeed
 from dnntool_tui.scene import Scene
@@ -65,6 +65,15 @@ _COLUMNS = [
 ]
 
 
+_CAUSE_COLUMNS = [
+    *_COLUMNS[:2],
+    col.text("by", "of", 8),
+    col.text("name", "name", 40),
+    col.time("ms_before", "before"),
+    col.time("ms_after", "after"),
+]
+
+
 class Comparison(NamedTuple):
     result: Diff
     changes: pl.DataFrame  # only those that pass the query
@@ -76,6 +85,7 @@ class DiffView(CallView[Comparison]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("O", "open", "other run", tooltip="Open a run to compare with"),
         Binding("X", "swap", "swap", tooltip="Swap before and after"),
+        Binding("B", "level", "level", tooltip="Show operators and modules, or oneDNN's problems"),
     ]
 
     def __init__(self, name: str, session: Session) -> None:
@@ -83,6 +93,7 @@ class DiffView(CallView[Comparison]):
         self._headline = Static(classes="lead")
         self._grid = Grid(id="rows", classes="main")
         self._is_swapped = False
+        self._wants_problems = False
 
     def panes(self) -> ComposeResult:
         yield from (self._headline, self._grid, self.detail)
@@ -108,7 +119,7 @@ class DiffView(CallView[Comparison]):
                 if side == own_side or not has_id
             )
             changes = changes.filter(pl.any_horizontal(*passes))
-        if changes.is_empty():
+        if changes.is_empty() and result.explanation.is_empty():
             raise NothingToShow(scene.why_empty("problems", "Neither run has an execution."))
         return Comparison(result, changes, traces, own_side)
 
@@ -123,8 +134,15 @@ class DiffView(CallView[Comparison]):
         verdict = plain(first, "bold red" if result.incomparable else "bold")
         self._headline.update(Text("\n").join([verdict, *map(plain, rest), *notes]))
         names = (os.path.basename(side.name) for side in (result.before, result.after))
-        title = f"{' → '.join(names)} · {counted(content.changes.height, 'problem')}"
-        set_title(self._grid, title)
+        title = " → ".join(names)
+        self.refresh_bindings()
+        is_of_problems = self._wants_problems or self.scene.query
+        if result.explanation.height and not (is_of_problems and content.changes.height):
+            set_title(self._grid, f"{title} · libraries, operators and modules")
+            rows = causes(result).sort(pl.col("status") == "same", maintain_order=True)
+            self._grid.show(Sheet(rows, _CAUSE_COLUMNS, ["by", "name"]))
+            return
+        set_title(self._grid, f"{title} · {counted(content.changes.height, 'problem')}")
         self._grid.show(Sheet(content.changes, _COLUMNS, ["sig_before", "sig_after"]))
 
     @property
@@ -151,6 +169,16 @@ class DiffView(CallView[Comparison]):
                 self.reload()
 
         self.app.push_screen(Prompt("Compare with", "A log, or a folder of logs"), compare_with)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        if action == "level":
+            content = self.content
+            return bool(content and content.result.explanation.height and content.changes.height)
+        return super().check_action(action, parameters)
+
+    def action_level(self) -> None:
+        self._wants_problems = not self._wants_problems
+        self.reload()
 
     def action_swap(self) -> None:
         self._is_swapped = not self._is_swapped

@@ -1,0 +1,83 @@
+"""Explains the change of a recorded step by library, operator and module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from dnntool.analysis.steps.overview import StepKind
+from dnntool.analysis.steps.parts import NO_MODULE, NO_OPERATOR
+
+GROUPINGS = ("library", "operator", "module")
+BETWEEN = "between"  # the library of the time from one step to the next
+SCHEMA = pl.Schema(
+    dict.fromkeys(("by", "name", "status"), pl.String())
+    | dict.fromkeys(("ms_before", "ms_after", "delta_ms"), pl.Float64())
+)
+_LEAST_OF_STEP = 0.02
+_LEAST_UNCONFIRMED = 0.15  # of the step, for a change that the step's own time does not bear out
+_LEAST_OF_ROW = 0.2  # a row rests on a few sampled steps
+
+
+@dataclass(frozen=True)
+class KindChange:
+    """One kind of step in both runs. Times are of one step, without the time before it."""
+
+    name_before: str
+    name_after: str
+    kind: str  # model, prefill, decode, backward, training or scope
+    count_before: int
+    count_after: int
+    ms_before: float
+    ms_after: float
+    change: float | None
+
+
+def shares_of(kinds: Sequence[tuple[StepKind, float]], between_ms: float) -> pl.DataFrame:
+    """Divides the given ms of each kind as its samples do. Returns the `GROUPINGS` and ms."""
+    rows = [kind.parts.select(*GROUPINGS, ms=pl.col("share") * ms) for kind, ms in kinds]
+    if between_ms:
+        row = (BETWEEN, NO_OPERATOR, NO_MODULE, between_ms)
+        rows.append(pl.DataFrame([row], rows[0].schema, orient="row"))
+    return pl.concat(rows)
+
+
+def explained(old: pl.DataFrame, new: pl.DataFrame, noise: float, threshold: float) -> pl.DataFrame:
+    """Compares two results of `shares_of`. The rows of each grouping add up to the step."""
+    was, now = (float(rows["ms"].sum()) for rows in (old, new))
+    before, after, delta = pl.col("ms_before"), pl.col("ms_after"), pl.col("delta_ms")
+    is_confirmed = (delta * (now - was) > 0) & (abs(now - was) > max(noise, threshold) * was)
+    least = pl.when(is_confirmed).then(_LEAST_OF_STEP).otherwise(_LEAST_UNCONFIRMED) * was
+    is_new = pl.min_horizontal(before, after) == 0
+    is_small = (delta.abs() < pl.when(is_new).then(_LEAST_OF_STEP * was).otherwise(least)) | (
+        delta.abs() < max(threshold, _LEAST_OF_ROW) * pl.min_horizontal(before, after)
+    ) & (delta.abs() < abs(now - was) / 2).or_(~is_confirmed)
+    status = (
+        pl.when(is_small)
+        .then(pl.lit("same"))
+        .when(before == 0)
+        .then(pl.lit("added"))
+        .when(after == 0)
+        .then(pl.lit("removed"))
+        .when(delta > 0)
+        .then(pl.lit("slower"))
+        .otherwise(pl.lit("faster"))
+    )
+    both = pl.concat(
+        [old.rename({"ms": "ms_before"}), new.rename({"ms": "ms_after"})], how="diagonal"
+    )
+    tables = []
+    for by in GROUPINGS:
+        if by != "module" or _have_the_same_modules(old, new):
+            rows = both.group_by(name=by).agg(before.sum(), after.sum())
+            rows = rows.with_columns(by=pl.lit(by), delta_ms=after - before)
+            rows = rows.with_columns(status=status).sort(-delta.abs(), "name")
+            tables.append(rows.select(SCHEMA.names()))
+    return pl.concat(tables)
+
+
+def _have_the_same_modules(old: pl.DataFrame, new: pl.DataFrame) -> bool:
+    """Tests for layers in common. A compiled or scripted model shows none."""
+    return len(set(old["module"]) & set(new["module"]) - {NO_MODULE}) > 1

@@ -91,8 +91,13 @@ def _by_steps(runs: tuple[Run, Run], olds: list[Recorded], news: list[Recorded])
         )
     kinds = [
         KindChange(
-            *(pair.before.kind.name, pair.after.kind.name, pair.before.kind.kind),
-            *(pair.before.kind.count, pair.after.kind.count, was, now),
+            name_before=pair.before.kind.name,
+            name_after=pair.after.kind.name,
+            kind=pair.before.kind.kind,
+            count_before=pair.before.kind.count,
+            count_after=pair.after.kind.count,
+            ms_before=was,
+            ms_after=now,
             change=now / was - 1 if was else None,
         )
         for pair, was, now in zip(pairs, old_ms, new_ms, strict=True)

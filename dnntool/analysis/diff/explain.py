@@ -49,11 +49,13 @@ def explained(old: pl.DataFrame, new: pl.DataFrame, noise: float, threshold: flo
     was, now = (float(rows["ms"].sum()) for rows in (old, new))
     before, after, delta = pl.col("ms_before"), pl.col("ms_after"), pl.col("delta_ms")
     is_confirmed = (delta * (now - was) > 0) & (abs(now - was) > max(noise, threshold) * was)
-    least = pl.when(is_confirmed).then(_LEAST_OF_STEP).otherwise(_LEAST_UNCONFIRMED) * was
-    is_new = pl.min_horizontal(before, after) == 0
-    is_small = (delta.abs() < pl.when(is_new).then(_LEAST_OF_STEP * was).otherwise(least)) | (
-        delta.abs() < max(threshold, _LEAST_OF_ROW) * pl.min_horizontal(before, after)
-    ) & (delta.abs() < abs(now - was) / 2).or_(~is_confirmed)
+    smaller, size = pl.min_horizontal(before, after), delta.abs()
+    is_main_cause = is_confirmed & (size >= abs(now - was) / 2)
+    is_within_spread = size < max(threshold, _LEAST_OF_ROW) * smaller
+    least = (
+        pl.when(is_confirmed | (smaller == 0)).then(_LEAST_OF_STEP).otherwise(_LEAST_UNCONFIRMED)
+    )
+    is_small = (size < least * was) | (is_within_spread & ~is_main_cause)
     status = (
         pl.when(is_small)
         .then(pl.lit("same"))

@@ -89,9 +89,9 @@ def _kind_line(kind: KindChange) -> str:
 def causes(result: Diff) -> pl.DataFrame:
     """Returns `Diff.explanation` with the names that reports show."""
     name = pl.col("name")
-    in_words = pl.when(by="library").then(name.replace(_LIBRARIES))
-    in_words = in_words.when(name == "(none)").then(pl.format("(no {})", "by"))
-    return result.explanation.with_columns(name=in_words.otherwise(name))
+    of_none = pl.when(name == "(none)").then(pl.format("(no {})", "by")).otherwise(name)
+    in_words = pl.when(by="library").then(name.replace(_LIBRARIES)).otherwise(of_none)
+    return result.explanation.with_columns(name=in_words)
 
 
 def main_causes(

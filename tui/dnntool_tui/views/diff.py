@@ -170,7 +170,7 @@ class DiffView(CallView[Comparison]):
 
         self.app.push_screen(Prompt("Compare with", "A log, or a folder of logs"), compare_with)
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "level":
             content = self.content
             return bool(content and content.result.explanation.height and content.changes.height)

@@ -14,7 +14,7 @@ _CAST = "aten::_to_copy"
 _WEIGHTS_AT = {r"^aten::(linear|conv(_transpose)?[123]d)$": 1, r"^aten::addmm$": 2}
 _REMEDY = (
     "Enter torch.autocast once, around the loop, so that it keeps the converted weights. "
-    "It does not under torch.inference_mode, or for weights that need no gradient.\n"
+    "That needs torch.no_grad, not inference_mode, and weights with requires_grad.\n"
     "Or cast the model once with model.to(torch.bfloat16), which also changes its other layers. "
 )
 

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from dnntool.analysis.roofline import Peaks
     from dnntool.api import Trace, load, profile
     from dnntool.capture.scopes import scope
+    from dnntool.optimizing import optimize
 
-__all__ = ["DnntoolError", "Peaks", "Trace", "load", "profile", "scope"]
+__all__ = ["DnntoolError", "Peaks", "Trace", "load", "optimize", "profile", "scope"]
 
 
 def __getattr__(name: str) -> Any:
@@ -19,6 +20,8 @@ def __getattr__(name: str) -> Any:
         from dnntool.capture import scopes as home
     elif name == "Peaks":
         from dnntool.analysis import roofline as home  # type: ignore[no-redef]
+    elif name == "optimize":
+        from dnntool import optimizing as home  # type: ignore[no-redef]
     elif name == "load_ipython_extension":
         from dnntool import notebook as home  # type: ignore[no-redef]
     elif name in __all__:

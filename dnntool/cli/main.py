@@ -18,6 +18,7 @@ COMMANDS = {
     "top": "Ranked breakdown by any fields",
     "why": "Why each implementation was chosen",
     "doctor": "What is wrong and what to do, costliest first",
+    "optimize": "Try speed-ups on a PyTorch script's model, and check them",
     "diff": "What changed between two runs",
     "roofline": "How close each kernel is to the machine's peaks",
     "export": "Write benchdnn reproducers, Perfetto, HTML, Parquet or CSV",

@@ -13,6 +13,7 @@ from dnntool.analysis.summary import Summary
 from dnntool.analysis.summary.breakdown import Breakdown
 from dnntool.checks import CheckResult
 from dnntool.checks.conformance import Conformance
+from dnntool.lab.optimize.result import Optimization
 from dnntool.lab.replay import Replay
 from dnntool.lab.tune import Tuning
 from dnntool.model import Finding, MemoryDesc, Problem
@@ -21,6 +22,7 @@ from dnntool.report.text import (
     conformance,
     diff,
     doctor,
+    optimize,
     replay,
     roofline,
     summary,
@@ -41,6 +43,7 @@ RENDERERS: dict[type, Callable[[Any], RenderableType]] = {
     Dispatch: why.render,
     Finding: values.render_finding,
     MemoryDesc: values.render_memory_desc,
+    Optimization: optimize.render,
     Problem: values.render_problem,
     Replay: replay.render,
     Roofline: roofline.render,

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 WANTED = "DNNTOOL_HOOKS"  # a variable that lists the hooks to install
 OUTPUT = "DNNTOOL_OUTPUT"  # a variable with the `identity` of the output that is recorded
+MODELS = "DNNTOOL_MODELS"  # a variable with the folder that `optimize` wants models copied into
+PICKLER = "DNNTOOL_PICKLER"  # a variable with the folder that holds cloudpickle
 EVERYTHING = "2,all"  # before 3.2 only the number is read
 _NO_EXECUTIONS = "profile_create,dispatch,check,error,warn"
 _FIRST_BROKEN_OPENVINO = [2026, 4]  # no release has the fix yet
@@ -109,14 +111,19 @@ def _log_torch_executions(torch: Any) -> None:
         torch.backends.mkldnn.verbose(2).__enter__()
 
 
-def _load_dnntool() -> None:
+def load_package(name: str, folder: str) -> None:
+    """Imports a package from a folder, without making the rest of that folder importable."""
     import importlib.machinery
     import importlib.util
 
-    if "dnntool" not in sys.modules:  # ours, and not another version that this Python may have
-        spec: Any = importlib.machinery.PathFinder.find_spec("dnntool", [_PACKAGE_PARENT])
-        sys.modules["dnntool"] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules["dnntool"])
+    if name not in sys.modules:
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, [folder])
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+
+
+def _load_dnntool() -> None:
+    load_package("dnntool", _PACKAGE_PARENT)  # ours, not another version that this Python may have
 
 
 def _is_recorded() -> bool:
@@ -145,10 +152,33 @@ def _record_pytorch(torch: Any) -> None:
         atexit.register(recorder.__exit__, None, None, None)
 
 
+def _load_pickler() -> None:
+    import importlib.util
+
+    if not importlib.util.find_spec("cloudpickle"):
+        load_package("cloudpickle", os.environ[PICKLER])
+
+
+def _take_models(folder: str) -> None:
+    from pathlib import Path
+
+    _load_dnntool()
+    _load_pickler()
+    from dnntool.capture.models.taker import Taker
+
+    Taker(Path(folder)).install()
+
+
 def install() -> None:
+    folder = os.environ.get(MODELS)
+    if folder:
+        AfterImport("torch", lambda torch: _take_models(folder))
     wanted = os.environ.get(WANTED, "").split()
     if "modules" in wanted:
         AfterImport("torch._C", _prepare_mkl)
         AfterImport("torch", _record_pytorch)
     if "openvino" in wanted:
         OpenVinoGuard()
+    if "worker" in wanted:  # of `optimize`, in the Python of the user's script
+        _load_dnntool()
+        _load_pickler()

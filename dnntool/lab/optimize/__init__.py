@@ -1,0 +1,1 @@
+"""Tries ways to speed up a PyTorch model, on copies of it. Start at `search.optimize`."""

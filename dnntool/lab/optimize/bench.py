@@ -1,0 +1,220 @@
+"""Builds, checks and times trials, in turns with the original and with the best so far."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from threading import Event
+from time import monotonic
+from typing import Any
+
+from dnntool.errors import DnntoolError
+from dnntool.execute import timing
+from dnntool.lab.optimize.code import compose, environment_of, in_order
+from dnntool.lab.optimize.copy_process import CopyProcess, Failed, OutOfTime, Subject
+from dnntool.lab.optimize.recipe import Facts, Recipe
+from dnntool.lab.optimize.result import Trial
+
+F32_ERROR = 1e-4  # summing in another order stays well below this, and bf16 is well above
+F32_UPDATE_ERROR = 1e-2  # Adam blows up the rounding errors of gradients that are nearly zero
+_TURN_S = 0.1
+_ROUNDS_TO_GIVE_UP, _MOST_ROUNDS = 3, 11
+_WORTH_MORE_ROUNDS = 1.1
+_WORTH_A_CHANGE = 1.04  # over the best so far
+_HANG_SHARE, _HANG_STEPS = 1 / 6, 60  # no request may take longer than both
+
+
+@dataclass
+class _Entrant:
+    process: CopyProcess
+    trial: Trial
+    times: dict[int, float] = field(default_factory=dict)  # by round
+    page_faults: list[float] = field(default_factory=list)
+
+
+class Bench:
+    def __init__(self, subject: Subject, tolerance: float | None, budget: float, cancel: Event):
+        self.subject, self._tolerance, self._cancel = subject, tolerance, cancel
+        self.deadline = monotonic() + budget
+        self.facts = Facts()
+        self.compared: Mapping[str, int] = {}
+        self.start_s = 0.0  # how long a process takes to start and load the model
+        self._patience = budget * _HANG_SHARE
+        self._warm_up_s = 0.0
+        self._round = 0
+        self._original = _Entrant(self.process({}), Trial("original", "noise"))
+        self._leader: _Entrant | None = None
+
+    def close(self) -> None:
+        for each in filter(None, [self._original, self._leader]):
+            each.process.close()
+
+    @property
+    def best(self) -> Trial | None:
+        return self._timed(self._leader) if self._leader else None
+
+    @property
+    def baseline_times_ms(self) -> tuple[float, ...]:
+        return tuple(self._original.times.values())
+
+    def process(self, environment: Mapping[str, str]) -> CopyProcess:
+        return CopyProcess(self.subject, self._cancel, self.deadline, environment)
+
+    def prepare(self) -> None:
+        """Loads and surveys the original. Raises Failed if it cannot run."""
+        began, process = monotonic(), self._original.process
+        process.open()
+        self.start_s = monotonic() - began
+        found = process.ask("prepare")
+        self.compared, self._warm_up_s = found["compared"], found["warm_up_s"]
+        self._patience = max(self._patience, _HANG_STEPS * found["step_s"], 3 * self.start_s)
+        self._take_turns([self._original])
+        self.facts = Facts(
+            **found["facts"],
+            shape_share=self.subject.about.get("shape_share", 1.0),
+            step_ms=self.baseline_times_ms[0],
+            page_faults=self._original.page_faults[0],
+        )
+
+    def write(self, trial: Trial) -> str:
+        """Saves a trial's text for a process to run, and returns the path."""
+        path = self.subject.folder / "trial.py"
+        path.write_text(trial.code)
+        return str(path)
+
+    def run(self, recipes: Sequence[Recipe], deadline: float) -> Trial:
+        """Tries the recipes together. If they beat the best so far, they become the best."""
+        trial = Trial(name_of(recipes), "failed", recipes=tuple(in_order(recipes)))
+        try:
+            code, environment = compose(recipes, self.facts), environment_of(recipes, self.facts)
+        except Exception as error:  # in another package's recipe
+            return replace(trial, reason=f"cannot be built: {type(error).__name__}: {error}")
+        trial = replace(trial, code=code, environment=environment)
+        entrant = _Entrant(self.process(environment), trial)
+        entrant.process.runner.deadline = deadline
+        with ExitStack() as undo:
+            undo.callback(lambda: entrant is self._leader or entrant.process.close())
+            try:
+                self._build(entrant)
+                if entrant.trial.status != "wrong":
+                    self._race(entrant)
+            except OutOfTime:
+                return replace(trial, status="skipped", reason="the time budget ended first")
+            except Failed as failure:
+                return replace(trial, reason=str(failure))
+        return self._timed(entrant)
+
+    def confirm(self, rounds: int, deadline: float) -> None:
+        """Times the best some more, since being chosen favours a lucky measurement."""
+        for _ in range(rounds):
+            if self._leader and monotonic() < deadline:
+                self._take_turns([self._original, self._leader])
+
+    def _build(self, entrant: _Entrant) -> None:
+        process, trial = entrant.process, entrant.trial
+        is_slow = any(each.is_slow_to_build for each in trial.recipes)
+        timeout = math.inf if is_slow else self._patience
+        process.open()
+        try:
+            setup_s = process.ask("build", self.write(trial), timeout=timeout)
+        except OutOfTime:
+            raise
+        except Failed as failure:
+            is_error = not str(failure).startswith(("hung", "crashed"))
+            raise Failed(f"cannot be built: {failure}" if is_error else failure) from None
+        setup_s += max(process.ask("warm_up", timeout=timeout)["warm_up_s"] - self._warm_up_s, 0)
+        entrant.trial = self._judged(
+            replace(trial, setup_s=setup_s), process.ask("check", timeout=timeout)
+        )
+
+    def _judged(self, trial: Trial, found: dict[str, Any]) -> Trial:
+        error, update_error = found["error"], found.get("update_error")
+        trial = replace(trial, status="noise", error=error, update_error=update_error)
+        if found["refusal"] or any(each.is_for_one_shape for each in trial.recipes):
+            others = found["refusal"] or "other shapes run as before"
+            reason = f"for shape {self.facts.shapes} only; {others}"
+            trial = replace(trial, one_shape=self.facts.shapes, reason=reason)
+        is_lossy, tolerance = any(each.is_lossy for each in trial.recipes), self._tolerance or 0.0
+        if error > max(F32_ERROR, tolerance):
+            excess = f"error in {found['where']}" if math.isfinite(error) else found["where"]
+        elif (update_error or 0) > max(F32_UPDATE_ERROR, tolerance):
+            excess = "error in the update of the weights"
+        elif is_lossy and self._tolerance is None:
+            excess = "lower precision needs a tolerance"
+        else:
+            return trial
+        is_timed = is_lossy and math.isfinite(error)
+        return replace(trial, status="lossy" if is_timed else "wrong", reason=excess)
+
+    def _race(self, entrant: _Entrant) -> None:
+        can_win, original = entrant.trial.status != "lossy", self._original
+        rival = self._leader if can_win else None
+        for done in range(1, _MOST_ROUNDS + 1):
+            self._take_turns([original, entrant, *filter(None, [rival])], entrant)
+            theirs = {number: original.times[number] for number in entrant.times}
+            verdict = timing.verdict(entrant.times, theirs)
+            speedup = timing.speedup(entrant.times, theirs)
+            is_level = 1 / _WORTH_MORE_ROUNDS < speedup < (1 + _WORTH_MORE_ROUNDS) / 2
+            if done >= _ROUNDS_TO_GIVE_UP and (is_level or not can_win or verdict == "slower"):
+                break
+            if done >= timing.ENOUGH_ROUNDS and (
+                verdict != "noise" or speedup < _WORTH_MORE_ROUNDS
+            ):
+                break
+        if can_win:
+            entrant.trial = replace(entrant.trial, status=verdict)
+        if entrant.trial.status == "faster" and (not rival or _is_ahead(entrant, rival)):
+            self._leader = entrant
+            entrant.process.runner.deadline = self.deadline
+            if rival:
+                rival.process.close()
+
+    def _take_turns(self, entrants: list[_Entrant], newcomer: _Entrant | None = None) -> None:
+        self._round += 1
+        first, turns = self._round % len(entrants), []
+        for each in entrants[first:] + entrants[:first]:
+            try:
+                turns.append((each, each.process.ask("turn", _TURN_S, timeout=self._patience)))
+            except Failed as failure:
+                if each is newcomer or isinstance(failure, OutOfTime):
+                    raise
+                raise Dropout(each.trial, str(failure)) from None
+        for each, turn in turns:  # only whole rounds count
+            each.times[self._round] = turn["ms"]
+            each.page_faults.append(turn["page_faults"])
+
+    def drop_leader(self) -> None:
+        if self._leader:
+            self._leader.process.close()
+        self._leader = None
+
+    def _timed(self, entrant: _Entrant) -> Trial:
+        return replace(
+            entrant.trial,
+            times_ms=tuple(entrant.times.values()),
+            baseline_times_ms=tuple(self._original.times[number] for number in entrant.times),
+            page_faults=statistics.median(entrant.page_faults or [0]),
+        )
+
+
+class Dropout(DnntoolError):
+    """The original, or a trial that had passed, failed in a later step."""
+
+    def __init__(self, trial: Trial, reason: str) -> None:
+        super().__init__(f"{trial.name} failed in a later step: {reason}")
+        self.trial = replace(trial, status="failed", reason=f"in a later step: {reason}")
+
+
+def name_of(recipes: Sequence[Recipe]) -> str:
+    """Returns the name of a trial, with the process-wide settings last."""
+    ordered = sorted(recipes, key=lambda each: each.stage or math.inf)
+    return " + ".join(each.name for each in ordered)
+
+
+def _is_ahead(entrant: _Entrant, rival: _Entrant) -> bool:
+    ratios = [rival.times[number] / ms for number, ms in entrant.times.items()]
+    is_steady = sum(ratio <= 1 for ratio in ratios) <= len(ratios) // 5
+    return is_steady and statistics.median(ratios) > _WORTH_A_CHANGE

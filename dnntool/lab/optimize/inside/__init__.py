@@ -1,0 +1,1 @@
+"""What runs beside a copy of the model, in the user's Python. It needs only PyTorch."""

@@ -1,0 +1,108 @@
+"""Decides what to try next, from the recorded step and from the trials so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from dnntool.lab.optimize.bench import name_of
+from dnntool.lab.optimize.recipe import Facts, Recipe, Stage
+from dnntool.lab.optimize.result import Trial
+
+_WORTH_A_TRIAL = 0.03  # of the step
+_WORTH_COMBINING = 1.04
+
+Combination = tuple[Recipe, ...]
+
+
+class Plan:
+    """Yields combinations to run, and a finished Trial for each recipe that is left out.
+
+    `trials` and `best` give the state of the search, which changes between the yields.
+    With `tries_all`, no recipe is left out for promising too little.
+    """
+
+    def __init__(
+        self,
+        facts: Facts,
+        trials: Callable[[], Sequence[Trial]],
+        best: Callable[[], Trial | None],
+        *,
+        tries_all: bool,
+    ) -> None:
+        self._facts, self._trials, self._best, self._tries_all = facts, trials, best, tries_all
+
+    def steps(self, recipes: list[Recipe], *, allows_loss: bool) -> Iterator[Combination | Trial]:
+        usable = []
+        for recipe in recipes:
+            try:
+                obstacle = recipe.obstacle(self._facts)
+                recipe.promise(self._facts)
+            except Exception as error:  # in another package's recipe
+                yield Trial(recipe.name, "failed", f"{type(error).__name__}: {error}")
+                continue
+            if obstacle:
+                yield Trial(recipe.name, "skipped", obstacle)
+            else:
+                usable.append(recipe)
+        usable.sort(key=lambda each: -each.promise(self._facts))
+        slow = [each for each in usable if each.is_slow_to_build]
+        settings = [each for each in usable if each.stage == Stage.PROCESS and each not in slow]
+        others = [each for each in usable if each not in slow + settings]
+        lossy = [each for each in others if each.is_lossy]
+        yield from self._alone([each for each in others if allows_loss or not each.is_lossy])
+        yield from self._combined()
+        yield from self._on_top(settings)
+        if not allows_loss:
+            yield from self._alone(lossy)
+        yield from self._alone(slow)
+        yield from self._combined()
+
+    def _alone(self, recipes: list[Recipe]) -> Iterator[Combination | Trial]:
+        for recipe in recipes:
+            yield self._unpromising(recipe, self._facts) or (recipe,)
+
+    def _combined(self) -> Iterator[Combination]:
+        """Adds each recipe that gains by itself to the best, the largest gain first."""
+        gains = [
+            trial
+            for trial in self._trials()
+            if trial.status in ("faster", "noise") and (trial.speedup or 0) > _WORTH_COMBINING
+        ]
+        gains.sort(key=lambda each: -(each.speedup or 0))
+        singles = [trial.recipes[0] for trial in gains if len(trial.recipes) == 1]
+        for recipe in singles:
+            best = self._best()
+            base = best.recipes if best else (singles[0],)
+            if _can_join(recipe, base) and self._is_new((*base, recipe)):
+                yield (*base, recipe)
+        # A lossy recipe and an exact one may beat a best that joins neither.
+        for lossy in (each for each in singles if each.is_lossy):
+            for exact in (each for each in singles if not each.is_lossy):
+                if _can_join(exact, (lossy,)) and self._is_new((lossy, exact)):
+                    yield lossy, exact
+
+    def _on_top(self, settings: list[Recipe]) -> Iterator[Combination | Trial]:
+        """Adds each process-wide setting to the best, whose step is what it has to shorten."""
+        for recipe in settings:
+            best, facts = self._best(), self._facts
+            base = best.recipes if best else ()
+            if best and best.ms:
+                facts = replace(facts, step_ms=best.ms, page_faults=best.page_faults)
+            if _can_join(recipe, base):
+                yield self._unpromising(recipe, facts) or (*base, recipe)
+            else:
+                yield self._unpromising(recipe, self._facts) or (recipe,)
+
+    def _unpromising(self, recipe: Recipe, facts: Facts) -> Trial | None:
+        if self._tries_all or recipe.promise(facts) >= _WORTH_A_TRIAL:
+            return None
+        return Trial(recipe.name, "skipped", "the recorded step shows little for it to gain")
+
+    def _is_new(self, recipes: Combination) -> bool:
+        tried = (set(each.name.split(" + ")) for each in self._trials())
+        return set(name_of(recipes).split(" + ")) not in tried
+
+
+def _can_join(recipe: Recipe, others: Combination) -> bool:
+    return not any(each is recipe or each.takes_over & recipe.takes_over for each in others)

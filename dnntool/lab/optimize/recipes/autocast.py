@@ -1,0 +1,35 @@
+"""Runs matmuls and convolutions in bf16, and keeps the weights in f32."""
+
+from dnntool.lab.optimize.recipe import CONVOLUTIONS, MATMULS, Facts, Recipe, Stage, needs_f32
+
+
+class Autocast(Recipe):
+    name = "autocast"
+    stage = Stage.CALL
+    imports = ("import functools", "from torch.utils import _pytree as pytree")
+    is_lossy = True
+    rests_on = "private: torch.utils._pytree"
+    takes_over = frozenset({"precision", "matmuls", "graph"})
+    helpers = """
+        def autocast(inner):
+            @functools.wraps(inner)
+            def forward(*args, **kwargs):
+                with torch.autocast("cpu", torch.bfloat16):
+                    output = inner(*args, **kwargs)
+                return pytree.tree_map_only(
+                    torch.Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, output
+                )
+
+            return forward
+    """
+
+    def lines(self, facts: Facts) -> str:
+        return "model.forward = autocast(model.forward)"
+
+    def obstacle(self, facts: Facts) -> str:
+        if facts.kind == "generate":
+            return "it would cast the weights again for every token"
+        return needs_f32(facts)
+
+    def promise(self, facts: Facts) -> float:
+        return 0.3 * (facts.share(MATMULS) + facts.share(CONVOLUTIONS))

@@ -14,7 +14,7 @@ _FAMILIES = (
     ("jit", r"jit|^wino:rvv"),
     ("simple", r"simple|ncsp|nspc|^rnn_\w+_reorder|^lut$"),
 )
-_REFERENCE = re.compile(r"(^|:)ref(_\w+)?(:|$)")
+_REFERENCE = re.compile(r"(^|[:_])ref(_\w+)?(:|$)")
 
 
 def kernel_of(impl: str) -> str:

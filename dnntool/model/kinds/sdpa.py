@@ -10,4 +10,5 @@ class Sdpa(Kind):
 
 class GatedMlp(Kind):
     name = "gated_mlp"
+    ref_is_fast = True  # it runs three matmuls
     is_runnable = prints_shape = False

@@ -118,7 +118,7 @@ def _of_steps(run: Run, pairs: list[Pair], at: int, basis: str) -> tuple[Measure
     nth = values_at(innermost(timed, ["source"], "nth"), "nth", events)
     by_kind = _with_calls(run, timed, events.with_columns(nth=nth), basis).partition_by("pair")
     loops = [rows.select("ms", "exec_ms", "create_ms") for rows in by_kind]
-    own_ms = [averaged([(rows, 1)], 0).ms for rows in loops]
+    own = [averaged([(rows, 1)], 0) for rows in loops]
     time = averaged(list(zip(loops, weights, strict=True)), 0)
     gaps = [
         (rows.select(ms="gap_ms", exec_ms=0.0, create_ms=0.0).drop_nulls(), weight)
@@ -132,10 +132,13 @@ def _of_steps(run: Run, pairs: list[Pair], at: int, basis: str) -> tuple[Measure
     )
     shares = None
     if basis == WALL and all(side.kind.sampled for side in sides):
-        parts = zip(sides, own_ms, weights, strict=True)
-        shares = shares_of([(side.kind, ms * weight) for side, ms, weight in parts], between.ms)
+        times = [
+            (side.kind, each.ms * weight, (each.exec_ms + each.create_ms) * weight)
+            for side, each, weight in zip(sides, own, weights, strict=True)
+        ]
+        shares = shares_of(times, between.ms)
     kernels = steady_kernels(run, pl.lit(timed["weight"][nth].fill_null(0)))
-    return Measured(time, kernels, timed.height, None, shares), own_ms
+    return Measured(time, kernels, timed.height, None, shares), [each.ms for each in own]
 
 
 def _warm_up_ms(run: Run, sides: list[Recorded]) -> float:

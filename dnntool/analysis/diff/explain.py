@@ -18,6 +18,7 @@ SCHEMA = pl.Schema(
 )
 _LEAST_OF_STEP = 0.02
 _LEAST_UNCONFIRMED = 0.15  # of the step, for a change that the step's own time does not bear out
+_DISTURBED = 1.3  # a sample this much slower than the faster ones met a stall
 _LEAST_OF_ROW = 0.2  # a row rests on a few sampled steps
 
 
@@ -35,13 +36,27 @@ class KindChange:
     change: float | None
 
 
-def shares_of(kinds: Sequence[tuple[StepKind, float]], between_ms: float) -> pl.DataFrame:
-    """Divides the given ms of each kind as its samples do. Returns the `GROUPINGS` and ms."""
-    rows = [kind.parts.select(*GROUPINGS, ms=pl.col("share") * ms) for kind, ms in kinds]
+def shares_of(kinds: Sequence[tuple[StepKind, float, float]], between_ms: float) -> pl.DataFrame:
+    """Returns the `GROUPINGS` and ms, given each kind with its time and its time in oneDNN."""
+    rows = [_divided(*each) for each in kinds]
     if between_ms:
         row = (BETWEEN, NO_OPERATOR, NO_MODULE, between_ms)
         rows.append(pl.DataFrame([row], rows[0].schema, orient="row"))
     return pl.concat(rows)
+
+
+def _divided(kind: StepKind, total_ms: float, onednn_ms: float) -> pl.DataFrame:
+    """Divides a time as the samples do. oneDNN's part is known better, from every step."""
+    ms, is_onednn = pl.col("sampled_ms"), pl.col("library") == "onednn"
+    lengths = kind.parts.group_by("piece").agg(ms.sum())
+    undisturbed = lengths.filter(ms <= _DISTURBED * ms.quantile(0.25, "lower"))
+    parts = kind.parts.join(undisturbed, on="piece", how="semi")
+    wanted = pl.when(is_onednn).then(onednn_ms).otherwise(total_ms - onednn_ms)
+    share = wanted * ms / ms.sum().over(is_onednn)
+    # Calls of several threads may overlap, and then add up to more than the step.
+    if not 0 < onednn_ms < total_ms or parts.select(is_onednn.n_unique()).item() < 2:
+        share = total_ms * ms / ms.sum()
+    return parts.select(*GROUPINGS, ms=share.fill_nan(0))
 
 
 def explained(old: pl.DataFrame, new: pl.DataFrame, noise: float, threshold: float) -> pl.DataFrame:
@@ -53,7 +68,9 @@ def explained(old: pl.DataFrame, new: pl.DataFrame, noise: float, threshold: flo
     is_main_cause = is_confirmed & (size >= abs(now - was) / 2)
     is_within_spread = size < max(threshold, _LEAST_OF_ROW) * smaller
     least = (
-        pl.when(is_confirmed | (smaller == 0)).then(_LEAST_OF_STEP).otherwise(_LEAST_UNCONFIRMED)
+        pl.when(is_confirmed | (smaller == 0))
+        .then(_LEAST_OF_STEP)
+        .otherwise(_LEAST_UNCONFIRMED + noise)
     )
     is_small = (size < least * was) | (is_within_spread & ~is_main_cause)
     status = (

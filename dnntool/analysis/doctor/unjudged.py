@@ -8,7 +8,6 @@ from dnntool.analysis.units import counted, duration, percent
 from dnntool.model import kinds
 from dnntool.trace import Trace
 
-_RECORD = "Record with `dnntool run -- CMD`, or with ONEDNN_VERBOSE=all."
 _BYPASSED = (
     "The program failed early, or does its work elsewhere: PyTorch runs f32 linear layers and "
     "small convolutions outside oneDNN."
@@ -42,9 +41,10 @@ def why_unjudged(case: Case) -> str | None:
         return (
             f"the run took {duration(float(walls.sum()))} and made no calls to oneDNN. {_BYPASSED}"
         )
+    record = case.setting.how_to_record
     if totals.height or trace.rejections.height:
-        return f"the log has no exec lines, only {_other_lines(case)}. {_RECORD}"
-    return f"the log has no calls. {_BYPASSED} Or execution was not logged. {_RECORD}"
+        return f"the log has no exec lines, only {_other_lines(case)}. {record}"
+    return f"the log has no calls. {_BYPASSED} Or execution was not logged. {record}"
 
 
 def unseen_in_steps(steps: StepCase) -> list[str]:

@@ -153,3 +153,10 @@ def test_the_gate_works_with_no_call_of_onednn(cli, tmp_path):
     done = cli("diff", tmp_path / "a", tmp_path / "b", "--fail-above", 10)
     assert done.returncode == 1 and "aten::addmm" in done.stdout
     assert cli("diff", tmp_path / "b", tmp_path / "a", "--fail-above", 10).returncode == 0
+
+
+def test_a_stall_of_onednn_in_the_sampled_step_is_no_change():
+    stalled = program().replace(lines.gelu(90.53, 1), lines.gelu(90.53, 9))
+    assert stalled != program()
+    after = dict(compared(program(), stalled).by("library")["name", "ms_after"].rows())
+    assert after["onednn"] == pytest.approx(1)

@@ -48,9 +48,11 @@ def shares_of(kinds: Sequence[tuple[StepKind, float, float]], between_ms: float)
 def _divided(kind: StepKind, total_ms: float, onednn_ms: float) -> pl.DataFrame:
     """Divides a time as the samples do. oneDNN's part is known better, from every step."""
     ms, is_onednn = pl.col("sampled_ms"), pl.col("library") == "onednn"
-    lengths = kind.parts.group_by("piece").agg(ms.sum())
-    undisturbed = lengths.filter(ms <= _DISTURBED * ms.quantile(0.25, "lower"))
-    parts = kind.parts.join(undisturbed, on="piece", how="semi")
+    rank = ("source", "thread")
+    lengths = kind.parts.group_by(*rank, "piece").agg(ms.sum())
+    undisturbed = lengths.filter(ms <= _DISTURBED * ms.quantile(0.25, "lower").over(rank))
+    parts = kind.parts.join(undisturbed.select("piece", samples=pl.len().over(rank)), on="piece")
+    parts = parts.with_columns(ms / pl.col("samples"))
     wanted = pl.when(is_onednn).then(onednn_ms).otherwise(total_ms - onednn_ms)
     share = wanted * ms / ms.sum().over(is_onednn)
     # Calls of several threads may overlap, and then add up to more than the step.

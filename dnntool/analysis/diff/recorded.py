@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -20,7 +20,7 @@ _SIZES = r"\b[0-9]+(?:x[0-9]+)+"
 class Recorded:
     """One kind of step in one run."""
 
-    kind: StepKind
+    kind: StepKind  # its parts also have source and thread
     # All its steps, with `is_timed` (neither sampled nor warm-up, where such steps exist) and a
     # `gap_ms` that is null where sampling or start-up is in it; `pause_ms` never is.
     rows: pl.DataFrame
@@ -58,7 +58,9 @@ def recorded_kinds(run: Run) -> list[Recorded]:
         own = rows.filter(step=kind.name).join(
             timed, on=["source", "line"], how="left", maintain_order="left"
         )
-        kinds.append(Recorded(kind, own.with_columns(pl.col("is_timed").fill_null(False))))
+        places = anatomy(run.selected).pieces["source", "thread"][kind.parts["piece"]]
+        placed = replace(kind, parts=kind.parts.hstack(places))
+        kinds.append(Recorded(placed, own.with_columns(pl.col("is_timed").fill_null(False))))
     return kinds
 
 

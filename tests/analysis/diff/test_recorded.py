@@ -10,7 +10,7 @@ from dnntool.analysis.select import select
 from dnntool.report.html.markup import to_text
 from dnntool.report.html.pages import diff_page
 from dnntool.report.text.diff import render
-from dnntool.trace import Selection, read_text
+from dnntool.trace import Selection, read_logs, read_text
 from tests.analysis.steps import lines
 from tests.analysis.steps.lines import op, sample, scope, sgemm, step
 
@@ -160,3 +160,11 @@ def test_a_stall_of_onednn_in_the_sampled_step_is_no_change():
     assert stalled != program()
     after = dict(compared(program(), stalled).by("library")["name", "ms_after"].rows())
     assert after["onednn"] == pytest.approx(1)
+
+
+def test_a_slow_rank_is_no_stall(tmp_path):
+    for rank, mkl in enumerate((4, 14)):
+        (tmp_path / f"{rank}.log").write_text(program(mkl=mkl, has_onednn=False))
+    result = diff(read_text(program(has_onednn=False)), read_logs([str(tmp_path)]))
+    assert result.change == pytest.approx(0.5, abs=0.01)
+    assert result.by("library").row(0, named=True)["ms_after"] == pytest.approx(9, rel=0.1)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from dnntool import trace as core
-from dnntool.analysis.dispatch import Dispatch, why
+from dnntool.analysis.dispatch import Dispatch
 from dnntool.analysis.select import select
 from dnntool.analysis.steps.modules import module_tree
 from dnntool.analysis.summary import Summary, summary
@@ -87,9 +87,21 @@ class Trace(core.Trace):
         """Groups the calls by some fields, and ranks the groups."""
         return top(self.filter(**filters), by, op=op, sort=sort, limit=limit)
 
-    def why(self, id: int | None = None, **filters: Unpack[Filters]) -> Dispatch:
-        """Explains why each implementation was chosen, or the one with this id."""
-        return why(self.filter(**filters), id)
+    def why(
+        self,
+        id: int | None = None,
+        *,
+        probe: bool = True,
+        lib: Lib | None = None,
+        **filters: Unpack[Filters],
+    ) -> Dispatch:
+        """Explains why each implementation was chosen, or the one with this id.
+
+        With `probe`, an installed oneDNN, or `lib`, is asked which changes end a fallback.
+        """
+        from dnntool.lab.probe import explain
+
+        return explain(self.filter(**filters), id, probe=probe, lib=lib)
 
     def modules(self) -> pl.DataFrame:
         """Returns each scope's wall time beside its time in oneDNN, parents first."""
@@ -101,12 +113,20 @@ class Trace(core.Trace):
         rules: Iterable[str] = (),
         skip: Iterable[str] = (),
         min_share: float = 0.01,
+        probe: bool = True,
+        lib: Lib | None = None,
         **filters: Unpack[Filters],
     ) -> Diagnosis:
-        """Says what is wrong and what to do. Findings below `min_share` are folded away."""
-        from dnntool.analysis.doctor import doctor
+        """Says what is wrong and what to do. Findings below `min_share` are folded away.
 
-        return doctor(self.filter(**filters), rules=rules, skip=skip, min_share=min_share)
+        `probe` and `lib` are as for `why`.
+        """
+        from dnntool.analysis.doctor import doctor
+        from dnntool.lab.probe import with_proofs
+
+        part = self.filter(**filters)
+        diagnosis = doctor(part, rules=rules, skip=skip, min_share=min_share)
+        return with_proofs(part, diagnosis, lib=lib) if probe else diagnosis
 
     def diff(self, after: core.Trace | LogPath, *, threshold: float = 0.05) -> Diff:
         """Says what changed from this run to `after`, by more than the share `threshold`."""

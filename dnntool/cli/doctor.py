@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dnntool.cli.engine_options import probe_options
 from dnntool.cli.options import emit, filter_options, json_option, load_logs, logs_argument
 from dnntool.errors import DnntoolError
 
@@ -26,6 +27,7 @@ def _ids(values: tuple[str, ...]) -> list[str]:
 @click.option(
     "--fail", is_flag=True, help="Exit with status 1 on a finding, or 2 if nothing can be judged."
 )
+@probe_options
 @filter_options
 @json_option
 def command(
@@ -34,17 +36,21 @@ def command(
     skip: tuple[str, ...],
     show_all: bool,
     fail: bool,
+    probe: bool,
+    lib: str | None,
     selection: Selection,
     as_json: bool,
 ) -> None:
     """What is wrong and what to do, costliest first."""
     from dnntool.analysis.doctor import MIN_SHARE, doctor
+    from dnntool.lab.probe import with_proofs
     from dnntool.report.text.doctor import render
 
     least = 0 if show_all else MIN_SHARE
-    diagnosis = doctor(
-        load_logs(logs, selection), rules=_ids(rules), skip=_ids(skip), min_share=least
-    )
+    trace = load_logs(logs, selection)
+    diagnosis = doctor(trace, rules=_ids(rules), skip=_ids(skip), min_share=least)
+    if probe:
+        diagnosis = with_proofs(trace, diagnosis, lib=lib)
     emit(diagnosis, as_json, render)
     if fail and diagnosis.findings:
         sys.exit(1)

@@ -75,6 +75,12 @@ kernels_option = click.option(
 )
 
 
+def probe_options(function: Command) -> Command:
+    """Add --no-probe and --lib, for the commands that ask a library about fallbacks."""
+    text = "Ask an installed oneDNN which changes end a fallback.  [default: probe]"
+    return click.option("--probe/--no-probe", default=True, help=text)(lib_option(function))
+
+
 def name_option(default: str) -> Callable[[Command], Command]:
     text = f"Where to run; `dnntool engines` lists them.  [default: {default}]"
     return _single_option("--engine", "-e", metavar="NAME[:INDEX]", help=text)

@@ -44,7 +44,7 @@ def dispatch_logged(
 
 def _requests(problem: Problem) -> Iterator[tuple[Problem, str, bool]]:
     asked = problem.as_requested()
-    deferred = _with_runtime_dims(asked)
+    deferred = with_runtime_dims(asked)
     yield deferred, "", False
     if deferred is not asked:
         asked = asked.but(aux=tuple(item for item in asked.aux if "runtime" not in item[0]))
@@ -72,7 +72,7 @@ def _opened(problem: Problem, desc: MemoryDesc) -> MemoryDesc:
     return MemoryDesc.plain(desc.dims, desc.dtype)
 
 
-def _with_runtime_dims(problem: Problem) -> Problem:
+def with_runtime_dims(problem: Problem) -> Problem:
     """Put `*` back for the sizes that an exec line's masks say were unknown at creation."""
     aux = dict(problem.aux)
     masks = (aux.get("runtime_dims_masks") or aux.get("runtime-dim-mask") or "").split(":")

@@ -41,6 +41,22 @@ def walk(
     yield from rejections
 
 
+def first_choice(engine: LibraryEngine, problem: Problem) -> str | None:
+    """Return the first kernel that accepts, if any. Raise if the library cannot be asked."""
+    library = engine.library
+    if problem.kind not in operations.KINDS:
+        raise LibraryError(f"{problem.kind[:40]} primitives cannot be rebuilt from a log line")
+    library.enter(engine.threads)
+    forward = _forward_descriptor(library, problem, None)
+    try:
+        with library.listening():
+            return Offer.name_of(library, operations.describe(library, problem, forward))
+    except StatusError:
+        return None
+    except OverflowError as error:
+        raise LibraryError(str(error)) from None
+
+
 def _first(library: Library, problem: Problem, forward: Any) -> tuple[Any, list[Rejection]]:
     """Return the library's first choice, if it has one, and the rejections before it."""
     try:

@@ -101,6 +101,10 @@ class OnednnEngine(LibraryEngine):
         yield from super().candidates(problem, hint)
         yield from dispatch.walk(self, problem, hint)
 
+    def first_choice(self, problem: Problem) -> str | None:
+        """Return the name of the library's own pick, at a fraction of the cost of a dispatch."""
+        return dispatch.first_choice(self, problem)
+
     def partitions(self, graph: Graph) -> list[Partition]:
         """Return the library's own fusion of a graph, which `check` runs in place of single ops."""
         from dnntool_onednn.graph import partitions  # only graph checks pay for the import

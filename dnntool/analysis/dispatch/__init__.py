@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +13,10 @@ import polars as pl
 from dnntool.analysis.dispatch.advice import Advice
 from dnntool.analysis.dispatch.causes import advise
 from dnntool.analysis.dispatch.fast_twins import FastTwins, tensors
+from dnntool.analysis.dispatch.fixes import Fix, Probe, proven_advice
 from dnntool.analysis.dispatch.limits import Call
 from dnntool.analysis.dispatch.links import link_rejections
+from dnntool.analysis.dispatch.operators import Routes
 from dnntool.analysis.dispatch.reasons import ACTIONS, TRAITS, classified, is_actionable
 from dnntool.analysis.dispatch.reasons import Rejected as Rejected
 from dnntool.analysis.dispatch.setting import Setting
@@ -46,10 +49,16 @@ class Decision(Displayed):
     ms: float
     rejected: tuple[Rejected, ...]  # in the order in which they were tried
     advice: Advice | None = None  # for a slow kernel, or if there was none
+    probe: Probe | None = None  # set if a library was asked about it
+
+    @property
+    def fixes(self) -> tuple[Fix, ...]:
+        """The changes that are proven to reach a better kernel, best first."""
+        return self.probe.fixes if self.probe else ()
 
 
 _REJECTED = list(Rejected.__dataclass_fields__)
-_DECISION = list(Decision.__dataclass_fields__)[:-2]
+_DECISION = list(Decision.__dataclass_fields__)[:-3]
 _REJECTED_TYPES = dict.fromkeys(_REJECTED, pl.String) | {
     **dict.fromkeys(["is_routine", "named_by_file", "by_position"], pl.Boolean),
     **dict.fromkeys(["id", "count", "source", "line"], pl.UInt32),
@@ -65,6 +74,9 @@ class Dispatch(Result):
     dispatch_lines: int
     setting: Setting
     twins: FastTwins
+    routes: Routes | None = None  # PyTorch's own decisions, made before oneDNN's
+    probes: Mapping[int, Probe] = field(default_factory=dict)  # by id
+    notes: tuple[str, ...] = ()  # which library was asked, and what was not probed
 
     def decision(self, id: int) -> Decision:
         return self.only(id).decisions[0]
@@ -93,6 +105,12 @@ class Dispatch(Result):
     def head(self, count: int) -> Dispatch:
         return self._with(self.table.head(count))
 
+    def with_probes(self, probes: Mapping[int, Probe], notes: tuple[str, ...]) -> Dispatch:
+        """Adds what a library answered. A proven fix ends the guesses from a rejection's words."""
+        is_fixed = pl.col("id").is_in([id for id, probe in probes.items() if probe.fixes])
+        rejections = self.rejections.with_columns(action=pl.when(~is_fixed).then("action"))
+        return replace(self, rejections=rejections, probes=probes, notes=notes)
+
     def _with(self, table: pl.DataFrame) -> Dispatch:
         kept = self.rejections.filter(pl.col("id").is_in(table["id"].implode()))
         return replace(self, table=table, rejections=kept)
@@ -111,6 +129,7 @@ class Dispatch(Result):
                 **row,
                 rejected=tuple(Rejected(**r) for r in by_id.get(row["id"], ())),
                 advice=self._advice.get(row["id"]),
+                probe=self.probes.get(row["id"]),
             )
             for row in self.table.select(_DECISION).iter_rows(named=True)
         )
@@ -121,6 +140,9 @@ class Dispatch(Result):
         rows = self.table.filter(_wants_advice())
         by_id, advice = self._with(rows)._rejected_by_id(), {}
         for row in rows.iter_rows(named=True):
+            if (probe := self.probes.get(row["id"])) and probe.fixes:
+                advice[row["id"]] = proven_advice(probe.fixes)
+                continue
             rejected = [Rejected(**each) for each in by_id.get(row["id"], ())]
             call, twin = logged_call(row, self.setting), self.twins.of(row["id"])
             # A GEMM is no fault in itself, except in place of a direct convolution.
@@ -134,8 +156,8 @@ class Dispatch(Result):
         met = self.rejections.unique(["id", "reason", "is_routine"])
         return (
             met.join(self.table.select("id", "ms"), on="id")
-            .group_by("reason", "category", "action", "is_routine")
-            .agg(primitives=pl.len(), ms=pl.col("ms").sum())
+            .group_by("reason", "category", "is_routine")
+            .agg(action=pl.col("action").max(), primitives=pl.len(), ms=pl.col("ms").sum())
             .sort("is_routine", "ms", "primitives", "reason", descending=[False, True, True, False])
         )
 
@@ -145,10 +167,15 @@ class Dispatch(Result):
         for row in decisions:
             advice = self._advice.get(row["id"])
             row |= {"rejected": by_id.get(row["id"], []), "advice": advice and asdict(advice)}
+            probe = self.probes.get(row["id"])
+            row["fixes"] = [fix.to_json() for fix in probe.fixes] if probe else []
+            row["probe"] = probe and probe.to_json()
         return {
             "dispatch_lines": self.dispatch_lines,
             "decisions": decisions,
             "reasons": self.reasons.to_dicts(),
+            "notes": list(self.notes),
+            **(self.routes or Routes(())).to_json(),
         }
 
 

@@ -9,7 +9,7 @@ from rich.tree import Tree
 
 from dnntool.analysis.dispatch import Decision, Rejected
 from dnntool.report.style import counted, plain
-from dnntool.report.text.why import LEGEND, actions_to_try, marked_name, outcome, title
+from dnntool.report.text.why import LEGEND, actions_to_try, asked_again, marked_name, outcome, title
 
 _MOST_CANDIDATES = 300
 
@@ -22,7 +22,11 @@ def render_tree(decision: Decision, *, fold_routine: bool = True) -> RenderableT
         _add_candidates(branch, list(candidates), fold_routine)
     if hidden := len(decision.rejected) - len(shown):
         tree.add(Text(f"{hidden:,} more; `dnntool why LOG {decision.id}` lists all", "dim"))
-    if not decision.rejected:
+    if asked := list(asked_again(decision)):
+        branch = tree.add(Text("turned it down when the library was asked again", "italic"))
+        for line in asked:
+            branch.add(Text("✗ ") + line)
+    elif not decision.rejected:
         tree.add(Text("no rejection was logged: it came first, or from the cache", "dim"))
     tree.add(outcome(decision, "✓ ", "chosen: "))
     is_marked = any(

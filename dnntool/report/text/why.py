@@ -9,6 +9,7 @@ from rich.text import Text
 
 from dnntool.analysis.dispatch import HOW_TO_RECORD, Decision, Dispatch, Rejected
 from dnntool.report.style import counted, duration, heading, plain
+from dnntool.report.text import routes
 from dnntool.report.text.top import frame_table
 
 _Row = tuple[str, Text]  # a label and what follows it
@@ -17,6 +18,8 @@ LEGEND = (
     "~ linked only by its position in the log, which threads can upset\n"
     "* named after its source file, since the line names no implementation"
 )
+NOT_TIMED = "The fixes were not timed; `dnntool tune LOG` measures what they gain."
+_ASKED_SHOWN = 4
 
 
 def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> RenderableType:
@@ -24,6 +27,9 @@ def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> Ren
     shown = dispatch.head(limit).decisions
     everything |= dispatch.table.height == 1
     parts: list[RenderableType] = []
+    if dispatch.routes and dispatch.routes.routes:
+        parts.append(routes.render(dispatch.routes, limit))
+    has_routes = bool(parts)
     actionable = dispatch.reasons.filter(is_routine=False)
     if actionable.height and len(shown) > 1:
         about = "Reasons you can act on, by the time of the primitives that met them"
@@ -31,17 +37,28 @@ def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> Ren
         parts.append(frame_table(actionable.select("reason", "primitives", "ms").head(5)))
     parts += [render_decision(d, everything, bool(dispatch.dispatch_lines)) for d in shown]
     notes = []
-    if not shown:
+    if not shown and has_routes:
+        notes.append("None of these operators reached oneDNN, or none passes the filters.")
+    elif not shown:
         notes.append("No primitive is in this log, or none passes the filters.")
         notes.append("`dnntool summary` lists errors and failed checks.")
     if dispatch.table.height > len(shown):
         more = counted(dispatch.table.height - len(shown), "more primitive")
         notes.append(f"{more}; `--limit N` shows more, and `why LOG ID` one in full.")
+    notes += dispatch.notes
+    if any(decision.fixes for decision in shown):
+        notes.append(NOT_TIMED)
     listed = (r for d in shown for r in d.rejected if everything or not r.is_routine)
     if any(r.by_position or r.named_by_file for r in listed):
         notes.append(LEGEND)
-    parts += [Text(), *(Text(note, "dim") for note in notes)] if notes else []
-    return Group(*parts, *([] if dispatch.dispatch_lines else [Text(HOW_TO_RECORD)]))
+    parts += [Text(), *(plain_lines(note, "dim") for note in notes)] if notes else []
+    if not dispatch.dispatch_lines and (shown or not has_routes):
+        parts.append(Text(HOW_TO_RECORD))
+    return Group(*parts)
+
+
+def plain_lines(text: str, style: str) -> Text:
+    return Text("\n").join(plain(line, style) for line in text.split("\n"))
 
 
 def render_decision(
@@ -50,6 +67,7 @@ def render_decision(
     rows = list(_in_order(decision) if everything else _folded(decision))
     if log_has_dispatch and not decision.rejected:
         rows.insert(0, ("rejected", Text("none logged: it came first, or from the cache", "dim")))
+    rows += [("asked", line) for line in asked_again(decision, everything)]
     attrs = [("with", plain(decision.attrs, "dim"))] if everything and decision.attrs else []
     chosen = ("chosen", outcome(decision))
     grid = Table.grid(Column(width=10), Column(overflow="fold"))
@@ -89,10 +107,35 @@ def _line(rejected: Rejected, with_location: bool = False) -> Text:
     )
 
 
+def asked_again(decision: Decision, everything: bool = True) -> Iterator[Text]:
+    """Yields the rejections that a probe heard, for a log that has none of its own."""
+    candidates = decision.probe.candidates if decision.probe else ()
+    if everything:
+        for each in candidates:
+            where = plain(f"  {each.location}", "dim")
+            yield plain(f"{each.impl}: {each.reason}".removeprefix(": ")) + where
+        return
+    by_reason: dict[str, list[str]] = {}
+    for each in candidates:
+        if not each.is_routine:
+            by_reason.setdefault(each.reason, []).append(each.impl)
+    for reason, (first, *others) in list(by_reason.items())[:_ASKED_SHOWN]:
+        more = Text(f" (and {len(others)} more)" if others else "", "dim")
+        yield plain(first, "yellow") + plain(f": {reason}") + more
+    shown = sum(map(len, list(by_reason.values())[:_ASKED_SHOWN]))
+    if rest := len(candidates) - shown:
+        yield Text(f"{counted(rest, 'other rejection')}; --all lists them", "dim")
+
+
 def actions_to_try(decision: Decision) -> Iterator[_Row]:
+    if decision.probe and decision.probe.note:
+        yield "probe", plain(decision.probe.note)
     if decision.advice:
         change, *grounds = decision.advice.lines()
-        yield "try", Text("\n").join([plain(change, "cyan"), *map(plain, grounds)])
+        yield (
+            "fix" if decision.fixes else "try",
+            Text("\n").join([plain(change, "cyan"), *map(plain, grounds)]),
+        )
 
 
 def _in_order(decision: Decision) -> Iterator[_Row]:

@@ -29,6 +29,7 @@ from dnntool.trace.fields import with_derived
 from dnntool.trace.trace import problem_of
 
 SLOW_FAMILIES = ("reference", "gemm", "simple")
+_MOST_ADVISED = 500  # each takes parsing; a decision that is asked for by id always has advice
 HOW_TO_RECORD = (
     "This log has no dispatch lines. Record them with `dnntool run -- CMD`, or with "
     "ONEDNN_VERBOSE=all (oneDNN 3.2 or later)."
@@ -138,6 +139,8 @@ class Dispatch(Result):
     def _advice(self) -> dict[int, Advice]:
         """Returns the advice by id. `why`, `doctor` and the UI all take it from here."""
         rows = self.table.filter(_wants_advice())
+        is_early = pl.int_range(pl.len()) < _MOST_ADVISED
+        rows = rows.filter(is_early | pl.col("id").is_in(list(self.probes)))
         by_id, advice = self._with(rows)._rejected_by_id(), {}
         for row in rows.iter_rows(named=True):
             if (probe := self.probes.get(row["id"])) and probe.fixes:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dnntool.execute.builds import Lib
     from dnntool.trace import Trace
 
-BUDGET_S = 0.5  # for questions; starting the worker and loading the library take about as long
+BUDGET_S = 0.4  # for questions; starting the worker and loading the library take 0.6 s more
 _LEAST_SHARE = 0.01  # of all time, for the fallbacks that are not reference code together
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from dnntool.analysis.dispatch.fixes import Candidate
+from dnntool.analysis.units import counted
 from dnntool.errors import DnntoolError
 from dnntool.model import Problem
 from dnntool.runtime import Rejection, get_engine
@@ -24,9 +25,7 @@ class Library:
     threads: int | None
 
     def __str__(self) -> str:
-        threads = (
-            f", {self.threads} thread{'s' if self.threads > 1 else ''}" if self.threads else ""
-        )
+        threads = f", {counted(self.threads, 'thread')}" if self.threads else ""
         return f"{self.name} ({self.effective_isa}{threads})"
 
     @property

@@ -110,14 +110,7 @@ class _Found:
     def rank(self) -> tuple[int, ...]:
         is_older = bool(self.move and self.move.is_older)
         size = len(self.changes) + bool(self.move)
-        return (
-            -self.grade,
-            is_older,
-            _mildness(self.changes),
-            size,
-            bool(self.move),
-            len(self.touches),
-        )
+        return -self.grade, is_older, _mildness(self.changes), size, bool(self.move)
 
     def makes_needless(self, other: _Found) -> bool:
         """Tests whether `other`, which ranks lower, offers nothing that this fix does not."""

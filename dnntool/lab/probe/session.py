@@ -11,7 +11,7 @@ from dnntool.analysis.dispatch.fixes import Probe
 from dnntool.errors import DnntoolError, InternalError
 from dnntool.execute.builds import Lib
 from dnntool.execute.outcome import Cancelled
-from dnntool.execute.worker import Worker
+from dnntool.execute.worker import NO_SPINNING, Worker
 from dnntool.lab.probe.plan import Plan, installed, plan_for
 from dnntool.lab.probe.search import Question, answer, load
 from dnntool.trace.trace import problem_of
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _ALWAYS_ASKED = 3  # however busy the machine is
 _SHARE_OF_ONE = 0.25  # of the budget, so that a hopeless problem leaves time for the others
+_ENVIRONMENT = NO_SPINNING | {"OPENBLAS_NUM_THREADS": "1"}  # its pool would delay the start
 _HANG_S = 5.0
 _LOAD_S = 30.0  # a large file may be on a slow disk
 
@@ -37,7 +38,7 @@ class Session:
         self._builds = installed(lib)
         self._plans: dict[object, Plan] = {}
         self._with_reasons = set(trace.rejections["source"].unique())
-        self._worker = Worker(preload=answer)
+        self._worker = Worker(_ENVIRONMENT, preload=answer)
         self._deadline: float | None = None
 
     def run(self, targets: pl.DataFrame) -> None:

@@ -132,10 +132,8 @@ def actions_to_try(decision: Decision) -> Iterator[_Row]:
         yield "probe", plain(decision.probe.note)
     if decision.advice:
         change, *grounds = decision.advice.lines()
-        yield (
-            "fix" if decision.fixes else "try",
-            Text("\n").join([plain(change, "cyan"), *map(plain, grounds)]),
-        )
+        label = "fix" if decision.fixes else "try"
+        yield label, Text("\n").join([plain(change, "cyan"), *map(plain, grounds)])
 
 
 def _in_order(decision: Decision) -> Iterator[_Row]:

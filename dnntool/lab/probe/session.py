@@ -77,8 +77,8 @@ class Session:
 
     def _probe(self, row: dict[str, Any], plan: Plan, is_alone: bool) -> None:
         if not self._worker.is_used:
-            job = partial(load, plan.libraries[0])
-            loaded = self._worker.run(job, timeout=_LOAD_S, cancel=self._cancel)
+            loading = partial(load, plan.libraries[0])
+            loaded = self._worker.run(loading, timeout=_LOAD_S, cancel=self._cancel)
             if loaded.status != "passed":
                 raise DnntoolError(f"loading {plan.libraries[0].name} failed: {loaded.reason}")
         self._deadline = self._deadline or monotonic() + self._budget

@@ -201,9 +201,17 @@ async def test_markup_and_escape_codes_stay_text(log_of, size):
     rejection = "onednn_verbose,v1,primitive,create:dispatch,eltwise,[/red] no,f.cpp:1\n"
     calls = [relu(1, impl=impl, op="create:cache_miss", start=0), relu(900, impl=impl, start=2)]
     # The Cache view lists kinds and no implementations, so one kind carries the text too.
-    calls.append(relu(1, op="create:cache_miss", start=1).replace(",eltwise,", f",{impl},"))
+    # The reader calls a line with such a kind damaged, so the text goes in after reading.
+    calls.append(relu(1, op="create:cache_miss", start=1).replace(",eltwise,", ",planted,"))
+
+    class Planting(LogFeed):
+        def snapshot(self):
+            trace = super().snapshot()
+            kind = trace and trace.signatures["kind"].replace("planted", impl)
+            return trace and trace.but(signatures=trace.signatures.with_columns(kind))
+
     log = log_of(rejection, *calls, scope("[/u]", 1, 1000), name="[red]a.log")
-    async with opened(log, size=size, other=LogFeed([str(log)])) as user:
+    async with opened(Planting([str(log)]), size=size, other=LogFeed([str(log)])) as user:
         for key in "123456789":
             await user.press(key)
             assert "\x07" not in user.sees and "\x9b" not in user.sees

@@ -33,6 +33,7 @@ def scope(name, start, ms):
 
 
 def app_for(log, **session):
+    session.setdefault("probes", False)  # the answers depend on the CPU and on what is installed
     return DnntoolApp(Session(log if isinstance(log, Feed) else LogFeed([str(log)]), **session))
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+import dnntool
 from dnntool.trace.formats import own_writer
 from tests.analysis.steps import lines
 from tests.tui.driving import opened, piloted, sample
@@ -103,3 +104,28 @@ async def test_a_thinned_recording_says_so_in_every_view(log_of):
         assert "oneDNN's calls only in samples after 100 ms" in user.sees
     async with opened(log_of(lines.run())) as user:
         assert "only in samples" not in user.sees
+
+
+@piloted
+async def test_a_finding_leads_to_the_command_that_measures_its_remedy():
+    async with opened(sample("resnet50_f32_nchw")) as user:
+        await user.press("6")
+        await user.filter("weight-reorders")
+        await user.press("O")
+        assert user.app.clipboard == "dnntool optimize --recipe compile-freezing -- CMD"
+
+
+@piloted
+async def test_dispatch_and_findings_show_the_fixes_that_why_proves():
+    log = sample("cnn_int8_ref_fallback_avx2")
+    decision = dnntool.load(log).why().decisions[0]
+    if not decision.fixes:
+        pytest.skip("no installed oneDNN reproduces this fallback")
+    proven = decision.fixes[0].impl
+    for probes in (False, True):
+        async with opened(log, (200, 60), probes=probes) as user:
+            for key in "36":
+                await user.press(key, "z")
+                assert (
+                    proven in user.sees.partition("chosen:" if key == "3" else "Remedy")[2]
+                ) == probes

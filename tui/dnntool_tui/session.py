@@ -15,3 +15,4 @@ class Session:
     selection: Selection = field(default_factory=Selection)  # from the command line
     other: Feed | None = None  # the second run of the Diff view, read when that is first shown
     jobs: Jobs = field(default_factory=Jobs)
+    probes: bool = True  # whether to ask an installed oneDNN for the cause of a fallback

@@ -30,6 +30,7 @@ from dnntool.analysis.summary import Summary, summary
 from dnntool.analysis.summary.breakdown import top
 from dnntool.analysis.summary.step_tree import step_tree
 from dnntool.analysis.timeline import thinning
+from dnntool.lab.probe import probed, with_proofs
 from dnntool.model import Evidence
 from dnntool.report import words
 from dnntool.report.benchdnn import NoReproducer, reproducer
@@ -86,7 +87,7 @@ def _svg(draw: Callable[[Axes], object]) -> Markup:
 
 
 def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
-    totals, diagnosis, plots = summary(trace), doctor(trace), Plots(trace)
+    totals, diagnosis, plots = summary(trace), with_proofs(trace, doctor(trace)), Plots(trace)
     hotspots, rates = top(trace, limit=_ROWS).rows.drop(_NOT_IN_HOTSPOTS), roofline(trace, peaks)
     names = [source.name for source in trace.sources]
     headers = Counter(describe_header(source.header) for source in trace.sources)
@@ -215,13 +216,14 @@ def _dispatch(trace: Trace) -> dict[str, Any]:
     values = {"implementations": to_html(frame_table(implementations)) if used.groups else ""}
     if trace.rejections.is_empty():
         return values if has_operators(trace) else values | {"how_to_record": HOW_TO_RECORD}
-    dispatch = why(trace)
+    dispatch = probed(trace, why(trace))
     reasons = dispatch.reasons.filter(is_routine=False)
     reasons = reasons.select("reason", "primitives", "ms", "action").head(_ROWS)
     shown = dispatch.head(_ROWS).decisions
     return values | {
         "reasons": to_html(frame_table(reasons)) if reasons.height else "",
         "decisions": [(decision, to_html(render_decision(decision))) for decision in shown],
+        "probe_notes": dispatch.notes,
         "more_decisions": dispatch.table.height - len(shown),
     }
 

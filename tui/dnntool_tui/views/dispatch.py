@@ -17,9 +17,9 @@ from dnntool.analysis.dispatch import HOW_TO_RECORD, Dispatch, why
 from dnntool.analysis.dispatch.operators import Route
 from dnntool.analysis.steps.parts import has_steps
 from dnntool.report.style import counted
-from dnntool.report.text.dispatch_tree import render_tree
 from dnntool_tui.panels import routes
 from dnntool_tui.panels.detail import problem_detail
+from dnntool_tui.panels.proofs import Proofs
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.base import NothingToShow
@@ -84,6 +84,7 @@ class DispatchView(CallView[Primitives | Operators]):
         self._routes = Grid(id="routes", classes="main")
         self._wants_primitives = False  # also where the log has operators
         self._is_folded = True
+        self._proofs = Proofs(self, session, self.update_detail)
         self._reason: col.Row | None = None  # if set, only primitives with this reason are listed
 
     def panes(self) -> ComposeResult:
@@ -110,7 +111,7 @@ class DispatchView(CallView[Primitives | Operators]):
                 raise NothingToShow(f"{_NO_PRIMITIVE} v shows where the operators went.")
             lacking = f"{_NO_PRIMITIVE} No step with sampled operators has finished."
             raise NothingToShow(scene.why_empty("operators", lacking))
-        if scene.whole.rejections.is_empty() and not scene.is_recorded:
+        if scene.whole.rejections.is_empty() and not (scene.is_recorded or self.session.probes):
             raise NothingToShow(HOW_TO_RECORD)
         whole = _decisions(scene)
         found = scene.per_period("why", lambda: whole.within(scene.period))
@@ -150,6 +151,8 @@ class DispatchView(CallView[Primitives | Operators]):
         none = "None of the selected primitives met this reason."
         self._primitives.show(Sheet(found.table, _PRIMITIVES, ["id"], none), place.get("at"))
         none = "No rejection was logged for these primitives."
+        if self.scene.whole.rejections.is_empty():
+            none = "The log has no dispatch line. ONEDNN_VERBOSE=all or `dnntool run` gives them."
         self._reasons.show(Sheet(reasons, _REASONS, ["reason", "is_routine"], none))
         if place.get("reason"):
             self.screen.set_focus(self._primitives)
@@ -176,13 +179,17 @@ class DispatchView(CallView[Primitives | Operators]):
     def describe(self) -> Describe | None:
         row, is_folded = self._primitives.row, self._is_folded
         if route := self._route:
-            return partial(_both_levels, self.scene, route, is_folded)
+            scene, tree = self.scene, partial(self._proofs.tree, fold_routine=is_folded)
+            if route.library == "onednn":
+                self._proofs.ask(scene.whole, partial(_decisions, scene), route.signatures)
+            return partial(_both_levels, scene, route, tree)
         if not (row and isinstance(self.content, Primitives)):
             return None
         found = self.content.dispatch
         if not self._primitives.is_showing(found.table):
             return None
-        return lambda: render_tree(found.decision(row["id"]), fold_routine=is_folded)
+        self._proofs.ask(self.scene.whole, partial(_decisions, self.scene), [row["id"]])
+        return partial(self._proofs.tree, found, row["id"], is_folded)
 
     def action_level(self) -> None:
         self._wants_primitives, self._reason = not self._wants_primitives, None
@@ -217,7 +224,9 @@ def _decisions(scene: Scene) -> Dispatch:
     return scene.per_trace("why", lambda: why(scene.whole))
 
 
-def _both_levels(scene: Scene, route: Route, fold_routine: bool) -> RenderableType:
+def _both_levels(
+    scene: Scene, route: Route, tree: Callable[[Dispatch, int], RenderableType]
+) -> RenderableType:
     """Returns PyTorch's decision, and below it the calls of MKL or the decisions of oneDNN."""
     parts: list[RenderableType] = [routes.route_detail(route)]
     if route.library == "onednn":
@@ -225,7 +234,7 @@ def _both_levels(scene: Scene, route: Route, fold_routine: bool) -> RenderableTy
         table = found.table.filter(pl.col("id").is_in(list(route.signatures)))
         ids = table.sort(pl.col("kind") == "reorder", maintain_order=True)["id"]
         for sig in ids.head(_TREES):
-            parts += [Text(), render_tree(found.decision(sig), fold_routine=fold_routine)]
+            parts += [Text(), tree(found, sig)]
         if more := len(ids[_TREES:]):
             parts.append(Text(f"{counted(more, 'more primitive')}; Enter lists them", "dim"))
     else:

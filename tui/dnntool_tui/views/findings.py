@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 
 from dnntool.analysis.doctor import Diagnosis
 from dnntool.checks.findings import CheckFinding
 from dnntool.model import Finding
 from dnntool.report.style import counted, duration, percent, plain
 from dnntool.report.text import check, doctor
+from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.base import NothingToShow
@@ -78,11 +81,23 @@ def _why_none(scene: Scene) -> str:
     return doctor.nothing_judged(scene.diagnosis) or scene.why_empty("findings", _NOTHING_TO_FIX)
 
 
+def _optimize_command(finding: Finding | None) -> str:
+    """Returns the `dnntool optimize` command that a remedy names, or "" if it names none."""
+    found = finding and re.search(r"`(dnntool optimize[\w .-]* -- CMD)`", finding.remedy)
+    return found[1] if found else ""
+
+
 class FindingsView(CallView[Content]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("O", "optimize", "optimize", tooltip="Copy the command that measures the remedy"),
+    ]
+
     def __init__(self, name: str, session: Session) -> None:
         super().__init__(name, session)
         self._list = Grid(id="list", classes="main")
         self._evidence = Grid("Evidence", id="evidence", has_header=False)
+        self._proofs_worker = BackgroundWorker(self)
+        self._proven: tuple[Diagnosis, Diagnosis] | None = None  # before and after probing
 
     def panes(self) -> ComposeResult:
         yield from (self._list, self.detail, self._evidence)
@@ -103,6 +118,35 @@ class FindingsView(CallView[Content]):
             title += f" · {stake} of {total} at stake"
         set_title(self._list, title)
         self._list.show(sheet, place)
+        self._prove(diagnosis)
+
+    def _prove(self, diagnosis: Diagnosis) -> None:
+        """Asks a real library for the fixes that `doctor` gives, once the log has ended."""
+        is_done = self._proven is not None and self._proven[0] is diagnosis
+        if is_done or not (self.session.probes and self.session.feed.finished.is_set()):
+            return
+        scene, lib = self.scene, self.session.jobs.engine.lib
+
+        def probe() -> Diagnosis:
+            from dnntool.lab.probe import with_proofs
+
+            return scene.per_period("proofs", lambda: with_proofs(scene.period, diagnosis, lib=lib))
+
+        def show(proven: Diagnosis) -> None:
+            self._proven = diagnosis, proven
+            self.update_detail()
+
+        self._proofs_worker.run(probe, show)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "optimize":
+            return bool(_optimize_command(self._finding))
+        return super().check_action(action, parameters)
+
+    def action_optimize(self) -> None:
+        command = _optimize_command(self._finding)
+        self.app.copy_to_clipboard(command)
+        self.notify(f"Copied {command}\nPut your program in place of CMD.", markup=False)
 
     @property
     def _finding(self) -> Finding | None:
@@ -127,6 +171,9 @@ class FindingsView(CallView[Content]):
         if not (finding and self.content):
             return None
         diagnosis = self.content[0]
+        if self._proven and self._proven[0] is diagnosis and finding in diagnosis.findings:
+            finding = self._proven[1].findings[diagnosis.findings.index(finding)]
+            diagnosis = self._proven[1]
 
         def compute() -> RenderableType:
             if isinstance(finding, CheckFinding):

@@ -46,7 +46,9 @@ async def test_the_module_tree_folds_and_has_a_flame_graph(log_of):
         assert "▏[red]fc 60.0%" in user.sees and "▏matmul mkl:sgemm 40.0%" in user.sees
         await user.press("j", "j", "space")
         assert user.row[:3] == ["▸ [red]fc", "6 ms", "60.0%"] and "aten::addmm" not in user.sees
-        await user.press("a")
+        await user.filter("act")
+        assert "aten::gelu" in user.sees and "fc" not in user.sees and "▾ Net" in user.sees
+        await user.press("escape", "g", "j", "j", "a")
         assert "aten::addmm" in user.sees
         await user.press("enter")
         assert user.row[:2] == ["aten::addmm", "mkl"] and "gelu" not in user.sees

@@ -7,6 +7,7 @@ from dnntool.analysis.steps.parts import anatomy, has_operators
 from dnntool.trace import Trace
 
 _THREAD = ["source", "thread"]
+_LEAST_MS = 0.0015  # `innermost` passes over a shorter operator, which a call must not cover
 _SCHEMA = {
     "source": pl.UInt32,
     "line": pl.UInt32,
@@ -28,10 +29,11 @@ def mkl_times(trace: Trace) -> pl.DataFrame:
     calls = whole.parts.filter(library="mkl").select("piece", "line", "start", "ms")
     calls = calls.hstack(whole.pieces[_THREAD][calls["piece"]])
     operators = trace.whole.operators.drop_nulls(["start", "ms"]).with_row_index("caller")
-    stretches = innermost(operators, _THREAD, "caller")
-    calls = at_times(calls, stretches, _THREAD).drop_nulls("caller").sort("source", "line")
+    calls = at_times(calls, innermost(operators, _THREAD, "caller"), _THREAD).sort("source", "line")
+    stretches = innermost(operators.with_columns(pl.col("ms").clip(_LEAST_MS)), _THREAD, "caller")
     own = stretches.with_columns(room=(pl.col("start").shift(-1) - pl.col("start")).over(_THREAD))
     own = own.drop_nulls().join(calls, on="caller", how="semi", maintain_order="left")
+    calls = calls.join(own, on="caller", how="semi", maintain_order="left")
     free: dict[int, list[list[float]]] = {}
     for caller, *stretch in own.select("caller", "start", "room").rows():
         free.setdefault(caller, []).append(stretch)

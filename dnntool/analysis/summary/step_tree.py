@@ -45,10 +45,11 @@ class _Node:
         return self.children[key]
 
 
-def step_tree(trace: Trace) -> pl.DataFrame:
+def step_tree(trace: Trace, named: Selection | None = None) -> pl.DataFrame:
     """Returns the tree of a Trace that `has_steps`: parents first, children in the order first run.
 
-    Times are of one median step, and the children of a row add up to it. A row has:
+    Times are of one median step, and the children of a row add up to it. With `named`, only
+    the time whose module or operator has those words is kept. A row has:
     - `node`, a key; `level` (step, module, operator, kernel or rest); `name`; `depth`; and
       `descendants`, the number of following rows that lie within it;
     - `step`, `module`, `operator`, `path` and `id`, as far as they apply;
@@ -62,6 +63,8 @@ def step_tree(trace: Trace) -> pl.DataFrame:
         step_ms = float(parts["ms"].sum())
         if kept is not None:
             parts = parts.join(kept.filter(step=name), on=_LEAF, how="semi", nulls_equal=True)
+        if named is not None:
+            parts = parts.filter(named.found_in(parts["module"] + " " + parts["path"]))
         if step_ms and parts.height:
             root = _grown(trace, name, parts, parents, OUTSIDE if has_operators else NOT_SAMPLED)
             _flatten(root, "", 0, 0.0, step_ms, rows)

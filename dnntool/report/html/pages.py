@@ -40,7 +40,7 @@ from dnntool.report.plots import Plots, diff_plot, roofline_plot, step_plots
 from dnntool.report.plots.canvas import image
 from dnntool.report.style import counted, duration, percent, table, visible
 from dnntool.report.text import diff as diff_report
-from dnntool.report.text.doctor import is_major, nothing_judged, stake
+from dnntool.report.text.doctor import at_stake, is_major, nothing_judged, stake
 from dnntool.report.text.phases import describe
 from dnntool.report.text.roofline import render as render_roofline
 from dnntool.report.text.routes import render as render_routes
@@ -166,11 +166,12 @@ def _step_tiles(kind: StepKind) -> list[Tile]:
 
 def _tiles(trace: Trace, totals: Summary, diagnosis: Diagnosis) -> list[Tile]:
     tiles = _step_tiles(totals.steps.main) if totals.steps else _call_tiles(trace, totals)
-    at_stake = f"{duration(diagnosis.at_stake_ms)} at stake" if diagnosis.at_stake_ms else ""
+    ms, _ = at_stake(diagnosis)
+    remark = f"{duration(ms)}{' a step' if diagnosis.steps else ''} at stake" if ms else ""
     if diagnosis.unjudged and not diagnosis.findings:
         return [*tiles, Tile("Findings", "-", "nothing to judge")]
     mood = "worse" if diagnosis.findings else "better"
-    return [*tiles, Tile("Findings", f"{len(diagnosis):,}", at_stake, mood)]
+    return [*tiles, Tile("Findings", f"{len(diagnosis):,}", remark, mood)]
 
 
 def _details(trace: Trace, sig: int) -> dict[str, Any]:

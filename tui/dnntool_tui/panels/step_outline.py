@@ -23,15 +23,11 @@ _TITLES = {"onednn": "oneDNN", "mkl": "MKL", "framework": "PyTorch", "outside": 
 
 
 def selected_tree(scene: Scene) -> pl.DataFrame:
-    """Returns the `step_tree` of the selection. Words that select no call may name a module."""
-    tree = whole = scene.per_period("step tree", lambda: step_tree(scene.period))
-    if query := scene.query:
-        tree = step_tree(scene.narrowed)
-        if tree.is_empty():
-            names = whole.select(
-                pl.concat_str("module", "operator", separator=" ", ignore_nulls=True)
-            )
-            tree = whole.filter(query.found_in(names.to_series()))
+    """Returns the `step_tree` of the selection. Words that select no call may be in names."""
+    if not (query := scene.query):
+        tree = scene.per_period("step tree", lambda: step_tree(scene.period))
+    elif (tree := step_tree(scene.narrowed)).is_empty():
+        tree = step_tree(scene.period, named=query)
     if tree.is_empty():
         raise DnntoolError(scene.why_empty("steps", "No sampled step has finished yet."))
     return tree

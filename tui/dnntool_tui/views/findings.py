@@ -54,9 +54,14 @@ def listed_findings(scene: Scene, checked: Sequence[Finding]) -> list[Finding]:
 
 
 def findings_sheet(scene: Scene, findings: Sequence[Finding]) -> Sheet:
+    steps = scene.diagnosis.steps
+
+    def stake(finding: Finding) -> float | None:
+        return (finding.details.get("step_ms") if steps else finding.cost_ms) or None
+
     rows = pl.DataFrame(
         [
-            (f.rule, f.cost_ms or None, f.share, f.message, f.remedy, isinstance(f, CheckFinding))
+            (f.rule, stake(f), f.share, f.message, f.remedy, isinstance(f, CheckFinding))
             for f in findings
         ],
         _SCHEMA,
@@ -70,7 +75,7 @@ def findings_sheet(scene: Scene, findings: Sequence[Finding]) -> Sheet:
 
     columns = [
         col.text("rule", least=20, style=colour),
-        col.time("cost_ms", "at stake", style="bold"),
+        col.time("cost_ms", "a step" if steps else "at stake", style="bold"),
         col.number("share", show=lambda share: percent(share) if share else "", width=6),
         col.text("message", least=20),
     ]
@@ -113,9 +118,10 @@ class FindingsView(CallView[Content]):
         diagnosis, findings, sheet = content
         title = counted(len(findings), "finding")
         # The sum is of all findings, so it would not fit a list that the filter has shortened.
-        if diagnosis.at_stake_ms and all(finding in findings for finding in diagnosis.findings):
-            stake, total = map(duration, (diagnosis.at_stake_ms, diagnosis.total_ms))
-            title += f" · {stake} of {total} at stake"
+        stake, total = doctor.at_stake(diagnosis)
+        if stake and all(finding in findings for finding in diagnosis.findings):
+            whole = f"a step of {duration(total)}" if diagnosis.steps else duration(total)
+            title += f" · {duration(stake)} of {whole} at stake"
         set_title(self._list, title)
         self._list.show(sheet, place)
         self._prove(diagnosis)

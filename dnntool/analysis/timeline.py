@@ -130,12 +130,15 @@ class Timeline:
         self.activities: list[str] = ranked["activity"].to_list()  # costliest first
         self.sources: list[int] = sorted({*totals["source"], *self.steps["source"].unique()})
 
-    def steps_at(self, times: Sequence[float], source: int) -> pl.DataFrame:
-        """Returns the row of `steps` that runs at each of `times`, or a row of nulls."""
+    def steps_at(self, times: Sequence[float], source: int, reach: float = 0) -> pl.DataFrame:
+        """Returns the row of `steps` that runs at each of `times`, or a row of nulls.
+
+        A step counts as running for `reach` ms more, so that a short one is not passed over.
+        """
         steps, at = self.steps.filter(source=source), pl.Series(times, dtype=pl.Float64)
         before = steps["start"].search_sorted(at, "right").cast(pl.Int64) - 1
         before = pl.select(pl.when(before >= 0).then(before)).to_series()
-        is_open = at < steps["start"].gather(before) + steps["ms"].gather(before)
+        is_open = at - reach < steps["start"].gather(before) + steps["ms"].gather(before)
         return steps.select(pl.all().gather(pl.when(is_open).then(before)))
 
     def _overlapping(self, span: Span) -> pl.LazyFrame:

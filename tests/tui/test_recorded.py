@@ -129,5 +129,5 @@ async def test_dispatch_and_findings_show_the_fixes_that_why_proves():
             for key in "36":
                 await user.press(key, "z")
                 assert (
-                    proven in user.sees.partition("chosen:" if key == "3" else "Remedy")[2]
+                    proven in user.sees.partition("chosen:" if key == "3" else "remedy")[2]
                 ) == probes

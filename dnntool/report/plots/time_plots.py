@@ -111,7 +111,8 @@ def timeline(trace: Trace, since_ms: float, until_ms: float | None, ax: Axes | N
 def _draw_steps(ax: Axes, calls: Timeline, span: tuple[float, float]) -> None:
     """Draws the steps of the first source above the bands. Warm-up steps are orange."""
     times = np.linspace(*span, _COLUMNS).tolist()
-    steps = calls.steps_at(times, calls.steps["source"][0]).drop_nulls("ms").unique("start")
+    steps = calls.steps_at(times, calls.steps["source"][0], reach=times[1] - times[0])
+    steps = steps.drop_nulls("ms").unique("start")
     colours = [ORANGE if is_warm_up else GREEN for is_warm_up in steps["is_warm_up"]]
     boxes = steps.select("start", pl.col("ms").clip((span[1] - span[0]) / _COLUMNS)).rows()
     gap = 0.6 if steps.height < _COLUMNS / 8 else 0

@@ -84,6 +84,7 @@ def test_the_timeline_has_steps_and_the_sampled_calls_of_mkl(run):
     found = timeline.steps_at([-1, 5, 15, 25, 45], 0)
     assert found["number"].to_list() == [None, 1, None, 2, 3]
     assert found["is_sampled"].to_list() == [None, True, None, False, True]
+    assert timeline.steps_at([15], 0, reach=6)["number"].to_list() == [1]
     calls = timeline.calls((0, 190), run).filter(activity=MKL)
     assert calls["start"].to_list() == pytest.approx([1.25, 41.25], abs=0.01)
 

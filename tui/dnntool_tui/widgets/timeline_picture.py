@@ -143,7 +143,8 @@ def _steps(timeline: Timeline, window: Window, source: int) -> list[Cell]:
     start, end = window.span
     middles = [start + (end - start) * (n + 0.5) / window.columns for n in range(window.columns)]
     cells: list[Cell] = []
-    for step, run in groupby(timeline.steps_at(middles, source).iter_rows(named=True)):
+    near = timeline.steps_at(middles, source, reach=(end - start) / window.columns)
+    for step, run in groupby(near.iter_rows(named=True)):
         width = len(list(run))
         if step["ms"] is None:
             cells.append(("·" * width, "bright_black"))

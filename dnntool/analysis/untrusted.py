@@ -1,4 +1,4 @@
-"""Recognises builds of oneDNN whose results are wrong while executions are logged."""
+"""Recognises failed runs, and builds of oneDNN that go wrong while executions are logged."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ if TYPE_CHECKING:
 # Only the commit tells these from sound builds: TensorFlow has the same version and runtime.
 _BROKEN_BUILDS = {"1289c3b65d": "OpenVINO 2026.4", "12bc410b70": "OpenVINO 2026.5"}
 _NOT_RECORDED = "executions not recorded"  # how the note starts that a recording leaves in the log
+_STOPPED_BY_HAND = (-2, -15, 130, 143)  # SIGINT and SIGTERM are how a server's recording ends
+
+
+def exit_statuses(trace: Trace) -> list[int]:
+    """Returns the distinct statuses of the programs that failed under `dnntool run`."""
+    found = trace.messages.filter(level="info")["text"].str.extract(r"^exit,(-?[0-9]{1,10})$")
+    statuses = map(int, found.drop_nulls().unique(maintain_order=True))
+    return [status for status in statuses if status not in (0, *_STOPPED_BY_HAND)]
 
 
 def broken_build(header: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,9 +10,8 @@ import polars as pl
 from dnntool.analysis.diff.loop_steps import Steps, as_one_step, by_source, find_steps
 from dnntool.analysis.identity import weights_dims
 from dnntool.analysis.select import select
+from dnntool.analysis.untrusted import exit_statuses
 from dnntool.trace import Trace
-
-_STOPPED_BY_HAND = (-2, -15, 130, 143)  # SIGINT and SIGTERM are how a server's recording ends
 
 
 class Run:
@@ -81,9 +79,7 @@ class Run:
         """Returns the exit status of a program that failed under `dnntool run`."""
         if self.trace.selection.span:  # the user chose the part that is worth comparing
             return None
-        texts = self.trace.whole.messages.filter(pl.col("text").str.starts_with("exit,"))["text"]
-        statuses = (int(text[5:]) for text in texts if re.fullmatch(r"exit,-?\d{1,10}", text))
-        return next((status for status in statuses if status not in (0, *_STOPPED_BY_HAND)), None)
+        return next(iter(exit_statuses(self.trace.whole)), None)
 
     def _is_one_pass(self, loops: list[Steps]) -> bool:
         """Tests whether what repeats is only the blocks in the middle of one pass of a model."""

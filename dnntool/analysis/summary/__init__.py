@@ -12,7 +12,7 @@ import polars as pl
 from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.steps.overview import Steps, steps
 from dnntool.analysis.summary.breakdown import grouped, statistics, tidied, totals_by_signature
-from dnntool.analysis.untrusted import recording_warnings
+from dnntool.analysis.untrusted import exit_statuses, recording_warnings
 from dnntool.model import Problem, Result, kinds
 from dnntool.trace import Selection, Source, Trace
 from dnntool.trace.fields import with_derived
@@ -43,7 +43,7 @@ class Summary(Result):
     unknown: dict[str, int]  # what no known version prints, with the events that have it
     skipped: tuple[str, ...]
     selection: Selection
-    warnings: tuple[str, ...]  # that logging broke the program, or was limited so as not to
+    warnings: tuple[str, ...]  # that the program failed, or that logging broke it or was limited
     coverage: Coverage | None = None  # None without timestamps
     steps: Steps | None = None  # None unless dnntool recorded them
 
@@ -132,8 +132,15 @@ def _counted(trace: Trace) -> Summary:
         unknown=_unknown(trace, totals),
         skipped=trace.skipped,
         selection=trace.selection,
-        warnings=tuple(recording_warnings(trace.whole)),
+        warnings=(*recording_warnings(trace.whole), *_failures(trace.whole)),
     )
+
+
+def _failures(trace: Trace) -> list[str]:
+    return [
+        f"The recorded program failed with status {status}, so the log may end early."
+        for status in exit_statuses(trace)
+    ]
 
 
 def _totals(rows: pl.DataFrame) -> dict[str, Total]:

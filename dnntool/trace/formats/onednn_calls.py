@@ -8,6 +8,7 @@ from dnntool.trace.formats.splices import is_spliced
 
 ENGINE = re.compile(r"(cpu|gpu)(:\d+)?(2(cpu|gpu)(:\d+)?)?")
 _PROBLEM = re.compile(r"[a-z]*[0-9*][\w*:.+-]*( [0-9x]+)*", re.ASCII)
+_RUNTIME_SIZE = str(-(2**63))  # what 1.x prints where later versions print `*`
 _THOUSANDS = re.compile(r"\d{3}(\D.*)?")
 _COMMA_IN_FLOAT = re.compile(
     r"((?:\b(?:alpha|eps|p):|beta:?|(?:eltwise_\w{1,40}|sum|qparams)(?::-?[\d.]+){0,3}:"
@@ -60,6 +61,7 @@ def primitive(
     may_be_untimed &= "gpu" in info[0]
     if may_be_untimed and info[7] == WHOLE_TIME:  # a 1-D size was cut off as if it were the time
         return Record("glued", is_open=True)
+    info[7] = info[7].replace(_RUNTIME_SIZE, "*")
     if not _PROBLEM.fullmatch(info[7]):
         is_scalar = not info[7] and after in ([""], [WHOLE_TIME])
         # A later version may have put new fields before the problem.

@@ -2,7 +2,7 @@
 
 from urllib.parse import unquote
 
-from dnntool.trace.formats.fields import damaged, free_form, with_time
+from dnntool.trace.formats.fields import damaged, free_form, message, with_time
 from dnntool.trace.formats.line_format import CUT, LineFormat, Record
 from dnntool.trace.formats.own_writer import MARKER
 
@@ -17,6 +17,8 @@ def _parse(_marker: str, key: str, _headers: frozenset[str]) -> Record:
     kind, *rest = fields = key.split(",")
     if kind == "damaged":  # the reader marks a record that it cannot restore in this way
         return damaged(",".join(rest).strip())._replace(is_open=False)
+    if kind == "exit":
+        return message("info", fields)
     if kind in _SPANS and len(rest) == 3:
         record = Record("scopes", kind=kind, thread=rest[0], name=unquote(rest[1]))
     elif kind == "step" and len(rest) == 4 and rest[2].endswith(CUT):

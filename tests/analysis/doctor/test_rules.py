@@ -12,6 +12,10 @@ from tests.analysis import lines as log
 from tests.analysis.lines import conv, findings, hit, matmul, miss, relu, reorder, run
 
 MODEL = [conv(32), conv(64), matmul()]
+LINEAR = (
+    "cpu,inner_product,brg_matmul:avx2,forward_inference,"
+    "src:f32::blocked:ab::f0 wei:f32::blocked:ba::f0 dst:f32::blocked:ab::f0,,,mb{rows}ic768oc768"
+)
 PASS = [run(info) for info in MODEL]
 PACK = run(reorder("64x64x3x3", "abcd", "Acdb16a"), 0.5)
 
@@ -121,6 +125,13 @@ def test_churn_shows_without_create_lines():
     assert "ih (height) from 20 to 39" in finding.message
 
 
+@pytest.mark.parametrize(("sizes", "is_found"), [([*range(20, 40)] * 6, False), (range(140), True)])
+def test_churn_in_the_steady_state_counts_only_new_shapes(sizes, is_found):
+    lines = [run(conv(size=size + 20)) for size in sizes]
+    steady = select(read_text(log.text(log.header() + lines)), Selection(steady=True))
+    assert ("shape-churn" in [finding.rule for finding in doctor(steady)]) == is_found
+
+
 def test_a_fixed_set_of_shapes_is_no_churn():
     assert findings(_served([32, 64, 128, 256] * 5)) == {}
 
@@ -143,6 +154,8 @@ def test_look_ups_that_cost_as_much_as_the_calls():
         (log.AVX2, conv(), None),
         (log.AVX512, matmul(), "AVX-512"),
         (log.AVX512, matmul(rows=1), None),
+        (log.AVX512, LINEAR.format(rows=8), "AVX-512"),
+        (log.AVX512, LINEAR.format(rows=1), None),
         (log.AVX512, conv(impl="jit_bf16:avx512_core", dtype="bf16"), "bf16 instructions"),
         (log.AVX512, matmul(impl="brg_matmul:avx512_core", dtype="bf16"), "bf16 instructions"),
         (log.AVX512, matmul(impl="brg_matmul:avx512_core_bf16", dtype="bf16"), None),

@@ -106,3 +106,9 @@ def test_a_build_that_logging_breaks_is_named_first(cli, tmp_path):
     assert cli("summary", path, "--kind", "conv").stdout.startswith("THE PROGRAM'S RESULTS CANNOT")
     assert "OpenVINO 2026.5" in doctor(read_text(broken + log.text([miss(conv())]))).unjudged
     assert doctor(read_text(HEADER + log.text(HEALTHY))).findings == ()
+
+
+@pytest.mark.parametrize(("version", "level"), [("3.1.0", "2"), ("3.2.0", "all")])
+def test_the_advice_on_recording_fits_the_version(version, level):
+    diagnosis = doctor(read_text(log.text(log.header(version=version))))
+    assert f"ONEDNN_VERBOSE={level}." in diagnosis.unjudged

@@ -167,3 +167,12 @@ def test_what_a_later_version_adds_is_kept_and_counted():
         "field tid:7": 2,
         "field node:1": 1,
     }
+
+
+def test_a_runtime_size_of_1x_is_no_damage():
+    tensors = "src_f32::blocked:ab:f0 wei_f32::blocked:ab:f0 dst_f32::blocked:ab:f0"
+    line = f"dnnl_verbose,exec,cpu,matmul,gemm:jit,undef,{tensors},,,m{-(2**63)}n20k30,0.25\n"
+    trace = read_text(line)
+    assert trace.messages.is_empty()
+    assert trace.signatures["problem"].to_list() == ["m*n20k30"]
+    assert trace.execs["ms"].to_list() == [0.25]

@@ -19,6 +19,8 @@ def rule(case: Case) -> Iterator[Finding]:
     built = case.first_builds.filter(op="create")
     is_timed = built.height > 0
     rows = built if is_timed else case.kernels.with_columns(ms=0.0)
+    if case.trace.selection.steady:
+        rows = _where_first_met(case, rows, "create" if is_timed else "exec")
     rows = rows.with_columns(layer=layer_key().hash())
     # Kinds without weights share one key among many layers, so more shapes are required.
     shapes = pl.col("problem").n_unique().over("layer")
@@ -48,6 +50,12 @@ def rule(case: Case) -> Iterator[Finding]:
         op="create",
         dimensions={name: list(extent) for name, extent in dimensions.items()},
     )
+
+
+def _where_first_met(case: Case, rows: pl.DataFrame, op: str) -> pl.DataFrame:
+    """Gives each row its first line in the whole run, which may be in the hidden warm-up."""
+    firsts = case.trace.whole.events.lazy().filter(op=op).group_by("source", "sig")
+    return rows.update(firsts.agg(pl.min("line")).collect(), on=["source", "sig"])
 
 
 def _is_late(case: Case, rows: pl.DataFrame) -> pl.Expr:

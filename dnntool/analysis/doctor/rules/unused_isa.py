@@ -80,6 +80,7 @@ def _unused() -> pl.Expr:
     is_bare = _isa.is_in(["avx512_core", "avx512_common"])
     # A matrix times a vector waits for memory, so oneDNN picks narrower code for it on purpose.
     is_vector = pl.col("problem").str.contains(r"(^|x)1x\d+:|:[\dx]*x1(:|$)")
+    is_vector |= (pl.col("kind") == "inner_product") & ((size("mb") == 1) | (size("oc") == 1))
     return (
         pl.when(skips_amx, is_named, _is_bf16 | _is_int8 | is_f16)
         .then(pl.lit("AMX"))

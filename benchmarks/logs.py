@@ -3,8 +3,8 @@
 import random
 import re
 import tempfile
-from collections.abc import Iterator
-from itertools import count, cycle
+from collections.abc import Iterable, Iterator
+from itertools import count, cycle, repeat
 from pathlib import Path
 
 SAMPLES = Path(__file__).parent.parent / "sample_logs"
@@ -18,23 +18,36 @@ _SOURCES = {
     "distinct": ["resnet50_f32_nchw"],
     "graph": ["cnn_graph_fusion"],
 }
-KINDS = tuple(_SOURCES)
+_MIXED = ["resnet50_all_dispatch", "cnn_train_f32", "distilbert_bf16_varlen"]
+KINDS = (*_SOURCES, "mixed")
 _START = re.compile(r"^onednn_verbose,v1,(\d+\.\d+,)?")
 
 
 def build(kind: str, megabytes: int) -> Path:
-    """Times are jittered and timestamps advance, so that no two lines are alike."""
-    path = CACHE / f"{kind}-{megabytes}MB.log"
+    """Returns a log whose times are jittered and whose timestamps advance, or the `mixed` one."""
+    lines = _joined() if kind == "mixed" else _lines(kind)
+    return filled(CACHE / f"{kind}-{megabytes}MB.log", lines, megabytes)
+
+
+def filled(path: Path, lines: Iterable[str], megabytes: int) -> Path:
+    """Writes `lines` to `path` until it has that size, unless the file is there already."""
     if not path.exists():
         CACHE.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=CACHE, delete=False) as file:
+        with tempfile.NamedTemporaryFile("wb", dir=CACHE, delete=False) as file:
             size = 0
-            for line in _lines(kind):
-                size += file.write(line)
+            for line in lines:
+                size += file.write(line.encode())
                 if size >= megabytes * 1_000_000:
                     break
         Path(file.name).replace(path)
     return path
+
+
+def _joined() -> Iterator[str]:
+    """Repeats three real logs as they are, headers and dispatch lines too, without timestamps."""
+    text = "".join((SAMPLES / f"{name}.log").read_text() for name in _MIXED)
+    text = re.sub(r"(?<=_verbose,v1,)\d+\.\d+,|(?<=template:)timestamp,", "", text)
+    yield from repeat(text)
 
 
 def _lines(kind: str) -> Iterator[str]:

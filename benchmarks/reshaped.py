@@ -58,7 +58,9 @@ def _wrapped(line: str) -> str:
     return "\n".join(line[at : at + 80] for at in range(0, len(line), 80))
 
 
-def _around_calls(megabytes: int, calls: int, line_for: Callable[[int, float, float], str]) -> Lines:
+def _around_calls(
+    megabytes: int, calls: int, line_for: Callable[[int, float, float], str]
+) -> Lines:
     """Adds a line of dnntool's after every few calls. `line_for` takes its number, start and ms."""
     numbers, starts = count(), []
     for line in _clean(megabytes):
@@ -171,7 +173,7 @@ _LINES: dict[str, Callable[[int], Lines]] = {
 # These hold a clean log of that size.
 _CONTAINERS: dict[str, Callable[[bytes], bytes]] = {
     "notebook": _notebook,
-    "utf-16": lambda text: text[: len(text) // 2].decode().encode("utf-16"),
+    "utf-16": lambda text: text[: text.rindex(b"\n", 0, len(text) // 2)].decode().encode("utf-16"),
     "gzip": partial(gzip.compress, compresslevel=1),
     "zip": _zip,
     "tar": _tar,

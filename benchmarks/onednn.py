@@ -53,11 +53,9 @@ def coverage(lib: str) -> None:
     result = replay(
         read_logs([SAMPLES / "all_kinds.log"]), get_engine("onednn", lib=lib), repeats=1
     )
-    others = [each for each in (*result.skipped, *result.failed) if each.logged.kind != "rnn"]
-    ran, total = len(result.replayed), len(result.replayed) + len(others)
-    report(
-        "all_kinds.log problems run, but rnn", ran / total, at_least=0.95, detail=f"{ran}/{total}"
-    )
+    ran = len(result.replayed)
+    total = ran + len(result.skipped) + len(result.failed)
+    report("all_kinds.log problems run", ran / total, at_least=0.95, detail=f"{ran}/{total}")
 
 
 def tuning(lib: str) -> None:

@@ -13,6 +13,7 @@ _RENAMED_ALGS = {
     "eltwise_soft_relu_v2": "eltwise_soft_relu",
     "pooling_avg": "pooling_avg_exclude_padding",
 }
+_MUST_BE_LOGGED = ("src", "src0", "weights", "dst", "src_layer", "weights_layer", "dst_layer")
 
 
 class NotRunnable(DnntoolError):
@@ -28,12 +29,13 @@ def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
         raise NotRunnable(f"{problem.not_understood[0][:80]} is not understood")
     if any(arg.desc.has_runtime_dims for arg in problem.arguments.values()):
         raise NotRunnable("its sizes were given at execution, and the log does not have them")
-    for name in ("src", "src0", "weights", "dst"):
+    for name in _MUST_BE_LOGGED:
         if name in problem.arguments and problem.arguments[name].slot is None:
             raise NotRunnable(f"the line has no descriptor for {name}")
     if problem.kind == "matmul" and problem["src"].dims[-1] != problem["weights"].dims[-2]:
         raise NotRunnable(f"inconsistent dimensions {problem.shape}")
     notes: list[str] = []
+    problem = kind.modernized(problem, notes)
     descs = tuple(
         (name, _desc(problem, slot, notes))
         for slot, (name, _) in enumerate(problem.descs)
@@ -43,7 +45,6 @@ def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
         kind=kind.runs_as or problem.kind,
         prop=problem.prop.replace("forward_scoring", "forward_inference"),
         descs=descs,
-        shape=kind.modern_shape(problem, notes),
         attrs=_attributes(problem),
         aux=_aux(problem),
     )

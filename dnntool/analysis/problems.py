@@ -10,7 +10,9 @@ import polars as pl
 from dnntool.analysis.modernize import NotRunnable, modernize
 from dnntool.errors import DnntoolError, NotationError
 from dnntool.model import Problem
-from dnntool.trace import Trace
+from dnntool.model.impl import ASKED
+from dnntool.trace import Trace, tables
+from dnntool.trace.read.benchdnn import NOT_READ
 from dnntool.trace.trace import problem_of
 
 _FROM_ROW = ("sig", "engine", "impl", "calls", "total_ms", "median_ms", "min_ms")
@@ -84,6 +86,9 @@ def logged_problems(trace: Trace, limit: int | None = None) -> LoggedProblems:
         fields: dict[str, Any] = {name: row[name] for name in _FROM_ROW}
         fields |= {"text": str(problem), "kind": problem.kind, "shape": problem.shape.text}
         try:
+            if row["prop"] == NOT_READ:
+                fields["text"] = row["problem"]
+                raise NotRunnable(row["aux"])
             if "2" in row["engine"].partition(":")[0]:
                 raise NotRunnable(f"it copies between devices ({row['engine']})")
             modern, notes = modernize(problem)
@@ -96,12 +101,13 @@ def logged_problems(trace: Trace, limit: int | None = None) -> LoggedProblems:
 
 def _totals(trace: Trace) -> pl.DataFrame:
     is_exec = pl.col("op") == "exec"
-    ms = pl.when(is_exec).then("ms")
+    was_timed = pl.col("sig").is_in(trace.signatures.filter(impl=ASKED)["sig"].implode()).not_()
+    ms, calls = pl.when(is_exec & was_timed).then("ms"), tables.occurrences(trace.events, is_exec)
     totals = (
         trace.events.lazy()
         .filter(is_exec | (pl.col("op") == "create"))
         .group_by("sig")
-        .agg(calls=is_exec.sum(), total_ms=ms.sum(), median_ms=ms.median(), min_ms=ms.min())
+        .agg(calls=calls, total_ms=ms.sum(), median_ms=ms.median(), min_ms=ms.min())
         .join(trace.signatures.lazy(), on="sig")
     )
     # A create line with `*` for a size is the same primitive as the exec lines that have the size.

@@ -14,6 +14,8 @@ from dnntool.checks.results import Checked
 from dnntool.errors import DnntoolError
 from dnntool.execute.machine import differences
 from dnntool.model import Evidence, Problem
+from dnntool.model.benchdnn import is_command
+from dnntool.model.impl import ASKED
 from dnntool.runtime import Engine
 
 if TYPE_CHECKING:
@@ -88,7 +90,8 @@ def gather(what: Any) -> Inputs:
     traces: list[Trace] = []
     paths = []
     for item in what if isinstance(what, list | tuple) else [what]:
-        if isinstance(item, str) and item.count(",") >= 2 and not os.path.exists(item):
+        is_text = isinstance(item, str) and (item.count(",") >= 2 or is_command(item))
+        if is_text and not os.path.exists(item):
             item = from_text(item)
         if isinstance(item, Problem):
             targets.append(_from_problem(item))
@@ -106,12 +109,22 @@ def gather(what: Any) -> Inputs:
     graphs, logs = split_paths(paths)
     if logs:
         from dnntool.trace import read_logs
+        from dnntool.trace.read.benchdnn import read_benchdnn
+        from dnntool.trace.read.benchdnn.words import is_batch_file
 
-        traces.append(read_logs(logs))
+        if batches := list(filter(is_batch_file, logs)):
+            traces.append(read_benchdnn(files=batches))
+        if logs := [path for path in logs if path not in batches]:
+            traces.append(read_logs(logs))
     return Inputs(targets, traces, graphs)
 
 
 def from_text(text: str) -> Problem | Trace:
+    """Read a problem as reports print it, verbose lines, or a benchdnn command line."""
+    if is_command(text):
+        from dnntool.trace.read.benchdnn import read_benchdnn
+
+        return read_benchdnn([text])
     if "_verbose," not in text:
         return Problem.parse(text)
     from dnntool.trace import read_text
@@ -143,5 +156,7 @@ def _from_trace(
         yield Checked(skipped.problem, reason=skipped.reason)
     if found.left_out:
         notes.append(f"{found.left_out:,} cheaper problems were left out.")
-    if engine.name == "onednn" or any(source.header.version for source in trace.sources):
+    if (trace.signatures["impl"] == ASKED).all():
+        notes += (f"Not applied: {note}." for note in trace.skipped)
+    elif engine.name == "onednn" or any(source.header.version for source in trace.sources):
         notes += differences(trace, engine)  # the kernels here may not be the log's

@@ -9,7 +9,8 @@ import click
 
 from dnntool.checks.results import CHECKS
 from dnntool.cli import engine_options as shared
-from dnntool.cli.options import console, json_option, load_logs, print_json
+from dnntool.cli.options import console, json_option, print_json
+from dnntool.cli.problem_options import load_problems
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("inputs", metavar="[LOG|GRAPH.json|FOLDER]...", nargs=-1)
+@click.argument("inputs", metavar="[LOG|BATCH|GRAPH.json|FOLDER]...", nargs=-1)
 @shared.engine_options("the one that wrote the log or graph, else numpy")
-@click.option("--problem", "problems", multiple=True, help="A problem, as reports print it.")
+@click.option("--problem", "problems", multiple=True, help="As printed, or a benchdnn command.")
 @shared.kernels_option
 @click.option(
     "--function",
@@ -73,7 +74,7 @@ def command(
         if logs:
             from dnntool.trace import Selection
 
-            targets.append(load_logs(logs, Selection.of(kind=kind, match=match)))
+            targets.append(load_problems(logs, (), Selection.of(kind=kind, match=match)))
         engine = request.choose(gather(targets).traces, graphs=graphs)
         with shared.progress("Checking") as update:
             result = check(targets, engine, progress=update, worker=worker, **options)

@@ -12,9 +12,8 @@ from dnntool.cli.options import (
     emit,
     filter_options,
     json_option,
-    load_logs,
-    logs_argument,
 )
+from dnntool.cli.problem_options import load_problems, problems_input
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ _POSITIVE = click.IntRange(min=1)
 
 
 @click.command()
-@logs_argument
+@problems_input
 @shared.engine_options()
 @shared.kernels_option
 @click.option("--top", type=_POSITIVE, metavar="N", help="Only the N costliest problems.")
@@ -45,6 +44,7 @@ _POSITIVE = click.IntRange(min=1)
 @json_option
 def command(
     logs: tuple[str, ...],
+    problems: tuple[str, ...],
     request: shared.EngineRequest,
     force_impl: str | None,
     show_all: bool,
@@ -59,7 +59,7 @@ def command(
     from dnntool.lab.replay import replay
     from dnntool.report.text.replay import render
 
-    trace = load_logs(logs, selection)
+    trace = load_problems(logs, problems, selection)
     engine = request.choose([trace])
     with shared.progress("Replaying") as update:
         result = replay(trace, engine, impl=force_impl, progress=update, **options)

@@ -11,9 +11,8 @@ from dnntool.cli.options import (
     emit,
     filter_options,
     json_option,
-    load_logs,
-    logs_argument,
 )
+from dnntool.cli.problem_options import load_problems, problems_input
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@logs_argument
+@problems_input
 @shared.engine_options()
 @shared.kernels_option
 @click.option("--top", default=10, show_default=True, metavar="N", help="Tune the N costliest.")
@@ -38,6 +37,7 @@ if TYPE_CHECKING:
 @json_option
 def command(
     logs: tuple[str, ...],
+    problems: tuple[str, ...],
     request: shared.EngineRequest,
     ids: tuple[int, ...],
     show_all: bool,
@@ -49,7 +49,7 @@ def command(
     from dnntool.lab.tune import tune
     from dnntool.report.text.tune import render
 
-    trace = load_logs(logs, selection)
+    trace = load_problems(logs, problems, selection)
     if unknown := set(ids) - set(trace.events["sig"].unique()):
         raise DnntoolError(f"there is no problem {min(unknown)}; `dnntool why` lists them")
     engine = request.choose([trace], ids=ids or None)

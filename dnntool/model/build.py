@@ -26,6 +26,7 @@ from dnntool.model.kinds.prelu import prelu
 from dnntool.model.kinds.reduction import reduction
 from dnntool.model.kinds.reorder import reorder
 from dnntool.model.kinds.resampling import resampling
+from dnntool.model.kinds.rnn import rnn
 from dnntool.model.kinds.shuffle import shuffle
 from dnntool.model.kinds.softmax import softmax
 from dnntool.model.kinds.sum import sum, sum_scales
@@ -50,6 +51,9 @@ def forward_of(problem: Problem) -> Problem:
             descs.append((forward, desc))
     attrs = Attributes(fpmath=problem.attrs.fpmath, scratchpad=problem.attrs.scratchpad)
     twin = problem.but(prop="forward_training", descs=tuple(descs), attrs=attrs)
+    if problem.kind == "rnn":  # its two passes take their weights in different layouts
+        names = {"weights_layer", "weights_iter", "weights_projection"} & twin.arguments.keys()
+        return twin.with_descs(**dict.fromkeys(names, "any"))
     src, dst = twin["src"], twin["dst"]
     if src.is_any and "weights" not in twin.arguments:  # only a weighted kind may leave src open
         tag = dst.tag if dst.has_layout else layout.plain(len(src.dims))

@@ -4,6 +4,8 @@ import re
 
 from dnntool.model import kinds
 
+ASKED = "benchdnn"  # stands for the implementation of a problem that was written down, not logged
+
 _ISA = re.compile(r"sse41|avx[0-9a-z_]*|asimd|sve[0-9_]*|\bsme\b|rvv[a-z_]*")
 _FAMILIES = (
     ("vendor", r"acl|^(cuda|cudnn|hip|zen):"),

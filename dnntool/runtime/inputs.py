@@ -108,7 +108,10 @@ def make_inputs(problem: Problem, seed: int = 0) -> dict[str, np.ndarray]:
 
 def _follow_forward(problem: Problem, inputs: dict[str, np.ndarray], seed: int) -> None:
     """Take saved tensors from a real forward pass, and zero the gradient near kinks."""
-    if "dst" in inputs or "variance" in inputs:
+    if problem.kind == "rnn":
+        results = reference(forward_of(problem), inputs)
+        inputs |= {name: convert(results[name], problem[name].dtype) for name in results}
+    elif "dst" in inputs or "variance" in inputs:
         forward = forward_of(problem)
         if needs_workspace(problem):  # without the ReLU, to see how close a point is to it
             flags = problem.flags.replace("R", "").replace("A", "")

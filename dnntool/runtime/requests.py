@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dnntool.model import RUNTIME_DIM, MemoryDesc, Problem, Shape, kinds
-from dnntool.model.impl import is_reference
+from dnntool.model.impl import ASKED, is_reference
 from dnntool.runtime.engine import Engine
 from dnntool.runtime.errors import Unimplemented
 from dnntool.runtime.primitive import Implementation
@@ -23,6 +23,8 @@ def dispatch_logged(
     Layouts that were `any` are `any` again, and so are runtime dimensions. Blocked layouts belong
     to one version and CPU, so they are given up if they leave only a reference kernel.
     """
+    if logged_impl == ASKED:  # the problem was written down, so no other will do
+        return engine.dispatch(with_runtime_dims(problem.as_requested()), impl=impl), ""
     wants_fast = impl is None and not is_reference(problem.kind, logged_impl)
     slow: list[tuple[Implementation, str]] = []
     errors: list[Unimplemented] = []

@@ -42,7 +42,10 @@ class Trial:
     def _argument(self, engine: Engine, name: str) -> Memory:
         argument, forward = self.primitive.arguments[name], self.primitive.impl.hint
         if name == "workspace" and argument.is_read and forward:
-            return Trial(engine, forward, self.inputs).run().memory[name]
+            memory = Trial(engine, forward, self.inputs).run().memory[name]
+            if argument.is_written:  # each run starts from it again
+                self.inputs = {**self.inputs, name: memory.read().copy()}
+            return memory
         if argument.desc.has_runtime_dims:
             memory = engine.memory(self.problem[name], name=name)
         else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dnntool.model import RUNTIME_DIM, Dims, Problem, build, kinds, post_ops
 from dnntool.model.arguments import quantized_argument
 from dnntool.runtime.arrays import NUMPY_TYPES
-from dnntool_numpy.reference import FORMULAS
+from dnntool_numpy.reference import FORMULAS, rnn
 from dnntool_numpy.reference.eltwise import ACTIVATIONS
 from dnntool_numpy.reference.pointwise import BINARY
 
@@ -21,6 +21,8 @@ def refusal(problem: Problem) -> str | None:
     if problem.kind not in FORMULAS:
         return "the kind is not supported"
     checks = (_operation, _attributes, _shapes)
+    if problem.kind == "rnn":
+        checks = (rnn.refusals, _operation, _attributes)
     return next((reason for check in checks for reason in check(problem)), None)
 
 
@@ -35,7 +37,7 @@ def _operation(problem: Problem) -> Iterator[str]:
         or (kind.name == "eltwise" and not ACTIVATIONS[alg].slope)
     ):
         yield f"bad propagation kind: {alg or kind.name} has no {problem.prop} pass"
-    if unknown := set(problem.flags) - set("GCHRAM"):
+    if unknown := set(problem.flags) - set("O" if kind.name == "rnn" else "GCHRAM"):
         yield f"bad flags {''.join(sorted(unknown))}"
     for name, argument in problem.arguments.items():
         if argument.desc.dtype not in NUMPY_TYPES:

@@ -18,11 +18,30 @@ _CONVOLUTION = {
     "backward_data": f"int alg, md diff_src, md weights, md diff_dst, {_WINDOW}",
     "backward_weights": f"int alg, md src, md diff_weights, md diff_bias, md diff_dst, {_WINDOW}",
 }
+_STATES = "src_layer src_iter{} weights_layer weights_iter bias dst_layer dst_iter"
+_CELLS = {  # the tensors of each kind of rnn
+    **dict.fromkeys(["vanilla_rnn", "gru", "lbr_gru"], _STATES.format("")),
+    **dict.fromkeys(["augru", "lbr_augru"], _STATES.format(" attention")),
+    "lstm": "src_layer src_iter src_iter_c weights_layer weights_iter weights_peephole "
+    "weights_projection bias dst_layer dst_iter dst_iter_c",
+}
+
+
+def _rnn(cell: str, *prefixes: str) -> str:
+    tensors = ", ".join(f"md {p}{name}" for p in prefixes for name in _CELLS[cell].split())
+    shared = f"int direction, {tensors}, unsigned rnn_flags"
+    if cell == "vanilla_rnn":
+        return f"int prop, int activation, {shared}, float alpha, float beta"
+    return f"int prop, {shared}"
+
+
 # The parameters between the engine and the forward hint (backward only) or the attributes.
 # `operations` finds the value of each by its name, so a kind needs no other entry.
 DESCRIPTORS = {
     **{f"convolution_{prop}": parameters for prop, parameters in _CONVOLUTION.items()},
     **{f"deconvolution_{prop}": parameters for prop, parameters in _CONVOLUTION.items()},
+    **{f"{cell}_forward": _rnn(cell, "") for cell in _CELLS},
+    **{f"{cell}_backward": _rnn(cell, "", "diff_") for cell in _CELLS},
     "inner_product_forward": "int prop, md src, md weights, md bias, md dst",
     "inner_product_backward_data": "md diff_src, md weights, md diff_dst",
     "inner_product_backward_weights": "md src, md diff_weights, md diff_bias, md diff_dst",
@@ -113,6 +132,8 @@ declare(
     char *dnnl_runtime2str(unsigned);
     char *dnnl_dt2str(int);
     char *dnnl_alg_kind2str(int);
+    char *dnnl_fmt_tag2str(int);
+    char *dnnl_rnn_direction2str(int);
     char *dnnl_prop_kind2str(int);
     char *dnnl_fpmath_mode2str(int);
     char *dnnl_accumulation_mode2str(int);

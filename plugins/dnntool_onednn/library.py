@@ -25,6 +25,8 @@ _CPU, _IN_ORDER, _PAUSE_SOFT = 1, 1, 1
 _ENUMERATIONS: dict[str, Iterable[int]] = {
     "dt": range(64),
     "prop_kind": range(64, 194),
+    "fmt_tag": range(2048),
+    "rnn_direction": range(8),
     "fpmath_mode": range(16),
     "accumulation_mode": range(16),
     "alg_kind": [

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from dnntool.model import Axis, Problem, build, kinds
+from dnntool.model import Axis, Problem, build, dtypes, kinds
+from dnntool.model.kinds.rnn.cell import DIRECTIONS, Cell
 from dnntool_onednn.attributes import to_native_attributes
 from dnntool_onednn.capi import DESCRIPTORS, descriptor_function, ffi
 from dnntool_onednn.descriptors import to_native
 from dnntool_onednn.library import Library, LibraryError
 
-KINDS = {"reorder", *(re.split("_forward|_backward|:", name)[0] for name in DESCRIPTORS)}
+KINDS = {"reorder", "rnn", *(re.split("_forward|_backward|:", name)[0] for name in DESCRIPTORS)}
 _NORMALIZATION_FLAGS = {"G": 1, "C": 2, "H": 4, "R": 8, "A": 16, "M": 32}
 _RMS_SINCE = (3, 9)
 _PARAMETERS = {name: re.findall(r"(\w+) \*?(\w+)", text) for name, text in DESCRIPTORS.items()}
@@ -59,6 +60,9 @@ _VALUES: dict[str, Callable[[Problem, Library], Any]] = {
     "groups": lambda p, _: p.shape["g"],
     "epsilon": lambda p, _: build.epsilon(p),
     "flags": _flags,
+    "direction": lambda p, lib: lib.value("rnn_direction", DIRECTIONS[Cell.of(p).direction]),
+    "activation": lambda p, lib: lib.value("alg_kind", f"eltwise_{Cell.of(p).activation}"),
+    "rnn_flags": lambda p, _: int("O" in p.flags),
     "size": lambda p, _: build.lrn_parameters(p)[0],
     "lrn_alpha": lambda p, _: build.lrn_parameters(p)[1],
     "lrn_beta": lambda p, _: build.lrn_parameters(p)[2],
@@ -79,6 +83,11 @@ def _operation(problem: Problem) -> str:
     kind = kinds.of(problem.kind)
     direction = problem.prop if kind.has_weights_pass else "backward"
     name = f"{kind.name}_{'forward' if problem.is_forward else direction}"
+    if kind.name == "rnn":
+        if dtypes.is_integer(problem["weights_layer"].dtype):
+            raise LibraryError("an int8 rnn is not supported")
+        alg = Cell.of(problem).alg
+        return name.replace("rnn", alg if alg == "vanilla_rnn" else alg.removeprefix("vanilla_"))
     name = name if kind.has_backward_pass else kind.name
     types = {_type_of(problem, "scale", "shift"), _type_of(problem, "diff_scale", "diff_shift")}
     needs_v2 = "src2" in problem.arguments or types != {"f32"}

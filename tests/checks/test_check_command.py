@@ -102,8 +102,8 @@ def test_a_real_log_raises_no_false_alarm(cli, samples):
     done = cli(
         "check", samples / "all_kinds.log", "-e", "numpy", "--kind", "shuffle,prelu,rnn", "--json"
     )
-    assert (done.returncode, done.json["findings"], len(done.json["passed"])) == (0, [], 50)
-    assert {case["reason"] for case in done.json["skipped"]} == {"rnn is not supported"}
+    assert (done.returncode, done.json["findings"], len(done.json["passed"])) == (0, [], 73)
+    assert ["rnn-data-qparams" in case["reason"] for case in done.json["skipped"]] == [True] * 2
 
 
 @pytest.mark.parametrize(

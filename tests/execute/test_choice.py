@@ -133,7 +133,7 @@ def test_every_kind_replays_on_pytorchs_copy(samples):
     result = trace.replay(lib="torch", warmup=0, repeats=1)
     assert not result.failed
     kinds = {each.logged.kind for each in result.replayed}
-    assert set(trace.signatures["kind"]) - kinds == {"lrn", "rnn"}
+    assert set(trace.signatures["kind"]) - kinds == {"lrn"}
 
 
 def test_tune_on_a_filtered_trace_projects_onto_the_whole_run(samples):

@@ -8,6 +8,7 @@ import dnntool
 from dnntool.analysis.modernize import modernize
 from dnntool.errors import NotationError
 from dnntool.model import Problem, build, kinds
+from dnntool.model.kinds.base.benchdnn import options, sizes
 from dnntool.report.benchdnn import NoReproducer, reproducer, reproducers
 from dnntool.report.words import shape_in_words, tensors_in_words
 from dnntool.runtime.inputs import make_inputs
@@ -31,10 +32,14 @@ def prefix_sum():
         def title(self, problem):
             return "running total"
 
-        def benchdnn(self, command):
-            src, _ = command.source_and_destination()
-            command.add("axis", command.aux("axis"))
-            return command.dims(src)
+        benchdnn_options = (
+            options.Types("sdt", "src"),
+            options.Types("ddt", "dst"),
+            options.Tags("stag", src="abx"),
+            options.Tags("dtag", dst="any"),
+            options.Whole("axis", "1"),
+        )
+        benchdnn_sizes = sizes.Listed("src")
 
         def values(self, draw):
             return draw.among(3, 5)
@@ -89,7 +94,7 @@ def test_a_runnable_kind_is_complete_and_its_traits_fit_its_examples(name):
     assert all(reproducer(signature(p)).options[0] == f"--{kind.driver}" for p in examples)
     assert kind.has_backward_pass == any(not problem.is_forward for problem in examples)
     assert kind.has_weights_pass == any(p.prop == "backward_weights" for p in examples)
-    assert kind.multiplies_weights == all(problem.flops for problem in examples)
+    assert kind.is_compute_heavy == all(problem.flops for problem in examples)
 
 
 def test_no_kind_sets_a_misspelled_trait():

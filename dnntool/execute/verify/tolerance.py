@@ -38,6 +38,7 @@ def tolerance_for(problem: Problem, argument: str = "dst", impl: str = "") -> To
         relative = max(relative, _EPSILON.get(dtype, _EPSILON["f16"]) * 4)
     if kind.rounds_partial_gradients and not problem.is_forward:
         relative = max(relative, _EPSILON.get(dtype, 0.0) * 4)
+    relative = max(relative, _EPSILON.get(kind.state_type(problem), 0.0) * 8)
     has_eltwise = any(isinstance(op, post_ops.Eltwise) for op in attrs.post_ops)
     absolute = 0.0
     if has_eltwise or problem.kind == "eltwise":

@@ -1,8 +1,8 @@
 """Element-wise operations on two tensors that broadcast against each other."""
 
-from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base import Attrs, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import assemble, require_broadcast, source_descs
-from dnntool.model.kinds.base.benchdnn import strides_of
+from dnntool.model.kinds.base.benchdnn import Descs, Draft, options, sizes
 from dnntool.model.kinds.base.samples import POST_OPS, sample
 from dnntool.model.kinds.base.tensors import broadcast
 from dnntool.model.memory import MemoryDesc
@@ -32,25 +32,26 @@ class Binary(Kind):
     name = driver = "binary"
     has_backward_pass = sums_cancel = False
     sized_by, relative_error = ("src0", "src1", "src2"), 2e-6
+    benchdnn_options = (
+        options.Algorithm("add"),
+        options.Types("sdt", "src0", "src1"),
+        options.Types("ddt", "dst"),
+        options.TagsOrStrides("stag", src0="abx", src1="any"),
+        options.TagsOrStrides("dtag", dst="any"),
+        options.Strides("src0", "src1", "dst"),
+    )
+    benchdnn_sizes = sizes.Listed("src0", "src1")
 
     def add_tensors(self, args: Tensors) -> None:
         sources = args.listed(2)[: 3 if args.problem.alg == "binary_select" else 2]
         args.add_sources(sources, broadcast(*sources))
 
-    def benchdnn(self, command: Command) -> str:
-        # benchdnn derives the condition of a select.
-        descs = *command.sources()[:2], command.problem.tensor("dst")
-        command.algorithm()
-        command.add("sdt", descs[0].dtype, descs[1].dtype)
-        command.add("ddt", descs[2].dtype)
-        # Next to strides, only the default tag is allowed.
-        tags = zip(descs, ("abx", "any"), strict=False)
-        command.add(
-            "stag", *(default if strides_of(desc) else command.tag(desc) for desc, default in tags)
-        )
-        command.add("dtag", "" if strides_of(descs[2]) else command.tag(descs[2]))
-        command.add("strides", *map(strides_of, descs))
-        return command.dims(*descs[:2])
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        descs = draft.source_descs()
+        if draft.aux["alg"] == "binary_select":  # benchdnn derives the condition
+            draft.shape = Shape.of_tensors(*draft.shape.tensors, draft.shape.data)
+            descs.insert(2, ("src", draft.following("src0", "src0").but(dtype="s8")))
+        return descs
 
     def values(self, draw: Draw) -> Values:
         if draw.name == "src2":

@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base import Attrs, Examples, Kind, Tensors
 from dnntool.model.kinds.base.assembly import assemble, checked_axis, source_descs
+from dnntool.model.kinds.base.benchdnn import (
+    Descs,
+    Draft,
+    options,
+    sizes,
+)
 from dnntool.model.kinds.base.samples import sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -25,6 +31,14 @@ class Concat(Kind):
     name = driver = "concat"
     only_moves_data = ref_is_fast = True
     has_backward_pass, inner_kinds = False, ("reorder",)
+    benchdnn_options = (
+        options.SourceTypes("f32", is_shared=True),
+        options.Types("ddt", "dst"),
+        options.SourceTags(),
+        options.JoinedTag(),
+        options.Whole("axis", "1"),
+    )
+    benchdnn_sizes = sizes.Listed()
 
     def add_tensors(self, args: Tensors) -> None:
         problem, count = args.problem, sum(name == "src" for name, _ in args.problem.descs)
@@ -34,12 +48,8 @@ class Concat(Kind):
         joined = sum(dims[axis] for dims in sources)
         args.add_sources(sources, (*sources[0][:axis], joined, *sources[0][axis + 1 :]))
 
-    def benchdnn(self, command: Command) -> str:
-        sources = command.many_sources(one_type=True)
-        if len({desc.dtype for desc in sources}) > 1:
-            command.notes.append("benchdnn gives all sources the type of the first")
-        command.add("axis", command.aux("axis"))
-        return command.dims(*sources)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        return draft.source_descs()
 
     def examples(self) -> Examples:
         src, narrow = sample((3, 18, 4, 5)), sample((3, 18, 4, 5), "u8", "last")

@@ -7,10 +7,14 @@ from typing import Any
 
 from dnntool.errors import NotationError
 from dnntool.model import layout
-from dnntool.model.kinds.base import Attrs, Command, Examples, PerAxis, Tensors
+from dnntool.model.kinds.base import Attrs, Examples, PerAxis, Tensors
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, window_axes
+from dnntool.model.kinds.base.benchdnn import (
+    options,
+    sizes,
+)
 from dnntool.model.kinds.base.samples import BACKWARD_DATA, DIRECTIONS, INT8, POST_OPS, sample
-from dnntool.model.kinds.base.weighted import Weighted, weighted_descs
+from dnntool.model.kinds.base.weighted import Weighted, operand_options, weighted_descs
 from dnntool.model.kinds.base.windows import window_phrases
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -60,10 +64,20 @@ def convolution(
 deconvolution = partial(convolution, kind="deconvolution")
 
 
+def _options(tags: type[options.Tags]) -> tuple[options.Option, ...]:
+    algorithm = options.Algorithm("direct", {"wino": "winograd"})
+    return options.Direction("FWD_B"), algorithm, *operand_options(tags)
+
+
 class Convolution(Weighted):
     name, driver, default_alg = "convolution", "conv", "convolution_direct"
     is_convolution = is_spatial = True
     inner_kinds = ("gemm",)
+    benchdnn_options: tuple[options.Option, ...] = (
+        *_options(options.TagsOrStrides),
+        options.Strides("src", "weights", "dst"),
+    )
+    benchdnn_sizes = sizes.Windows(has_weights=True)
 
     def add_tensors(self, args: Tensors) -> None:
         shape = args.problem.shape
@@ -85,10 +99,12 @@ class Convolution(Weighted):
         taps = _taps([axis.transposed() if flipped else axis for axis in shape.axes])
         return 2 * shape["mb"] * shape["oc"] * shape["ic"] * taps // max(shape.sizes.get("g", 1), 1)
 
-    def modern_shape(self, problem: Problem, notes: list[str]) -> Shape:
+    def modernized(self, problem: Problem, notes: list[str]) -> Problem:
         # Up to 2.2, g1 is printed even if the weights have no group dimension.
-        text = problem.shape.text
-        return Shape(text if has_groups(problem) else re.sub(r"g1(?=mb|ic)", "", text))
+        text = re.sub(r"g1(?=mb|ic)", "", problem.shape.text)
+        if text == problem.shape.text or has_groups(problem):
+            return problem
+        return problem.but(shape=Shape(text))
 
     def phrases(self, problem: Problem) -> list[str]:
         shape, groups = problem.shape, problem.shape.sizes.get("g", 1)
@@ -98,16 +114,6 @@ class Convolution(Weighted):
         if groups > 1:
             channels += f" in {groups} groups"
         return window_phrases(problem, self.name, channels)
-
-    def benchdnn(self, command: Command) -> str:
-        command.direction()
-        command.add("alg", command.problem.alg.rpartition("_")[2].replace("winograd", "wino"))
-        self.add_operands(command, takes_strides=command.problem.kind == "convolution")
-        shape = command.problem.shape
-        groups = f"g{shape['g']}" if "g" in shape.sizes else ""
-        text = command.windows(f"{groups}mb{shape['mb']}_ic{shape['ic']}oc{shape['oc']}")
-        # g1 would give the weights a group dimension, which old versions print regardless.
-        return text if has_groups(command.problem) else text.replace(groups, "", 1)
 
     def examples(self) -> Examples:
         def make(shape: str, types: str, tag: str, **options: Any) -> Problem:
@@ -140,6 +146,7 @@ class Convolution(Weighted):
 class Deconvolution(Convolution):
     name, driver, default_alg = "deconvolution", "deconv", "deconvolution_direct"
     inner_kinds = ("convolution",)
+    benchdnn_options = _options(options.Tags)
 
 
 def has_groups(problem: Problem) -> bool:

@@ -1,7 +1,8 @@
 """Element-wise functions, such as activations."""
 
-from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base import Attrs, Examples, Kind, Tensors
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, data_descs
+from dnntool.model.kinds.base.benchdnn import options, sizes
 from dnntool.model.kinds.base.samples import DIRECTIONS, TRAINING, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -36,21 +37,21 @@ def eltwise(
 class Eltwise(Kind):
     name = driver = "eltwise"
     relative_error, sums_cancel = 4e-5, False
+    benchdnn_options = (
+        options.Direction(backward="backward_data"),
+        options.Types("dt", "data"),
+        options.Tags("tag", data="abx"),
+        options.Algorithm("relu"),
+        options.Real("alpha", "0", missing=0.0),
+        options.Real("beta", "0", missing=0.0),
+    )
+    benchdnn_sizes = sizes.Listed("data")
 
     def add_tensors(self, args: Tensors) -> None:
         args.add_same_size(kept="dst" if args.problem.alg.endswith("_use_dst_for_bwd") else "src")
 
     def title(self, problem: Problem) -> str:
         return problem.short_alg.replace("_", " ")
-
-    def benchdnn(self, command: Command) -> str:
-        desc = command.one_tensor()
-        command.add(
-            "alg", command.problem.alg.removeprefix("eltwise_").replace("_use_dst_for_bwd", "_dst")
-        )
-        for key in "alpha", "beta":
-            command.add(key, command.problem.number(key, 0.0))
-        return command.dims(desc)
 
     def examples(self) -> Examples:
         src = sample((2, 19, 3, 5))

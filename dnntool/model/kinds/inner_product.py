@@ -3,10 +3,14 @@
 import math
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base import Attrs, Command, Examples, Tensors
+from dnntool.model.kinds.base import Attrs, Examples, Tensors
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble
+from dnntool.model.kinds.base.benchdnn import (
+    options,
+    sizes,
+)
 from dnntool.model.kinds.base.samples import BACKWARD_DATA, DIRECTIONS, POST_OPS, sample
-from dnntool.model.kinds.base.weighted import Weighted, weighted_descs
+from dnntool.model.kinds.base.weighted import Weighted, operand_options, weighted_descs
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape, times
@@ -30,6 +34,11 @@ def inner_product(
 class InnerProduct(Weighted):
     name, driver = "inner_product", "ip"
     inner_kinds = ("matmul", "gemm", "reorder")
+    benchdnn_options = (
+        options.Direction("FWD_B"),
+        *operand_options(options.Tags),
+    )
+    benchdnn_sizes = sizes.Named("src", after={"oc": None})
 
     def add_tensors(self, args: Tensors) -> None:
         shape = args.problem.shape
@@ -43,13 +52,6 @@ class InnerProduct(Weighted):
     def phrases(self, problem: Problem) -> list[str]:
         features = f"{times(problem.shape.data[1:])} → {problem.shape['oc']} features"
         return ["inner product", features, f"batch {problem.shape['mb']}"]
-
-    def benchdnn(self, command: Command) -> str:
-        command.direction()
-        self.add_operands(command, takes_strides=False)
-        return command.named_dims(
-            command.problem.tensor("src"), suffix=f"oc{command.problem.shape['oc']}"
-        )
 
     def examples(self) -> Examples:
         forms = ((5, 37), "f32", "plain"), ((5, 37), "bf16", "any"), ((3, 5, 2, 4), "f32", "last")

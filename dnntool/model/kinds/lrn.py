@@ -1,6 +1,6 @@
 """Local response normalization."""
 
-from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base import Attrs, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import (
     INFERENCE,
     assemble,
@@ -8,6 +8,7 @@ from dnntool.model.kinds.base.assembly import (
     number_text,
     unless_default,
 )
+from dnntool.model.kinds.base.benchdnn import options, sizes
 from dnntool.model.kinds.base.samples import DIRECTIONS, power_of_two, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -42,6 +43,15 @@ class Lrn(Kind):
     name = driver = "lrn"
     is_spatial = shape_has_fraction = rounds_partial_gradients = True
     relative_error, sums_cancel = 1e-5, False
+    benchdnn_options = (
+        options.Direction(backward="backward_data"),
+        options.Types("dt", "data"),
+        options.Tags("tag", data="abx"),
+        options.Algorithm("ACROSS", {"ACROSS": "across_channels", "WITHIN": "within_channel"}),
+    )
+    benchdnn_sizes = sizes.Named(
+        "data", after={"ls": "5", "beta": "0.75"}, unlogged={"alpha": "lrn_alpha", "k": "lrn_k"}
+    )
 
     def add_tensors(self, args: Tensors) -> None:
         args.add_same_size(kept="src")
@@ -49,20 +59,14 @@ class Lrn(Kind):
     def needs_workspace(self, problem: Problem) -> bool:
         return True
 
-    def modern_shape(self, problem: Problem, notes: list[str]) -> Shape:
+    def modernized(self, problem: Problem, notes: list[str]) -> Problem:
         if "ls" in problem.shape.sizes:
-            return problem.shape
+            return problem
         notes.append("the window is not logged: 5 is assumed")
-        return Shape(f"{problem.shape}ls5beta0.75")
+        return problem.but(shape=Shape(f"{problem.shape}ls5beta0.75"))
 
     def title(self, problem: Problem) -> str:
         return self.name
-
-    def benchdnn(self, command: Command) -> str:
-        desc = command.one_tensor()
-        command.add("alg", "WITHIN" if "within" in command.problem.alg else "ACROSS")
-        size, _, beta, _ = lrn_parameters(command.problem)
-        return command.named_dims(desc, suffix=f"ls{size}beta{beta:g}")
 
     def values(self, draw: Draw) -> Values:
         # The values are large enough for the neighbours to matter, whatever alpha is.

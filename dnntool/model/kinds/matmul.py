@@ -3,7 +3,7 @@
 import re
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base import Attrs, Examples, Kind, Tensors
 from dnntool.model.kinds.base.assembly import (
     assemble,
     dst_or_open,
@@ -11,9 +11,17 @@ from dnntool.model.kinds.base.assembly import (
     require_broadcast,
     runtime_mask,
 )
+from dnntool.model.kinds.base.benchdnn import (
+    Command,
+    Descs,
+    Draft,
+    options,
+    sizes,
+)
+from dnntool.model.kinds.base.benchdnn.draft import whole
 from dnntool.model.kinds.base.samples import INT8, POST_OPS, sample
 from dnntool.model.kinds.base.tensors import broadcast, masked
-from dnntool.model.kinds.base.weighted import Weighted
+from dnntool.model.kinds.base.weighted import Weighted, operand_options
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import RUNTIME_DIM, Dims, Shape, times
@@ -88,19 +96,34 @@ class _MatrixProduct(Kind):
         return [product, f"batch {times(batch)}" if batch else ""]
 
 
+class _BiasMask(options.Option):
+    def write(self, command: Command) -> None:
+        problem = command.problem
+        if "bias" in problem.arguments:
+            last = 1 << len(problem["dst"].dims) - 1
+            command.add(self.name, last if problem["bias"].mask is None else problem["bias"].mask)
+
+    def read(self, text: str, draft: Draft) -> None:
+        draft.details["bias"] = {"mask": whole(text) & (1 << draft.rank) - 1}
+
+
 class Matmul(_MatrixProduct, Weighted):
     name = driver = "matmul"
     has_weights_pass = False
     sized_by, inner_kinds = ("src", "weights"), ("gemm",)
+    benchdnn_options = (
+        *operand_options(options.TagsOrStrides),
+        options.Strides("src", "weights", "dst"),
+        _BiasMask("bia_mask", "2"),
+        options.Masks("runtime_dims_masks", 2),
+    )
+    benchdnn_sizes = sizes.Listed("src", "weights")
 
-    def benchdnn(self, command: Command) -> str:
-        problem = command.problem
-        self.add_operands(command, takes_strides=True)
-        if "bias" in problem.arguments:
-            last = 1 << len(problem["dst"].dims) - 1
-            command.add("bia_mask", last if problem["bias"].mask is None else problem["bias"].mask)
-        command.add("runtime_dims_masks", command.aux("runtime_dims_masks"))
-        return command.dims(problem["src"], problem["weights"])
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        descs = [("src", draft.desc("src")), ("wei", draft.desc("weights"))]
+        if "bias" in draft.types:
+            descs.append(("bia", draft.desc("bias")))
+        return [*descs, ("dst", draft.desc("dst"))]
 
     def examples(self) -> Examples:
         src, weights, dst = sample((5, 37)), sample((37, 19)), sample((5, 19))
@@ -131,16 +154,19 @@ class GemmApi(Gemm):
     name = "gemm_api"
 
 
+class _LeadingDimensions(options.Option):
+    def write(self, command: Command) -> None:
+        descs = map(command.tensor, ("src", "weights", "dst"))
+        command.add(self.name, *(desc.strides[0] if desc.strides else "" for desc in descs))
+
+
 class Brgemm(_MatrixProduct):
     name = driver = "brgemm"
     is_runnable = False
-
-    def benchdnn(self, command: Command) -> str:
-        src, weights, dst = command.tensors("src", "weights", "dst")
-        command.add("dt", src.dtype, weights.dtype, dst.dtype)
-        command.add(
-            "ld", *(desc.strides[0] if desc.strides else "" for desc in (src, weights, dst))
-        )
-        for key in "bs", "beta":
-            command.add(key, command.aux(key))
-        return command.dims(src, weights)
+    benchdnn_options = (
+        options.Types("dt", "src", "weights", "dst"),
+        _LeadingDimensions("ld"),
+        options.Whole("bs"),
+        options.Real("beta"),
+    )
+    benchdnn_sizes = sizes.Listed("src", "weights")

@@ -1,8 +1,9 @@
 """Batch, group and layer normalization, which differ in what they take statistics over."""
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base import Attrs, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, data_descs, unless_default
+from dnntool.model.kinds.base.benchdnn import Command, Descs, Draft, options, sizes
 from dnntool.model.kinds.base.samples import BACKWARD_DATA, TRAINING, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -10,6 +11,14 @@ from dnntool.model.shape import Dims, Shape
 
 EPSILON = 1e-5  # oneDNN does not log it
 _PROPS = (INFERENCE, TRAINING, "backward", BACKWARD_DATA)
+_FILLING = (options.Inert("check-alg"), options.Inert("debug-check-ws"))
+_TWO_TYPES = (
+    options.Direction(),
+    options.Types("dt", "src", "dst"),
+    options.Tags("tag", src="abx", dst="any"),
+    options.Flags("GCHRAM"),
+    *_FILLING,
+)
 
 
 def batch_normalization(
@@ -64,6 +73,25 @@ def epsilon(problem: Problem) -> float:
     return problem.number("eps", EPSILON)
 
 
+class _StatisticsTag(options.Option):
+    def write(self, command: Command) -> None:
+        stats = command.logged("stats")
+        command.add(self.name, command.tag(stats) if stats else "undef")
+
+    def read(self, text: str, draft: Draft) -> None:
+        if text != "undef" and draft.rank > 1:
+            draft.types["stats"], draft.tags["stats"] = "f32", text
+
+
+class _ScaleType(options.Option):
+    def write(self, command: Command) -> None:
+        if desc := command.logged("scale", "shift"):
+            command.add(self.name, desc.dtype)
+
+    def read(self, text: str, draft: Draft) -> None:
+        draft.types["scale"], draft.tags["scale"] = options.data_type(text), "a"
+
+
 class _Normalization(Kind):
     is_spatial = needs_own_inputs = has_small_results = True
 
@@ -90,6 +118,10 @@ class _Normalization(Kind):
             if flag in flags and problem.prop == "backward":
                 args.add(f"diff_{name}", "out", channels, f"diff_{name}")
 
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        descs = [("src", draft.desc("src")), ("dst", draft.desc("dst"))]
+        return descs if draft.is_forward else [*descs, ("diff_src", draft.desc("src"))]
+
     def values(self, draw: Draw) -> Values:
         if draw.name == "variance":
             return draw.whole(16, 128) / 64
@@ -106,14 +138,21 @@ class _Normalization(Kind):
 
 class BatchNormalization(_Normalization):
     name, driver = "batch_normalization", "bnorm"
+    benchdnn_options = (
+        options.Direction(),
+        options.Types("dt", "data"),
+        options.TagsOrStrides("tag", data="abx"),
+        options.Strides("data", "data"),
+        options.Flags("GCHRAM"),
+        *_FILLING,
+    )
+    benchdnn_sizes = sizes.Named("data", unlogged={"eps": "eps"})
 
     def needs_workspace(self, problem: Problem) -> bool:
         return "R" in problem.flags or "A" in problem.flags
 
-    def benchdnn(self, command: Command) -> str:
-        desc = command.one_tensor(takes_strides=True)
-        command.add("flags", command.problem.flags)
-        return command.named_dims(desc)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        return draft.data_descs()
 
     def examples(self) -> Examples:
         for prop in _PROPS:
@@ -125,12 +164,11 @@ class BatchNormalization(_Normalization):
 
 class GroupNormalization(_Normalization):
     name, driver = "group_normalization", "gnorm"
+    benchdnn_options = _TWO_TYPES
+    benchdnn_sizes = sizes.Named("src", before={"g": None}, unlogged={"eps": "eps"})
 
     def statistics_and_channels(self, problem: Problem, dims: Dims) -> tuple[Dims, Dims]:
         return (dims[0], problem.shape["g"]), dims[1:2]
-
-    def benchdnn(self, command: Command) -> str:
-        return command.named_dims(_two_types(command), prefix=f"g{command.problem.shape['g']}")
 
     def examples(self) -> Examples:
         for prop in _PROPS:
@@ -141,16 +179,25 @@ class GroupNormalization(_Normalization):
 class LayerNormalization(_Normalization):
     name, driver = "layer_normalization", "lnorm"
     is_spatial = has_channels = False
+    benchdnn_options = (
+        *_TWO_TYPES,
+        _StatisticsTag("stat_tag", "any"),
+        _ScaleType("ss_dt", "f32"),
+        options.Real("eps"),
+    )
+    benchdnn_sizes = sizes.Listed("src")
 
     def statistics_and_channels(self, problem: Problem, dims: Dims) -> tuple[Dims, Dims]:
         return dims[:-1] or (1,), dims[-1:]
 
-    def benchdnn(self, command: Command) -> str:
-        src = _two_types(command)
-        logged = {name: desc for name, desc in command.problem.descs if not desc.is_absent}
-        command.add("stat_tag", command.tag(logged["stats"]) if "stats" in logged else "undef")
-        command.add("ss_dt", next((logged[n].dtype for n in ("scale", "shift") if n in logged), ""))
-        return command.dims(src)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        descs, flags = super().benchdnn_descs(draft), draft.aux["flags"]
+        if "stats" in draft.types and (draft.prop != INFERENCE or "G" in flags):
+            descs.append(("stats", draft.desc("stats", draft.rank - 1)))
+        names = [name for flag, name in (("C", "scale"), ("H", "shift")) if flag in flags]
+        if draft.prop == "backward":
+            names += [f"diff_{name}" for name in names]
+        return [*descs, *((name, draft.desc("scale", 1)) for name in names)]
 
     def examples(self) -> Examples:
         for prop in _PROPS:
@@ -159,13 +206,3 @@ class LayerNormalization(_Normalization):
         src, attrs = sample((5, 37)), "attr-scales:src0:0+dst:0"
         yield "rms", layer_normalization(src, "CM", prop=TRAINING)
         yield "int8", layer_normalization(src, "CH", dst=src.but(dtype="s8"), attrs=attrs)
-
-
-def _two_types(command: Command) -> MemoryDesc:
-    """Add the options of a driver that takes source and destination, and return the source."""
-    src, dst = command.tensors("src", "dst")
-    command.direction()
-    command.add("dt", src.dtype, dst.dtype)
-    command.add("tag", command.definite_tag(src), command.tag(dst))
-    command.add("flags", command.problem.flags)
-    return src

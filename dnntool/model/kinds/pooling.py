@@ -1,12 +1,15 @@
 """Max and average pooling."""
 
-from dnntool.model.kinds.base import Attrs, Command, Examples, PerAxis
+from dnntool.model.kinds.base import Attrs, Examples, PerAxis
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, dst_or_open, window_axes
+from dnntool.model.kinds.base.benchdnn import options, sizes
 from dnntool.model.kinds.base.samples import DIRECTIONS, sample
 from dnntool.model.kinds.base.windows import Resizing, window_phrases
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
+
+_AVERAGES = {"avg_np": "avg_exclude_padding", "avg_p": "avg_include_padding"}
 
 
 def pooling(
@@ -31,6 +34,13 @@ def pooling(
 class Pooling(Resizing):
     name, driver = "pooling", "pool"
     relative_error, rounds_partial_gradients = 2e-6, True
+    benchdnn_options = (
+        options.Direction(backward="backward_data"),
+        options.Algorithm("max", _AVERAGES, writes_logged=True),
+        options.Types("dt", "src", "dst"),
+        options.Tags("tag", src="abx", otherwise="dst"),
+    )
+    benchdnn_sizes = sizes.Windows()
 
     def needs_workspace(self, problem: Problem) -> bool:
         return problem.alg == "pooling_max"
@@ -38,14 +48,6 @@ class Pooling(Resizing):
     def phrases(self, problem: Problem) -> list[str]:
         name = f"{problem.short_alg.partition('_')[0]} pooling"
         return window_phrases(problem, name, f"{problem.shape['ic']} channels")
-
-    def benchdnn(self, command: Command) -> str:
-        src, dst = command.tensors("src", "dst")
-        command.direction()
-        command.add("alg", command.problem.alg)
-        command.add("dt", src.dtype, dst.dtype)
-        command.add("tag", command.definite_tag(src, dst))
-        return command.windows("mb{}ic{}".format(*src.dims))
 
     def examples(self) -> Examples:
         forms = {"plain": (2, 5, 9), "blocked": (2, 19, 7, 6), "last": (1, 3, 4, 5, 6)}

@@ -1,7 +1,8 @@
 """A leaky ReLU whose slopes are learned."""
 
-from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base import Attrs, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, require_reduced
+from dnntool.model.kinds.base.benchdnn import Descs, Draft, options, sizes
 from dnntool.model.kinds.base.samples import TRAINING, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -21,6 +22,12 @@ def prelu(
 class Prelu(Kind):
     name = driver = "prelu"
     relative_error, sums_cancel = 2e-6, False
+    benchdnn_options = (
+        options.Direction(backward="backward"),
+        options.Types("sdt", "src", "weights"),
+        options.Tags("stag", src="abx", weights="any"),
+    )
+    benchdnn_sizes = sizes.Listed("src", "weights")
 
     def add_tensors(self, args: Tensors) -> None:
         dims, weights = args.listed(2)[:2]
@@ -30,12 +37,12 @@ class Prelu(Kind):
         if not args.problem.is_forward:
             args.add("diff_weights", "out", weights, "diff_wei")
 
-    def benchdnn(self, command: Command) -> str:
-        src, weights = command.tensors("src", "weights")
-        command.direction()
-        command.add("sdt", src.dtype, weights.dtype)
-        command.add("stag", command.definite_tag(src), command.tag(weights))
-        return command.dims(src, weights)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        descs = [("data", draft.desc("src")), ("wei", draft.desc("weights"))]
+        if not draft.is_forward:
+            descs.append(("diff", draft.following("src", "src")))
+            descs.append(("diff_wei", draft.following("weights", "weights")))
+        return descs
 
     def values(self, draw: Draw) -> Values:
         return draw.spread(4, whole=8)

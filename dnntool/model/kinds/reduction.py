@@ -1,8 +1,9 @@
 """Reduction over the dimensions that are 1 in the destination."""
 
 from dnntool.model import dtypes
-from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base import Attrs, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import assemble, require_reduced, source_descs
+from dnntool.model.kinds.base.benchdnn import Descs, Draft, options, sizes
 from dnntool.model.kinds.base.samples import sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -21,6 +22,16 @@ def reduction(
 class Reduction(Kind):
     name = driver = "reduction"
     has_backward_pass, needs_own_inputs, relative_error = False, True, 1e-5
+    benchdnn_options = (
+        options.Types("sdt", "src"),
+        options.Types("ddt", "dst"),
+        options.Tags("stag", src="abx", otherwise="dst"),
+        options.Tags("dtag", dst="any"),
+        options.Algorithm("sum"),
+        options.Real("p", "1"),
+        options.Real("eps", "0"),
+    )
+    benchdnn_sizes = sizes.Listed("src", "dst")
 
     def add_tensors(self, args: Tensors) -> None:
         args.add_data(*args.listed(2)[:2])
@@ -29,12 +40,8 @@ class Reduction(Kind):
         sizes = problem.shape.tensors or [problem.shape.data]
         return [f"{self.title(problem)} of {' to '.join(map(times, sizes))}"]
 
-    def benchdnn(self, command: Command) -> str:
-        descs = command.source_and_destination()
-        command.algorithm()
-        for key in "p", "eps":
-            command.add(key, command.aux(key))
-        return command.dims(*descs)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        return [("src", draft.desc("src")), ("dst", draft.desc("dst"))]
 
     def values(self, draw: Draw) -> Values:
         problem = draw.problem

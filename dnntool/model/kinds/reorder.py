@@ -2,15 +2,24 @@
 
 from dnntool.errors import NotationError
 from dnntool.model import layout
-from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base import Attrs, Examples, Kind, Tensors
 from dnntool.model.kinds.base.assembly import assemble, runtime_mask, source_descs
-from dnntool.model.kinds.base.benchdnn import NoReproducer
+from dnntool.model.kinds.base.benchdnn import (
+    Command,
+    Descs,
+    Draft,
+    NoReproducer,
+    NotRead,
+    options,
+    sizes,
+)
+from dnntool.model.kinds.base.benchdnn.draft import whole
 from dnntool.model.kinds.base.samples import sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape, times
 
-_COMPENSATIONS = {"s8m": "s8s8_comp", "zpm": "zp_comp"}
+_COMPENSATIONS = {"s8s8_comp": ("s8m", 1), "zp_comp": ("zpm", 8)}  # as logged, and the flag
 
 
 def reorder(src: MemoryDesc, dst: MemoryDesc, *, attrs: Attrs = "") -> Problem:
@@ -21,9 +30,40 @@ def reorder(src: MemoryDesc, dst: MemoryDesc, *, attrs: Attrs = "") -> Problem:
     return assemble("reorder", "undef", descs, Shape.of_tensors(src.dims), attrs, **aux)
 
 
+class _Compensation(options.Option):
+    def write(self, command: Command) -> None:
+        src, dst = command.tensor("src"), command.tensor("dst")
+        words = {logged: word for word, (logged, _) in _COMPENSATIONS.items()}
+        flags = [f"{words[extra[:3]]}:{extra[3:]}" for extra in dst.extras if extra[:3] in words]
+        command.add(self.name, "+".join(flags))
+        if src.flags or (dst.flags and not flags):
+            command.notes.append("benchdnn cannot ask for this compensation: it is left out")
+
+    def read(self, text: str, draft: Draft) -> None:
+        masks = dict(part.partition(":")[::2] for part in text.split("+") if part)
+        if unknown := masks.keys() - _COMPENSATIONS.keys():
+            raise NotRead(f"there is no compensation {min(unknown)[:40]}")
+        asked = [(*_COMPENSATIONS[word], masks[word]) for word in _COMPENSATIONS if word in masks]
+        draft.details["dst"] = {
+            "flags": sum(flag for _, flag, _ in asked),
+            "extras": tuple(f"{logged}{whole(mask)}" for logged, _, mask in asked),
+        }
+
+
 class Reorder(Kind):
     name = driver = "reorder"
     only_moves_data, has_backward_pass = True, False
+    benchdnn_options = (
+        options.Types("sdt", "src"),
+        options.Types("ddt", "dst"),
+        options.TagsOrStrides("stag", src="abx"),
+        options.TagsOrStrides("dtag", dst="abx"),
+        options.Strides("src", "dst"),
+        _Compensation("oflag"),
+        options.Masks("runtime-dim-mask", 1),
+        options.Option("cross-engine", "none"),
+    )
+    benchdnn_sizes = sizes.Listed("src")
 
     def add_tensors(self, args: Tensors) -> None:
         args.add_same_size()
@@ -40,17 +80,8 @@ class Reorder(Kind):
         is_weights = any("A" in arg.desc.tag for arg in problem.arguments.values())
         return layout.familiar_name(desc.tag, weights=is_weights) or desc.format_kind
 
-    def benchdnn(self, command: Command) -> str:
-        src, dst = command.tensors("src", "dst")
-        command.add("sdt", src.dtype)
-        command.add("ddt", dst.dtype)
-        command.layouts(stag=src.but(props=""), dtag=dst.but(props=""))
-        flags = [f"{_COMPENSATIONS[e[:3]]}:{e[3:]}" for e in dst.extras if e[:3] in _COMPENSATIONS]
-        command.add("oflag", "+".join(flags))
-        if src.flags or (dst.flags and not flags):
-            command.notes.append("benchdnn cannot ask for this compensation: it is left out")
-        command.add("runtime-dim-mask", command.aux("runtime-dim-mask"))
-        return command.dims(src)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        return [("src", draft.desc("src")), ("dst", draft.desc("dst"))]
 
     def examples(self) -> Examples:
         dims = (3, 18, 4, 5)
@@ -74,13 +105,15 @@ class Transform(Kind):
         args.add_same_size()
 
 
-class ZeroPad(Kind):
-    name, driver = "zero_pad", "zeropad"
-    is_runnable = prints_shape = False
-
-    def benchdnn(self, command: Command) -> str:
+class _OnlyTensor(options.Option):
+    def write(self, command: Command) -> None:
         if not command.problem.descs or not command.problem.shape.tensors:
             raise NoReproducer("the line describes no tensor")
         command.add("dt", command.problem.descs[0][1].dtype)
         command.add("tag", command.problem.descs[0][1].tag)
-        return command.problem.shape.text
+
+
+class ZeroPad(Kind):
+    name, driver = "zero_pad", "zeropad"
+    is_runnable = prints_shape = False
+    benchdnn_options = (_OnlyTensor("tag"),)

@@ -1,8 +1,8 @@
 """Nearest and linear resampling."""
 
-from dnntool.model.kinds.base import Attrs, Command, Examples
+from dnntool.model.kinds.base import Attrs, Examples
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, window_axes
-from dnntool.model.kinds.base.benchdnn import NoReproducer
+from dnntool.model.kinds.base.benchdnn import options, sizes
 from dnntool.model.kinds.base.samples import DIRECTIONS, sample
 from dnntool.model.kinds.base.windows import Resizing, resized
 from dnntool.model.memory import MemoryDesc
@@ -22,22 +22,18 @@ def resampling(
 class Resampling(Resizing):
     name = driver = "resampling"
     relative_error = 1e-5
+    benchdnn_options = (
+        options.Direction(backward="backward_data"),
+        options.Algorithm("nearest"),
+        options.Types("sdt", "src"),
+        options.Types("ddt", "dst"),
+        options.Tags("tag", src="abx", otherwise="dst"),
+    )
+    benchdnn_sizes = sizes.Windows("io")
 
     def phrases(self, problem: Problem) -> list[str]:
         name, channels = f"{problem.short_alg} resampling", f"{problem.shape['ic']} channels"
         return [name, channels, resized(problem), f"batch {problem.shape['mb']}"]
-
-    def benchdnn(self, command: Command) -> str:
-        src, dst = command.tensors("src", "dst")
-        command.direction()
-        command.algorithm()
-        command.add("sdt", src.dtype)
-        command.add("ddt", dst.dtype)
-        command.add("tag", command.definite_tag(src, dst))
-        if not 3 <= len(src.dims) == len(dst.dims) <= 5:
-            raise NoReproducer("resampling takes 3 to 5 dimensions")
-        axes = zip("dhw"[5 - len(src.dims) :], src.dims[2:], dst.dims[2:], strict=True)
-        return "mb{}ic{}".format(*src.dims) + "".join(f"_i{n}{i}o{n}{o}" for n, i, o in axes)
 
     def examples(self) -> Examples:
         for prop in DIRECTIONS:

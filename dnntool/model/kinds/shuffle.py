@@ -1,8 +1,9 @@
 """Channel shuffle."""
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base import Attrs, Examples, Kind, Tensors
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, checked_axis
+from dnntool.model.kinds.base.benchdnn import Descs, Draft, options, sizes
 from dnntool.model.kinds.base.samples import DIRECTIONS, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -21,15 +22,20 @@ def shuffle(
 class Shuffle(Kind):
     name = driver = "shuffle"
     only_moves_data = True
+    benchdnn_options = (
+        options.Direction(backward="backward_data"),
+        options.Types("dt", "data"),
+        options.Tags("tag", data="abx"),
+        options.Whole("axis", "1"),
+        options.Whole("group", "1", keys=("group", "group_size")),
+    )
+    benchdnn_sizes = sizes.Listed("data")
 
     def add_tensors(self, args: Tensors) -> None:
         args.add_same_size()
 
-    def benchdnn(self, command: Command) -> str:
-        desc = command.one_tensor()
-        command.add("axis", command.aux("axis"))
-        command.add("group", command.aux("group") or command.aux("group_size"))
-        return command.dims(desc)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        return [("data", draft.desc("data"))]
 
     def examples(self) -> Examples:
         for prop in DIRECTIONS:

@@ -1,11 +1,14 @@
 """Softmax, and logsoftmax, which was a kind of its own before oneDNN 3.0."""
 
-from dnntool.model.kinds.base import Attrs, Command, Draw, Examples, Kind, Tensors, Values
+from dnntool.model.kinds.base import Attrs, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, checked_axis
+from dnntool.model.kinds.base.benchdnn import Descs, Draft, options, sizes
 from dnntool.model.kinds.base.samples import DIRECTIONS, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
 from dnntool.model.shape import Shape
+
+_WORDS = {"softmax": "accurate", "logsoftmax": "log", "inf_as_zero": "accurate_inf_as_zero"}
 
 
 def softmax(
@@ -28,6 +31,16 @@ class Softmax(Kind):
     name, driver, default_alg = "softmax", "softmax", "softmax_accurate"
     has_small_results, relative_error, sums_cancel = True, 1e-5, False
     float_roundings = 2.0  # the exponentials may wait in the destination for their sum
+    benchdnn_options = (
+        options.Direction(backward="backward_data"),
+        options.Types("sdt", "src"),
+        options.Types("ddt", "dst"),
+        options.Tags("stag", src="abx", otherwise="dst"),
+        options.Tags("dtag", dst="any"),
+        options.Algorithm("softmax", _WORDS, writes_logged=True),
+        options.Whole("axis", "1"),
+    )
+    benchdnn_sizes = sizes.Listed("src")
 
     def add_tensors(self, args: Tensors) -> None:
         args.add_same_size(kept="dst")
@@ -35,12 +48,16 @@ class Softmax(Kind):
     def title(self, problem: Problem) -> str:
         return self.name
 
-    def benchdnn(self, command: Command) -> str:
-        command.direction()
-        src, _ = command.source_and_destination()
-        command.add("alg", command.problem.alg)
-        command.add("axis", command.aux("axis"))
-        return command.dims(src)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        if draft.is_forward:
+            return [("src", draft.desc("src")), ("dst", draft.desc("dst"))]
+        if draft.tags["dst"] == "any":
+            draft.tags["dst"] = draft.tags["src"]
+        return [
+            ("src", draft.following("src", "dst")),
+            ("dst", draft.desc("dst")),
+            ("diff_dst", draft.following("dst", "dst")),
+        ]
 
     def values(self, draw: Draw) -> Values:
         return draw.spread(4, whole=8)

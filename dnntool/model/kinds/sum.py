@@ -4,8 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dnntool.errors import NotationError
-from dnntool.model.kinds.base import Attrs, Command, Examples, Kind, Tensors
+from dnntool.model.kinds.base import Attrs, Examples, Kind, Tensors
 from dnntool.model.kinds.base.assembly import assemble, number_text, source_descs
+from dnntool.model.kinds.base.benchdnn import (
+    Command,
+    Descs,
+    Draft,
+    options,
+    sizes,
+)
+from dnntool.model.kinds.base.benchdnn.draft import number
 from dnntool.model.kinds.base.samples import sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem
@@ -40,19 +48,35 @@ def sum_scales(problem: Problem) -> list[float]:
     raise NotationError(f"scales:{text} must be {count} numbers")
 
 
+class _Scales(options.Option):
+    def write(self, command: Command) -> None:
+        command.add(self.name, *sum_scales(command.problem))
+
+    def read(self, text: str, draft: Draft) -> None:
+        scales = list(map(number, options.one_each(text, len(draft.source_descs()) - 1)))
+        if set(scales) != {1}:
+            draft.aux["scales"] = ":".join(map(number_text, scales))
+
+
 class Sum(Kind):
     name = driver = "sum"
     has_backward_pass, ref_is_fast = False, True
     inner_kinds, relative_error = ("reorder",), 2e-6
+    benchdnn_options = (
+        options.SourceTypes("f32:f32"),
+        options.Types("ddt", "dst"),
+        options.SourceTags(),
+        options.JoinedTag(),
+        _Scales("scales", "1"),
+    )
+    benchdnn_sizes = sizes.Listed("dst")
 
     def add_tensors(self, args: Tensors) -> None:
         dims, logged = args.listed(1)[0], [name for name, _ in args.problem.descs].count("src")
         args.add_sources([dims] * min(int(args.problem.number("num", logged)), _MAX_SOURCES), dims)
 
-    def benchdnn(self, command: Command) -> str:
-        command.many_sources(one_type=False)
-        command.add("scales", *sum_scales(command.problem))
-        return command.dims(command.problem.tensor("dst"))
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        return draft.source_descs()
 
     def examples(self) -> Examples:
         src = sample((2, 19, 3, 5))

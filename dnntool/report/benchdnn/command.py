@@ -1,31 +1,14 @@
 """One signature as one benchdnn command."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from dnntool.analysis.modernize import NotRunnable, modernize
 from dnntool.errors import NotationError
 from dnntool.model import Problem, kinds
+from dnntool.model.benchdnn import Reproducer, finish
 from dnntool.model.kinds.base.benchdnn import Command, NoReproducer
-from dnntool.report.benchdnn.attributes import add_attributes
-from dnntool.report.benchdnn.left_out import left_out
 from dnntool.trace.trace import problem_of
-
-_NEEDS_NO_QUOTES = re.compile(r"[\w=:+.-]+", re.ASCII)
-
-
-@dataclass(frozen=True)
-class Reproducer:
-    options: tuple[str, ...]  # the driver comes first
-    descriptor: str
-    notes: tuple[str, ...]  # where the command departs from the log
-
-    @property
-    def command(self) -> str:
-        """The command line. It holds no character that a shell would act on."""
-        return " ".join(["benchdnn", *self.options, self.descriptor])
 
 
 def reproducer(signature: Mapping[str, Any]) -> Reproducer:
@@ -33,25 +16,10 @@ def reproducer(signature: Mapping[str, Any]) -> Reproducer:
     if signature["component"] == "graph":
         raise NoReproducer("a graph partition needs its graph file, which the log does not have")
     logged = problem_of(dict(signature))
-    kind = kinds.of(kinds.of(logged.kind).runs_as or logged.kind)
-    if not kind.driver:
-        raise NoReproducer(f"benchdnn 3.12 has no driver for {logged.kind[:40]}")
     try:
-        command = _started(logged)
-        command.words += [f"--{kind.driver}", "--allow-enum-tags-only=0"]
-        if signature["engine"] in ("cpu2gpu", "gpu2cpu"):
-            command.add("engine", "gpu")
-            command.add("cross-engine", signature["engine"])
-        elif signature["engine"] != "cpu":
-            command.add("engine", signature["engine"])
-        descriptor = kind.benchdnn(command)
-        add_attributes(command, command.problem.attrs)
-        command.notes += left_out(command)
+        return finish(_started(logged), signature["engine"])
     except (NotRunnable, NotationError) as error:
         raise NoReproducer(str(error)) from error
-    if not all(map(_NEEDS_NO_QUOTES.fullmatch, [*command.words, descriptor])):
-        raise NoReproducer("the line holds characters that oneDNN does not print")
-    return Reproducer(tuple(command.words), descriptor, tuple(dict.fromkeys(command.notes)))
 
 
 def _started(logged: Problem) -> Command:

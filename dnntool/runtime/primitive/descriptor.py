@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NoReturn
 
 from dnntool.model import Argument, Attributes, MemoryDesc, Problem, dtypes, kinds, layout
+from dnntool.model.arguments import Role
 from dnntool.runtime.errors import InvalidArguments, source_location
 from dnntool.runtime.memory import Device
 from dnntool.runtime.primitive.scratchpad import Registry
@@ -22,6 +23,7 @@ _ATTRIBUTES = (
 )
 _ARGUMENT = re.compile(
     r"(diff_|scales_|zero_points_)?(src\d*|weights|bias|dst|mean|variance|scale|shift)|post_op\d+"
+    r"|(diff_)?((src|dst)_(layer|iter|iter_c)|weights_(layer|iter|peephole|projection)|attention)"
 )
 # These permit a shortcut or ask for what host kernels do anyway, so every kernel honours them.
 _HARMLESS_OPTIONS = ("acc-mode", "deterministic", "lda", "ldb", "ldc")
@@ -118,8 +120,9 @@ class Descriptor:
         """The problem's arguments, plus any workspace and scratchpad. Read it after `setup`."""
         found = dict(self.problem.arguments)
         if self.workspace is not None:
-            forward = self.problem.is_forward
-            found["workspace"] = Argument("workspace", self.workspace, "out" if forward else "in")
+            role: Role = "inout" if kinds.of(self.problem.kind).spoils_workspace else "in"
+            role = "out" if self.problem.is_forward else role
+            found["workspace"] = Argument("workspace", self.workspace, role)
         if self.problem.attrs.scratchpad == "user" and self.scratchpad.nbytes:
             found["scratchpad"] = Argument("scratchpad", self.scratchpad.desc, "out")
         return found

@@ -19,6 +19,7 @@ from dnntool_numpy.reference import (
     pointwise,
     pooling,
     reduction,
+    rnn,
 )
 from dnntool_numpy.reference.eltwise import Arrays
 
@@ -50,6 +51,7 @@ FORMULAS: dict[str, Formula] = {
     "reduction": Formula(reduction.reduction, reduction.REDUCTIONS),
     "reorder": Formula(movement.reorder),
     "resampling": Formula(pooling.resampling, pooling.RESAMPLINGS),
+    "rnn": Formula(rnn.rnn),
     "shuffle": Formula(movement.shuffle),
     "softmax": Formula(reduction.softmax, reduction.SOFTMAXES),
     "sum": Formula(pointwise.weighted_sum),

@@ -51,7 +51,7 @@ def test_all_kinds(cli, samples):
     assert (done.returncode, done.json["failed"]) == (0, [])
     reasons = [each["reason"] for each in done.json["skipped"] if each["kind"] != "rnn"]
     assert reasons == ["unsupported attribute: dropout"] * 2
-    assert (len(done.json["replayed"]), len(done.json["skipped"])) == (578, 27)
+    assert (len(done.json["replayed"]), len(done.json["skipped"])) == (601, 4)
     assert all(each["ms"] > 0 and each["problem"] for each in done.json["replayed"])
 
 
@@ -187,7 +187,7 @@ def test_libdnnl_picks_what_the_log_had(samples):
 def test_command(cli, samples, tmp_path):
     done = cli("replay", samples / "lstm_f32.log", "--kind", "rnn")
     assert done.returncode == 0
-    assert "rnn is not supported" in done.stdout
+    assert "12 replayed, 0 skipped" in done.stdout
     assert "no problem passes" in cli("replay", "-", "--kind", "matmul", input=relu()).stderr
     done = cli("replay", "-", input="onednn_verbose,v1,primitive,error,cpu,it broke\n")
     assert (done.returncode, done.stdout) == (2, "")

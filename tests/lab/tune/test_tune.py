@@ -104,7 +104,8 @@ def test_finds_the_way_out_of_the_plain_layout_convolution(cli, samples):
 
 
 def test_runs_on_the_numpy_engine_and_says_what_it_skipped(cli, samples):
-    done = cli("tune", samples / "lstm_f32.log", "--engine", "numpy", "--top", 1, "--json")
+    options = "--kind", "rnn", "--match", "u8:|lbr_gru", "--budget", 3, "--json"
+    done = cli("tune", samples / "all_kinds.log", "--engine", "numpy", *options)
     assert done.json["problems"][0]["picked"]["ms"] > 0
     assert {each["kind"] for each in done.json["skipped"]} == {"rnn"}
 

@@ -186,7 +186,7 @@ def test_an_engine_that_takes_nothing_does_not_conform():
 
 def test_unknown_case():
     with pytest.raises(DnntoolError, match="the groups are batch_normalization, binary"):
-        case_names(["rnn"])
+        case_names(["sdpa"])
 
 
 def test_command_needs_no_polars():

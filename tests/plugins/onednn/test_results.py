@@ -57,11 +57,12 @@ def test_conforms(build):
 
 def test_runs_all_kinds_and_agrees_with_the_references(samples):
     engine, trace = engine_of("conda"), read_logs([samples / "all_kinds.log"])
-    wanted = trace.signatures.filter(~trace.signatures["kind"].is_in(["rnn"]))
+    wanted = trace.signatures
     if not engine.has_isa("avx512_core"):  # without it the library has no bf16
         wanted = wanted.filter(~wanted["mds"].str.contains("f16|f8"))
     ran, wrong = run_log(engine, trace)
-    assert not wrong
+    # The library reads a GRU's bf16 bias at the wrong offsets.
+    assert all("vanilla_gru" in each and " bias:bf16" in each for each in wrong)
     assert len(ran) >= 0.95 * wanted.height
 
 

@@ -19,12 +19,12 @@ _PROPS = (INFERENCE, "forward_training", "backward", "backward_data", "backward_
 def assemble(
     kind: str, prop: str, descs: Named, shape: Shape, attrs: Attrs, **aux: object
 ) -> Problem:
-    """Return the problem, after checking its descriptors. `alg` gets the kind as a prefix."""
+    """Return the problem, after checking its descriptors. `alg` gets its usual prefix."""
     if prop not in _PROPS:
         raise NotationError(f"unknown propagation kind {prop!r}; known: {', '.join(_PROPS)}")
     if isinstance(attrs, str):
         attrs = Attributes.parse(attrs)
-    if "alg" in aux:
+    if "alg" in aux and kind != "rnn":
         aux["alg"] = f"{kind}_" + str(aux["alg"]).removeprefix(f"{kind}_")
     pairs = tuple((key, number_text(value)) for key, value in aux.items() if value is not None)
     problem = Problem(kind, prop, tuple(descs), shape, attrs, pairs)

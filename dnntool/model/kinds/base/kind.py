@@ -6,10 +6,15 @@ from typing import Any, Protocol, cast
 from dnntool.errors import NotationError
 from dnntool.model import dtypes, layout
 from dnntool.model.arguments import Argument
-from dnntool.model.kinds.base.benchdnn import Command
+from dnntool.model.kinds.base.benchdnn import (
+    Descs,
+    Draft,
+    options,
+    sizes,
+)
 from dnntool.model.kinds.base.tensors import Tensors
 from dnntool.model.problem import KIND_RULES, Problem
-from dnntool.model.shape import Shape, times
+from dnntool.model.shape import times
 
 Examples = Iterator[tuple[str, Problem]]
 Values = Any  # a numpy array; the model does not import numpy
@@ -60,6 +65,7 @@ class Kind:
     has_backward_pass = True
     has_weights_pass = False  # the gradient of its weights is a pass of its own
     only_moves_data = False
+    spoils_workspace = False  # its backward pass writes to the workspace
     sized_by: tuple[str, ...] = ("src",)  # the arguments whose dimensions make up the shape
 
     # How oneDNN logs and implements it.
@@ -70,7 +76,11 @@ class Kind:
     is_runnable = True  # a logged problem can be given to an engine
     runs_as = ""  # the kind that stands for it in oneDNN 3.x, if that is another
     default_alg = ""  # for versions that print no algorithm
-    driver = ""  # benchdnn's, if it has one
+
+    # How benchdnn spells it. Commands are written and read through these.
+    driver = ""  # if it has one
+    benchdnn_options: tuple[options.Option, ...] = ()
+    benchdnn_sizes = sizes.Sizes()
 
     # How its inputs are made and its outputs are judged.
     needs_own_inputs = False  # arbitrary values are ill-conditioned, also inside a graph
@@ -111,13 +121,17 @@ class Kind:
         )
         return (bits + 7) // 8
 
+    def state_type(self, problem: Problem) -> str:
+        """Return the type in which one step hands its results to the next, if there are steps."""
+        return ""
+
     def terms(self, problem: Problem) -> int:
         """Return how many products are summed into one output."""
         return 1
 
-    def modern_shape(self, problem: Problem, notes: list[str]) -> Shape:
-        """Return the shape as oneDNN 3.x prints it, and add to `notes` what was assumed."""
-        return problem.shape
+    def modernized(self, problem: Problem, notes: list[str]) -> Problem:
+        """Apply what only this kind needs to be as in oneDNN 3.x, and note what was assumed."""
+        return problem
 
     def title(self, problem: Problem) -> str:
         """Name the operation in words, such as `binary add`."""
@@ -143,9 +157,9 @@ class Kind:
         grouped = self.is_convolution and len(desc.dims) > len(problem.shape.axes) + 2
         return layout.familiar_name(desc.tag, weights=weights, grouped=grouped) or desc.format_kind
 
-    def benchdnn(self, command: Command) -> str:
-        """Add the options of `driver` to `command`, and return benchdnn's problem descriptor."""
-        raise NotImplementedError
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        """Return the descriptors that benchdnn makes from its options, as a log names them."""
+        return draft.data_descs()
 
     def values(self, draw: Draw) -> Values:
         """Return values for one input, on which any correct kernel agrees with the reference."""

@@ -4,7 +4,13 @@ import math
 
 from dnntool.model import dtypes
 from dnntool.model.kinds.base.assembly import Named, dst_or_open
-from dnntool.model.kinds.base.benchdnn import Command
+from dnntool.model.kinds.base.benchdnn import (
+    Command,
+    Descs,
+    Draft,
+    NotRead,
+    options,
+)
 from dnntool.model.kinds.base.kind import Draw, Kind, Values
 from dnntool.model.kinds.base.samples import power_of_two
 from dnntool.model.kinds.base.tensors import Tensors
@@ -55,17 +61,37 @@ class Weighted(Kind):
         if args.problem.is_forward and args.desc("bia"):
             args.add("bias", "in", dst[1:2], "bia")
 
-    def add_operands(self, command: Command, *, takes_strides: bool) -> None:
-        src, weights, dst = command.tensors("src", "weights", "dst")
-        dst = dict(command.problem.descs).get("src_fused", dst)  # what a depthwise post-op reads
-        command.add("dt", src.dtype, weights.dtype, dst.dtype)
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        src, weights = draft.desc("src"), draft.desc("weights", draft.rank + draft.has_groups)
+        if draft.prop == "backward":
+            raise NotRead("this driver has no direction BWD_DW")
+        has_bias = "bias" in draft.types and draft.prop != "backward_data"
+        bias = draft.desc("bias", 1) if has_bias else None
+        dst = draft.desc("dst", draft.rank if self.is_convolution else 2)
+        return list(weighted_descs(src, weights, bias, dst))
+
+
+class _BiasType(options.Option):
+    def write(self, command: Command) -> None:
         if {"bias", "diff_bias"} & command.problem.arguments.keys():
-            command.add("bia-dt", command.problem.tensor("bias").dtype)
-        if takes_strides:
-            command.layouts(stag=src, wtag=weights, dtag=dst)
-        else:
-            for option, desc in ("stag", src), ("wtag", weights), ("dtag", dst):
-                command.add(option, command.tag(desc))
+            command.add(self.name, command.tensor("bias").dtype)
+
+    def read(self, text: str, draft: Draft) -> None:
+        if "bias" in draft.types:  # the direction asked for it, and benchdnn ignores this option
+            draft.types["bias"] = "f64" if draft.types["weights"] == "f64" else "f32"
+        elif text != self.default:
+            draft.types["bias"] = options.data_type(text)
+
+
+def operand_options(tags: type[options.Tags]) -> tuple[options.Option, ...]:
+    """Return benchdnn's options for the types and layouts of source, weights and destination."""
+    return (
+        options.Types("dt", "src", "weights", "dst"),
+        _BiasType("bia-dt", "undef"),
+        tags("stag", src="any"),
+        tags("wtag", weights="any"),
+        tags("dtag", dst="any"),
+    )
 
 
 def weighted_descs(

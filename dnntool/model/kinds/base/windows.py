@@ -1,5 +1,6 @@
 """What the kinds that slide a window over an image share."""
 
+from dnntool.model.kinds.base.benchdnn import Descs, Draft
 from dnntool.model.kinds.base.kind import Draw, Kind, Values
 from dnntool.model.kinds.base.tensors import Tensors
 from dnntool.model.problem import Problem
@@ -16,6 +17,13 @@ class Resizing(Kind):
         else:
             src, dst = shape.data, (*shape.data[:2], *(axis.output for axis in shape.axes))
         args.add_data(src, dst)
+
+    def benchdnn_descs(self, draft: Draft) -> Descs:
+        if draft.is_forward:
+            return [("src", draft.desc("src")), ("dst", draft.following("dst", "src"))]
+        # The tag is that of the forward pass, from which both gradients take their layout.
+        draft.tags["dst"] = draft.tags["src"]
+        return [("src", draft.desc("src")), ("dst", draft.desc("dst"))]
 
     def values(self, draw: Draw) -> Values:
         return draw.spread(4, whole=100)

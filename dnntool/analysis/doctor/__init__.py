@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -41,6 +41,7 @@ class Diagnosis(Result):
     notes: tuple[str, ...]  # what else could not be judged, and why
     broken: tuple[str, ...]  # rules of other packages that failed
     paths: tuple[str, ...]  # of each source
+    case: Case = field(compare=False, repr=False, kw_only=True)  # what the rules worked out
     steps: StepsJudged | None = None  # in a recorded run; the findings' shares are then of these
 
     def __iter__(self) -> Iterator[Finding]:
@@ -145,6 +146,7 @@ def doctor(
         notes=tuple(dict.fromkeys([*notes, *case.notes])),
         broken=tuple(broken),
         paths=tuple(source.path for source in trace.sources),
+        case=case,
         steps=steps.judged(_share_at_stake(shown)) if is_by_step else None,
     )
 

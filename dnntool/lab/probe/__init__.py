@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dnntool.execute.builds import Lib
     from dnntool.trace import Trace
 
-BUDGET_S = 0.4  # for questions; starting the worker and loading the library take 0.6 s more
+BUDGET_S = 0.35  # for questions; starting the worker and loading the library take 0.6 s more
 _LEAST_SHARE = 0.01  # of all time, for the fallbacks that are not reference code together
 
 
@@ -133,7 +133,7 @@ def with_proofs(
     ids = [id for finding in diagnosis.findings for id in _cited(finding)]
     if not ids:
         return diagnosis
-    dispatch = why(trace)
+    dispatch = diagnosis.case.dispatch
     cited = replace(dispatch, table=dispatch.table.filter(pl.col("id").is_in(ids)))
     cited = _probed(trace, cited, lib, BUDGET_S, cancel, is_chosen=True)
     findings = tuple(_with_proof(finding, dispatch, cited) for finding in diagnosis.findings)

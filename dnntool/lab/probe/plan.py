@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dnntool.analysis.dispatch.setting import Setting
 from dnntool.execute.builds import Build, Fit, Lib, Writer, find_builds, rank, survey_builds
 from dnntool.lab.probe.library import Library
 from dnntool.lab.probe.search import Move
@@ -20,7 +21,19 @@ class Plan:
 
     libraries: tuple[Library, ...] = ()
     moves: tuple[Move, ...] = ()
-    caveat: str = ""  # why none fits, or how the first differs from the log's
+    caveat: str = ""  # why none fits
+    version: str = ""  # the log's
+    other_isa: str = ""  # the log's, if it is not the one that is asked
+
+    def note(self, asked: str) -> str:
+        """Names the library that answered, and how it differs from the one that wrote the log."""
+        differences = [self.other_isa] if self.other_isa else []
+        if not asked.startswith(f"oneDNN {self.version} "):
+            differences.insert(
+                0, f"oneDNN {self.version}" if self.version else "an unnamed version"
+            )
+        origin = f"; the log is from {' on '.join(differences)}" if differences else ""
+        return f"Asked {asked}{origin}."
 
 
 def installed(lib: Lib | None) -> list[Build]:
@@ -34,6 +47,8 @@ def plan_for(trace: Trace, source: int, builds: list[Build]) -> Plan:
         return Plan(caveat="no oneDNN is installed to ask; `dnntool engines` says how to get one")
     if header.version and not header.version.startswith("3."):
         return Plan(caveat=f"the log is from oneDNN {header.version}, and only 3.x can be asked")
+    if not header.version and Setting.of(trace).is_before(3):
+        return Plan(caveat="the lines are from a version before 3, which cannot be asked")
     by_version = {fit.build.version: fit for fit in reversed(rank(builds, writer))}
     fits = [fit for fit in rank(builds, writer) if by_version[fit.build.version] == fit]
     best, *others = fits[:_MOST_BUILDS]
@@ -57,13 +72,9 @@ def plan_for(trace: Trace, source: int, builds: list[Build]) -> Plan:
         is_older = _number(fit.build.version) < _number(header.version or best.build.version)
         words = f"{'go back to' if is_older else 'use'} {fit.build}"
         moves.append(Move(words, library(fit, fit.isa), "build", is_older))
-    differences = []
-    if header.version != best.build.version:
-        differences.append(f"oneDNN {header.version}" if header.version else "an unnamed version")
-    if logged_isa != here:
-        differences.append(logged_isa or "an unnamed ISA")
-    caveat = f"the log is from {' on '.join(differences)}" if differences else ""
-    return Plan(tuple(library(fit, fit.isa) for fit in (best, *others)), tuple(moves), caveat)
+    libraries = tuple(library(fit, fit.isa) for fit in (best, *others))
+    other_isa = "" if logged_isa == here else logged_isa or "an unnamed ISA"
+    return Plan(libraries, tuple(moves), version=header.version, other_isa=other_isa)
 
 
 def _number(version: str) -> list[int]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dnntool.trace import Trace
 
 _ALWAYS_ASKED = 3  # however busy the machine is
-_SHARE_OF_ONE = 0.25  # of the budget, so that a hopeless problem leaves time for the others
+_MOST_SHARES = 4  # one problem gets a share of the budget, so a hopeless one leaves some time
 _ENVIRONMENT = NO_SPINNING | {"OPENBLAS_NUM_THREADS": "1"}  # its pool would delay the start
 _HANG_S = 5.0
 _LOAD_S = 30.0  # a large file may be on a slow disk
@@ -54,7 +54,7 @@ class Session:
                     if asked >= _ALWAYS_ASKED and monotonic() > (self._deadline or 0):
                         break
                     if (plan := self._plan(row["source"])).libraries:
-                        self._probe(row, plan, is_alone=targets.height == 1)
+                        self._probe(row, plan, self._budget / min(targets.height, _MOST_SHARES))
                         asked += 1
             except Cancelled:
                 pass
@@ -75,7 +75,7 @@ class Session:
             self._plans[header] = plan_for(self._trace, source, self._builds)
         return self._plans[header]
 
-    def _probe(self, row: dict[str, Any], plan: Plan, is_alone: bool) -> None:
+    def _probe(self, row: dict[str, Any], plan: Plan, seconds: float) -> None:
         if not self._worker.is_used:
             loading = partial(load, plan.libraries[0])
             loaded = self._worker.run(loading, timeout=_LOAD_S, cancel=self._cancel)
@@ -86,7 +86,6 @@ class Session:
         question = Question(
             problem.as_requested(), row["impl"], plan.libraries, plan.moves, wants_candidates
         )
-        seconds = self._budget if is_alone else self._budget * _SHARE_OF_ONE
         job = partial(answer, question, seconds)
         outcome = self._worker.run(job, timeout=min(seconds, 60) + _HANG_S, cancel=self._cancel)
         if outcome.status == "passed":
@@ -97,7 +96,5 @@ class Session:
         else:
             probe = Probe("not-reproduced", f"The library cannot be asked: {outcome.reason}.")
         self.probes[row["id"]] = probe
-        if probe.library:
-            note = f"Asked {probe.library}" + (f"; {plan.caveat}." if plan.caveat else ".")
-            if note not in self.notes:
-                self.notes.append(note)
+        if probe.library and (note := plan.note(probe.library)) not in self.notes:
+            self.notes.append(note)

@@ -46,6 +46,8 @@ def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> Ren
         more = counted(dispatch.table.height - len(shown), "more primitive")
         notes.append(f"{more}; `--limit N` shows more, and `why LOG ID` one in full.")
     notes += dispatch.notes
+    if any(decision.probe and decision.probe.candidates for decision in shown):
+        notes.append("The `asked` rows are not from the log: that library gave them just now.")
     if any(decision.fixes for decision in shown):
         notes.append(NOT_TIMED)
     listed = (r for d in shown for r in d.rejected if everything or not r.is_routine)

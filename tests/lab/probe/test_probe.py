@@ -184,3 +184,20 @@ def test_a_problem_that_nothing_created_gets_a_fix(tmp_path, lib):
     assert decision.impl is None
     assert decision.fixes[0].is_fast
     assert "weights" in decision.fixes[0].change
+
+
+def test_another_version_is_named(log_of, lib):
+    same, other = (
+        log_of((PLAIN_SHUFFLE, "ref:any", 1), version=version).why(lib=lib).notes[0]
+        for version in (None, "3.7.1")
+    )
+    assert "the log is from" not in same
+    assert other.endswith("; the log is from oneDNN 3.7.1.")
+
+
+def test_why_shows_pytorch_routes_first(cli, samples):
+    log = samples / "resnet50_steps.log"
+    assert cli("why", log, "--no-probe").stdout.startswith("Where PyTorch sent the operators")
+    result = dnntool.load(log).why(probe=False)
+    assert result.to_json()["operators"]
+    assert not dnntool.load(log).why(result.decisions[0].id, probe=False).to_json()["operators"]

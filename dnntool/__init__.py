@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from dnntool.analysis.roofline import Peaks
     from dnntool.api import Trace, load, profile
     from dnntool.capture.scopes import scope
+    from dnntool.checks.fuzz.campaign import fuzz
     from dnntool.optimizing import optimize
 
-__all__ = ["DnntoolError", "Peaks", "Trace", "load", "optimize", "profile", "scope"]
+__all__ = ["DnntoolError", "Peaks", "Trace", "fuzz", "load", "optimize", "profile", "scope"]
 
 
 def __getattr__(name: str) -> Any:
@@ -20,6 +21,8 @@ def __getattr__(name: str) -> Any:
         from dnntool.capture import scopes as home
     elif name == "Peaks":
         from dnntool.analysis import roofline as home  # type: ignore[no-redef]
+    elif name == "fuzz":
+        from dnntool.checks import fuzz as home  # type: ignore[no-redef]
     elif name == "optimize":
         from dnntool import optimizing as home  # type: ignore[no-redef]
     elif name == "load_ipython_extension":

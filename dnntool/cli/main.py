@@ -25,6 +25,7 @@ COMMANDS = {
     "replay": "Run the logged problems on an engine",
     "tune": "Time every implementation and alternative",
     "check": "Check kernels for memory faults and wrong results",
+    "fuzz": "Generate problems to find faults in kernels",
     "conformance": "Test an engine against the references",
     "engines": "List engines and devices",
     "demo": "Run a small network and open its trace",

@@ -13,6 +13,7 @@ from dnntool.analysis.summary import Summary
 from dnntool.analysis.summary.breakdown import Breakdown
 from dnntool.checks import CheckResult
 from dnntool.checks.conformance import Conformance
+from dnntool.checks.fuzz import FuzzResult
 from dnntool.lab.optimize.result import Optimization
 from dnntool.lab.replay import Replay
 from dnntool.lab.tune import Tuning
@@ -22,6 +23,7 @@ from dnntool.report.text import (
     conformance,
     diff,
     doctor,
+    fuzz,
     optimize,
     replay,
     roofline,
@@ -42,6 +44,7 @@ RENDERERS: dict[type, Callable[[Any], RenderableType]] = {
     Diff: diff.render,
     Dispatch: why.render,
     Finding: values.render_finding,
+    FuzzResult: fuzz.render,
     MemoryDesc: values.render_memory_desc,
     Optimization: optimize.render,
     Problem: values.render_problem,

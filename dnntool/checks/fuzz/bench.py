@@ -1,0 +1,116 @@
+"""The engines and workers of a run. Each thread that calls in has workers of its own."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dnntool.checks.fuzz.scout import Case, Coverage, Scout
+from dnntool.checks.results import Checked
+from dnntool.checks.runner import check
+from dnntool.errors import DnntoolError
+from dnntool.execute.outcome import Cancelled
+from dnntool.execute.runner import Runner
+from dnntool.execute.worker import NO_SPINNING, Worker
+from dnntool.model.isa import X86_NAMES, included_in
+from dnntool.runtime import Engine, EngineSpec, InvalidArguments
+
+_ISAS_PER_WORKER = 3  # a process has room for only a few copies of libdnnl
+_DISPATCH_TIMEOUT_S = 20.0
+_ENVIRONMENT = {**NO_SPINNING, "OPENBLAS_NUM_THREADS": "1"}  # every core has a worker already
+
+
+class _Elsewhere(Engine):
+    """Describes an engine with another instruction set and thread count, which a worker makes.
+
+    Making it here would load one more copy of its library into the caller's process for good.
+    """
+
+    def __init__(self, engine: Engine, isa: str, threads: int | None) -> None:
+        self._like, self._threads = engine, threads or engine.threads
+        self.name, self.kind, self.index = engine.name, engine.kind, engine.index
+        self.option_names, self.registered = engine.option_names, engine.registered
+        self.options = engine.options | ({"threads": threads} if threads else {})
+        self.isa = isa
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._like, name)
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    @property
+    def spec(self) -> EngineSpec:
+        options = tuple(sorted({**self.options, "isa": self.isa}.items()))
+        return replace(self._like.spec, options=options, isa=self.isa)
+
+
+def isas_of(engine: Engine) -> list[str]:
+    """Return the engine's instruction set and those below it, the most widely used first."""
+    if engine.kind != "cpu":
+        return [engine.isa]
+    lower = [name for name in reversed(X86_NAMES) if name in included_in(engine.isa)]
+    common = [name for name in ("avx2", "sse41", "avx512_core") if name in lower]
+    return list(dict.fromkeys([engine.isa, *common, *lower]))
+
+
+def has_thread_option(engine: Engine) -> bool:
+    """Return whether a worker's engine can be given another thread count."""
+    try:
+        with engine.using_threads(engine.threads + 1):
+            return "threads" in engine.option_names
+    except InvalidArguments:  # some builds have a fixed count
+        return False
+
+
+@dataclass
+class Bench:
+    engines: Sequence[Engine]
+    checks: str | Iterable[str]
+    seed: int
+    timeout: float | None
+    stop: threading.Event = field(default_factory=threading.Event)
+    _workers: dict[tuple[int, int, int], Worker] = field(default_factory=dict)
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def spec(self, build: int, isa: str) -> EngineSpec:
+        return _Elsewhere(self.engines[build], isa, None).spec
+
+    def _worker(self, build: int, isa: str) -> Worker:
+        group = isas_of(self.engines[build]).index(isa) // _ISAS_PER_WORKER
+        key = threading.get_ident(), build, group
+        return self._workers.setdefault(key, Worker(_ENVIRONMENT, preload=check))
+
+    def scout(self, job: Scout) -> tuple[list[Case], Coverage]:
+        """Run a scout. A problem whose dispatch ends the worker comes back as a case to check."""
+        runner = Runner(self._worker(job.build, job.spec.isa), cancel=self.stop)
+        while True:
+            outcome = runner.run(job, self.timeout or _DISPATCH_TIMEOUT_S)
+            if outcome.status == "passed":
+                return outcome.value
+            phase = outcome.journal.phase.name
+            if not outcome.death or phase in job.fatal:
+                raise DnntoolError(f"no {job.kind} could be generated: {outcome.reason}")
+            job = replace(job, fatal=job.fatal | {phase})
+
+    def check(self, case: Case) -> Checked:
+        """Check a case as `dnntool check` does. Raises Cancelled once `stop` is set."""
+        result = check(
+            case.problem,
+            _Elsewhere(self.engines[case.build], case.isa, case.threads),
+            impl=case.impl,
+            checks=self.checks,
+            seed=self.seed,
+            timeout=self.timeout,
+            cancel=self.stop,
+            worker=self._worker(case.build, case.isa),
+        )
+        if result.cancelled:
+            raise Cancelled
+        return (result.failed or result.cases)[0]

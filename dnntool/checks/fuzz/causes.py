@@ -1,0 +1,80 @@
+"""Tells which failures have one cause."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dnntool.checks.fuzz import edits
+from dnntool.checks.fuzz.scout import Case
+from dnntool.checks.fuzz.sketch import examples_of
+from dnntool.checks.results import Checked
+from dnntool.model import Problem, dtypes, post_ops
+
+_ISA_OR_TYPE = re.compile(r"sse41|avx[0-9a-z_]*|asimd|sve[0-9_]*|uni\b|\b(?:bf16|f16|f32)\b")
+# Which of these a wrong value is called can depend on the sizes and on the threads' timing.
+_WRONG_VALUES = ("mismatch", "nondeterministic", "uninitialised-read", "unwritten-output")
+
+
+def symptom(checked: Checked) -> str:
+    rule = checked.findings[0].rule
+    return "wrong values" if rule in _WRONG_VALUES else rule
+
+
+@dataclass(eq=False)
+class Failure:
+    """A failing case, and the others that it stands for."""
+
+    case: Case
+    checked: Checked
+    is_minimal: bool = False
+    impls: list[str] = field(default_factory=list)  # of each failure in the group
+    builds: dict[int, Checked] = field(default_factory=dict)  # the case on each engine
+
+    @property
+    def site(self) -> tuple[str, ...]:
+        """The kernel, for whichever instruction set, with its direction and what went wrong."""
+        problem = self.case.problem
+        direction = "forward" if problem.is_forward else problem.prop
+        kernel = _ISA_OR_TYPE.sub("", self.checked.impl)
+        return problem.kind, direction, kernel, symptom(self.checked)
+
+    def explains(self, other: Failure) -> bool:
+        """Return whether `other` fails in the same way, and has all that this one needs to."""
+        return self.site == other.site and {*_traits(self.case)} <= {*_traits(other.case)}
+
+
+def _traits(case: Case) -> Iterator[object]:
+    """Yield what sets a case apart from the simplest of its kind, other than its sizes."""
+    problem = case.problem
+    for _, name, desc in edits.tensors(problem):
+        if desc.dtype != "f32":
+            yield name, "integer" if dtypes.is_integer(desc.dtype) else "narrow"
+        if desc.strides:
+            yield name, "strided"
+        elif desc.has_layout and desc.blocking.blocks:
+            yield "blocked"
+        if "bia" in name:
+            yield "bias"
+    if problem.alg != examples_of(problem.kind)[0].alg:
+        yield problem.alg
+    yield from problem.flags
+    for axis in case.sketch.windows:
+        held = {"stride": axis.stride > 1, "dilation": axis.dilation, "padding": axis.padding}
+        yield from (name for name, is_held in held.items() if is_held)
+    yield from _attribute_traits(problem)
+
+
+def _attribute_traits(problem: Problem) -> Iterator[object]:
+    attrs = problem.attrs
+    yield from (("scales", each.arg) for each in attrs.scales)
+    yield from (("zero points", each.arg) for each in attrs.zero_points)
+    for op in attrs.post_ops:
+        yield "post-op"
+        if isinstance(op, post_ops.Sum):
+            yield "sum"
+        elif isinstance(op, post_ops.Binary | post_ops.Prelu):
+            yield "operand"
+        elif isinstance(op, post_ops.Eltwise) and op.alg not in ("eltwise_relu", "eltwise_linear"):
+            yield op.alg

@@ -1,0 +1,105 @@
+"""Keeps the failures of a run: groups them, and shrinks one of each group."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dnntool.checks.builds import build_names
+from dnntool.checks.fuzz.bench import Bench, has_thread_option, isas_of
+from dnntool.checks.fuzz.causes import Failure, symptom
+from dnntool.checks.fuzz.results import Fault
+from dnntool.checks.fuzz.scout import Case
+from dnntool.checks.fuzz.shrink import shrink
+from dnntool.checks.results import Checked
+
+
+class Triage:
+    """Only `work_on` may be called from other threads."""
+
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self.waiting: list[Failure] = []
+        self.active: list[Failure] = []
+        self.causes: list[Failure] = []
+
+    def add(self, case: Case, checked: Checked) -> None:
+        failure = Failure(case, checked, impls=[checked.impl])
+        if not self._absorb(failure):
+            self.waiting.append(failure)
+
+    def _absorb(self, failure: Failure) -> bool:
+        cause = next((each for each in self.causes if each.explains(failure)), None)
+        if cause:
+            cause.impls += failure.impls
+        return cause is not None
+
+    def take(self) -> Failure | None:
+        """Return the next failure to shrink: one of the kernel with the fewest known causes."""
+        busy, known = {each.site for each in self.active}, [each.site for each in self.causes]
+        free = (each for each in self.waiting if each.site not in busy)
+        failure = min(free, key=lambda each: known.count(each.site), default=None)
+        if failure:
+            self.waiting.remove(failure)
+            self.active.append(failure)
+        return failure
+
+    def work_on(self, failure: Failure) -> None:
+        """Shrink a failure in place, so that a run that is stopped keeps the steps so far."""
+        wanted = symptom(failure.checked)
+
+        def fails(case: Case) -> bool:
+            checked = self.bench.check(case)
+            # `check` opens a layout that the implementation refuses, which is another problem.
+            is_as_asked = not any("was not kept" in note for note in checked.notes)
+            if not (checked.findings and is_as_asked and symptom(checked) == wanted):
+                return False
+            failure.case, failure.checked = case, checked
+            return True
+
+        self._compare_builds(failure)  # now too, in case there is no time later
+        start = failure.case
+        shrink(start, fails, self.bench.engines[start.build].isa)
+        failure.is_minimal = True
+        if failure.case is not start:
+            self._compare_builds(failure)
+
+    def _compare_builds(self, failure: Failure) -> None:
+        found, case = {}, failure.case
+        for build, engine in enumerate(self.bench.engines):
+            isa = case.isa if case.isa in isas_of(engine) else engine.isa
+            threads = case.threads if has_thread_option(engine) else None
+            there = replace(case, build=build, isa=isa, threads=threads)
+            found[build] = failure.checked if build == case.build else self.bench.check(there)
+            if found[build].status == "skipped":  # names change between versions
+                found[build] = self.bench.check(replace(there, impl=None))
+        failure.builds = found
+
+    def finish(self, failure: Failure) -> None:
+        self.active.remove(failure)
+        if self._absorb(failure):
+            return
+        for other in [each for each in self.causes if failure.explains(each)]:
+            self.causes.remove(other)
+            failure.impls += other.impls
+        self.causes.append(failure)
+        self.waiting = [each for each in self.waiting if not self._absorb(each)]
+
+    def faults(self) -> tuple[Fault, ...]:
+        """Return every cause. What was not shrunk is grouped by kernel and symptom alone."""
+        rest: dict[tuple[str, ...], Failure] = {}
+        for failure in *self.active, *self.waiting:
+            if not self._absorb(failure) and rest.setdefault(failure.site, failure) is not failure:
+                rest[failure.site].impls += failure.impls
+        found = sorted([*self.causes, *rest.values()], key=lambda f: (not f.is_minimal, f.site))
+        return tuple(map(self._fault, found))
+
+    def _fault(self, failure: Failure) -> Fault:
+        names, builds = build_names(self.bench.engines), {}
+        if len(names) > 1:
+            known = failure.builds | {failure.case.build: failure.checked}
+            builds = {
+                n: known[at].status if at in known else "skipped" for at, n in enumerate(names)
+            }
+        impls = tuple(dict.fromkeys([failure.checked.impl, *failure.impls]))
+        count, build = len(failure.impls), failure.case.build
+        return Fault(failure.checked, count, impls, failure.is_minimal, build, builds)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from dnntool.execute.builds import Lib
     from dnntool.execute.journal import Progress
     from dnntool.lab.replay import Replay
+    from dnntool.lab.replay.compare import Comparison
     from dnntool.lab.tune import Tuning
     from dnntool.report.export import Exported
     from dnntool.report.plots import Plots
@@ -160,7 +161,7 @@ class Trace(core.Trace):
         self,
         engine: str | Engine | None = None,
         *,
-        lib: Lib | None = None,
+        lib: Lib | Sequence[Lib] | None = None,
         isa: str | None = None,
         top: int | None = None,
         impl: str | None = None,
@@ -173,8 +174,8 @@ class Trace(core.Trace):
         in_process: bool = False,
         progress: Progress | None = None,
         cancel: Event | None = None,
-    ) -> Replay:
-        """Times each distinct problem on an engine, the costliest first."""
+    ) -> Replay | Comparison:
+        """Times each distinct problem on an engine, or compares several builds given as `lib`."""
         from dnntool.lab.replay import replay
 
         return replay(

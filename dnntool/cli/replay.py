@@ -24,7 +24,7 @@ _POSITIVE = click.IntRange(min=1)
 
 @click.command()
 @problems_input
-@shared.engine_options()
+@shared.engine_options(several_libs=True)
 @shared.kernels_option
 @click.option("--top", type=_POSITIVE, metavar="N", help="Only the N costliest problems.")
 @click.option("--force-impl", metavar="NAME", help="Run this implementation, not the first pick.")
@@ -54,16 +54,19 @@ def command(
 ) -> None:
     """Run the logged problems on an engine, and time them beside the log.
 
+    With several --lib, the builds take turns on each problem and are compared with the first.
+
     Exits with 1 if a problem that the engine accepted raises an error, crashes or hangs.
     """
-    from dnntool.lab.replay import replay
+    from dnntool.lab.replay import Replay, replay
     from dnntool.report.text.replay import render
 
     trace = load_problems(logs, problems, selection)
-    engine = request.choose([trace])
+    engines = request.choose_each([trace])
     with shared.progress("Replaying") as update:
-        result = replay(trace, engine, impl=force_impl, progress=update, **options)
-    if not (result.replayed or result.skipped or result.failed):
+        result = replay(trace, engines, impl=force_impl, progress=update, **options)
+    timed = result.replayed if isinstance(result, Replay) else result.compared
+    if not (timed or result.skipped or result.failed):
         raise DnntoolError(
             "no problem passes the filters"
             if selection

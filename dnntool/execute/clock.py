@@ -9,17 +9,23 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from glob import glob
 from time import perf_counter_ns
 
 CROWDED = 0.25  # of the time, spent waiting for a core, from which a machine counts as busy
 _STATISTICS = "/proc/thread-self/schedstat"
 
 
-def queued_ms() -> float:
+def queued_ms(path: str = _STATISTICS) -> float:
     """Return how long this thread has waited for a core, or 0 if the system does not say."""
-    with suppress(OSError), open(_STATISTICS, "rb") as statistics:
+    with suppress(OSError), open(path, "rb") as statistics:
         return int(statistics.read().split()[1]) / 1e6
     return 0.0
+
+
+def all_queued_ms() -> float:
+    """Return how long all the threads of this process have waited for a core, added up."""
+    return sum(map(queued_ms, glob("/proc/self/task/*/schedstat")))
 
 
 class Clock:

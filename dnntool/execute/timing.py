@@ -10,6 +10,7 @@ from typing import Literal
 Verdict = Literal["faster", "slower", "noise"]
 
 ENOUGH_ROUNDS = 5
+SPINNING_S = 0.02  # idle OpenMP threads hold their cores this long, against those of another build
 _MARGIN = 1.1  # the same kernel differs by nearly this much from one process to the next
 _CHANCE = 1 / 32  # the highest accepted chance of leading in so many rounds by luck
 _OBVIOUS = 3.0  # a gap that needs no statistics
@@ -41,6 +42,17 @@ def verdict(times: Mapping[int, float], baseline: Mapping[int, float]) -> Verdic
     if _beats(times, baseline):
         return "faster"
     return "slower" if _beats(baseline, times) else "noise"
+
+
+def verdict_on_log(times: Sequence[float], low_ms: float, median_ms: float) -> Verdict:
+    """Judge `times` against logged calls, of which the lower quartile and the median are given.
+
+    A log's slow calls may be cold or stalled, so a win must beat its fast ones.
+    """
+    low, _, high = _quartiles(times) if len(times) > 1 else [times[0]] * 3
+    if high * _MARGIN < low_ms:
+        return "faster"
+    return "slower" if median_ms * _MARGIN < low else "noise"
 
 
 def _beats(ours: Mapping[int, float], theirs: Mapping[int, float]) -> bool:

@@ -16,6 +16,7 @@ from dnntool.checks.conformance import Conformance
 from dnntool.checks.fuzz import FuzzResult
 from dnntool.lab.optimize.result import Optimization
 from dnntool.lab.replay import Replay
+from dnntool.lab.replay.compare import Comparison
 from dnntool.lab.tune import Tuning
 from dnntool.model import Finding, MemoryDesc, Problem
 from dnntool.report.text import (
@@ -38,6 +39,7 @@ from dnntool.trace import Trace
 RENDERERS: dict[type, Callable[[Any], RenderableType]] = {
     Breakdown: top.render,
     CheckResult: check.render,
+    Comparison: replay.render,
     Conformance: conformance.render,
     Decision: why.render_decision,
     Diagnosis: doctor.render,

@@ -69,13 +69,21 @@ def describe(path: Path) -> Build:
     return Build(path, **facts)
 
 
-@cache
 def cpu_flags() -> frozenset[str]:
     """Return the features that Linux lists for this CPU."""
+    return frozenset(_cpu_info("flags", "Features").split())
+
+
+def cpu_vendor() -> str:
+    """Return the CPU's maker as Linux names it, or an empty string."""
+    return _cpu_info("vendor_id").partition(":")[2].strip()
+
+
+@cache
+def _cpu_info(*names: str) -> str:
     with suppress(OSError), open("/proc/cpuinfo") as lines:
-        listed = (line for line in lines if line.startswith(("flags", "Features")))
-        return frozenset(next(listed, "").split())
-    return frozenset()
+        return next((line for line in lines if line.startswith(names)), "")
+    return ""
 
 
 @cache

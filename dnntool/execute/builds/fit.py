@@ -27,6 +27,7 @@ class Writer:
     runtimes: frozenset[str] = frozenset()
     isas: frozenset[str] = frozenset()
     thread_counts: frozenset[int] = frozenset()
+    is_torch: bool = False  # a recording of PyTorch, which may have no line of oneDNN
 
     @classmethod
     def of(cls, *traces: Trace) -> Self:
@@ -42,7 +43,8 @@ class Writer:
             frozenset(commits),
             _stated(header.runtime for header in headers),
             _stated(isa.from_description(header.isa) for header in headers),
-            _stated(header.threads for header in headers),
+            _stated(header.threads for header in headers) or _stated(map(_mkl_threads, traces)),
+            any(recorded_fact(trace, "framework").startswith("PyTorch") for trace in traces),
         )
 
     def has_commit_of(self, build: Build) -> bool:
@@ -80,19 +82,34 @@ def fits(trace: Trace, lib: Lib | None = None) -> list[Fit]:
 
 def rank(builds: Iterable[Build], writer: Writer) -> list[Fit]:
     """Order builds by commit, then by nearest version. With no version, the newest is first."""
-    wanted = max(map(_number, writer.versions), default=0)
+    wanted = max(map(version_number, writer.versions), default=0)
 
     def distance(build: Build) -> tuple[int, ...]:
-        number = _number(build.version)
+        number = version_number(build.version)
         releases = abs(number // 1000 - wanted // 1000) if wanted else 0
         patches = abs(number - wanted) if wanted and not releases else 0
         is_other_runtime = build.runtime not in writer.runtimes
-        return not writer.has_commit_of(build), releases, patches, -number, is_other_runtime
+        is_not_its_own = writer.is_torch and not writer.versions and not build.is_in_torch
+        is_other_commit = not writer.has_commit_of(build)
+        return is_other_commit, releases, patches, is_not_its_own, -number, is_other_runtime
 
     return [
         Fit(build, writer.may_be(build), _isa_limit(build, writer), _threads(build, writer))
         for build in sorted(builds, key=distance)
     ]
+
+
+def recorded_fact(trace: Trace, name: str) -> str:
+    """Return a field of the recorder's info line, such as `vendor`, or an empty string."""
+    texts = trace.messages.filter(trace.messages["level"] == "info")["text"]
+    found = texts.str.extract(f"(?:^|,){name}:([^,]{{1,100}})").drop_nulls()
+    return found[0] if len(found) else ""
+
+
+def _mkl_threads(trace: Trace) -> int | None:
+    """Return the most threads that a call of MKL had. Those inside a parallel region had one."""
+    extras = trace.signatures.filter(component="mkl")["extra"]
+    return max(map(int, extras.str.extract(r"nthr:([0-9]{1,4})").drop_nulls()), default=None)
 
 
 def _commits(trace: Trace, sources: Collection[int]) -> set[str]:
@@ -102,7 +119,8 @@ def _commits(trace: Trace, sources: Collection[int]) -> set[str]:
     return set(info["text"].str.extract(r"\(commit ([0-9a-f]{7,40})\)").drop_nulls())
 
 
-def _number(version: str) -> int:
+def version_number(version: str) -> int:
+    """Return a number that orders versions such as `3.12.0`."""
     major, minor, patch, *_ = (*map(int, re.findall("[0-9]{1,3}", version)), 0, 0, 0)
     return (major * 1000 + minor) * 1000 + patch
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from dnntool.execute.builds import Lib
 from dnntool.execute.choice import choose_engine
 from dnntool.execute.journal import Progress
-from dnntool.execute.machine import differences, logged_threads
+from dnntool.execute.machine import differences, logged_threads, threads_for
 from dnntool.execute.runner import Runner, require_positive
 from dnntool.execute.worker import Worker
+from dnntool.lab.tune.gaps import Setting
 from dnntool.lab.tune.judge import judge_race
 from dnntool.lab.tune.options import Task
 from dnntool.lab.tune.race import NotTimed, Race
@@ -48,7 +49,7 @@ def tune(
     Setting `cancel` ends the run at once, and returns what is finished.
     """
     from dnntool.analysis.problems import Skipped
-    from dnntool.lab.tune.targets import targets
+    from dnntool.lab.tune.targets import steps_of, targets, total_ms
 
     require_positive(top=top, budget=budget, threads=threads)
     engine, start = choose_engine([trace], engine, lib=lib, isa=isa, ids=ids), monotonic()
@@ -61,18 +62,30 @@ def tune(
         worker.start()
         runner = Runner(worker, progress, cancel, deadline=start + budget)
         chosen, skipped = targets(trace.whole, top, _selected(trace, ids))
+        setting = Setting.of(trace, engine, threads)
 
         def tune_one(target: TuneTarget) -> None:
             nonlocal crowded
             logged = target.logged
-            program = logged.problem, logged.impl, target.held, target.trains
-            race = Race(runner, Task(engine.spec, *program, threads, others, seed))
+            task = Task(
+                engine.spec,
+                logged.problem,
+                logged.impl,
+                target.held,
+                target.has_constant_weights,
+                threads_for(logged, engine, threads),
+                () if logged.is_mkl else others,
+                seed,
+                target.working_set,
+                logged.is_mkl,
+            )
+            race = Race(runner, task)
             try:
                 race.run((runner.deadline - monotonic()) * _share(chosen[chosen.index(target) :]))
             except NotTimed as error:
                 skipped.append(Skipped(logged, str(error)))
             else:
-                tuned.append(judge_race(target, race))
+                tuned.append(judge_race(target, race, setting))
                 crowded |= race.was_crowded
 
         done = runner.map(tune_one, chosen, lambda each: f"{each.logged.kind} {each.logged.shape}")
@@ -85,10 +98,11 @@ def tune(
         notes=(*notes, _CROWDED) if crowded else notes,
         problems=tuple(tuned),
         skipped=tuple(sorted(skipped, key=lambda each: -each.logged.total_ms)),
-        total_ms=float(trace.whole.execs["ms"].sum()),
+        total_ms=total_ms(trace.whole),
         budget_s=budget,
         spent_s=monotonic() - start,
         cancelled=runner.cancel.is_set(),
+        steps=steps_of(trace.whole),
     )
 
 

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import pairwise
 from statistics import fmean, median
-from time import monotonic
+from time import monotonic, sleep
 from typing import NamedTuple
 
+from dnntool.errors import DnntoolError
 from dnntool.execute import journal
-from dnntool.execute.clock import Clock
+from dnntool.execute.clock import Clock, all_queued_ms
+from dnntool.execute.timing import SPINNING_S
 from dnntool.execute.verify.outputs import Expected
-from dnntool.lab.tune.options import Option, Task, options
+from dnntool.lab.cold_weights import ColdWeights
+from dnntool.lab.tune.options import Option, Task, Variant, options, pick
 from dnntool.model import MemoryDesc, build, dtypes
-from dnntool.runtime import Call, Memory
+from dnntool.runtime import Call, Engine, Memory
 from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.trial import Trial, memory_limit, require_memory
 
@@ -49,20 +53,32 @@ class _Calls(NamedTuple):
     after: list[Call]
     is_alone: bool  # all the work is done on the calling thread
 
+    def reading(self, weights: Memory) -> _Calls:
+        """Return the same calls with another copy of the weights that the program keeps."""
+
+        def rebound(call: Call) -> Call:
+            swapped = {
+                name: weights
+                for name, memory in call.args.items()
+                if (memory.name, memory.desc) == (weights.name, weights.desc)
+            }
+            return call.primitive.bind(**{**call.args, **swapped}) if swapped else call
+
+        return self._replace(before=list(map(rebound, self.before)), kernel=rebound(self.kernel))
+
 
 class Bench:
     """Holds the options, inputs and buffers of one problem."""
 
-    def __init__(self, task: Task) -> None:
-        require_memory(task.problem, memory_limit() // 2)  # it is kept in several layouts
+    def __init__(self, task: Task, engine: Engine, found: list[Option]) -> None:
         self._task, self._problem = task, task.problem
-        self._engine = task.engine.create()
-        self._options, self.note = options(self._engine, task)
+        self._engine, self._options = engine, found
         self._inputs = make_inputs(self._problem, task.seed)
         self._expected = Expected(self._problem, self._inputs)
         # Options share buffers, so that none is lucky in its addresses.
         self._buffers: dict[tuple[str, MemoryDesc], Memory] = {}
         self._built: dict[int, _Calls] = {}
+        self._cold: dict[MemoryDesc, ColdWeights | None] = {}
 
     @cached_property
     def entries(self) -> list[OptionSummary]:
@@ -99,15 +115,34 @@ class Bench:
     def sample(self, index: int) -> Sample:
         """Call an option for a few milliseconds, and return the median time."""
         with self._engine.using_threads(self._options[index].threads):
-            steps = self._steps(index)
-            samples = [_time(steps)]
+            steps, cold = self._steps(index), self._cold_weights(self._options[index])
+            if cold:
+                cold.settle()
+
+            def time() -> Sample:
+                return _time(steps.reading(cold.next()) if cold else steps)
+
+            start, queued_before = monotonic(), all_queued_ms()
+            samples = [time()]
             if samples[0].ms < _WARM_BELOW_MS:  # that call took the caches back from another option
                 end = monotonic() + _SAMPLE_S
-                samples = [_time(steps)]
+                samples = [time()]
                 while len(samples) < _MOST_REPEATS and monotonic() < end:
-                    samples.append(_time(steps))
+                    samples.append(time())
         ms, kernel_ms, queued_ms = zip(*samples, strict=True)
-        return Sample(median(ms), median(kernel_ms), fmean(queued_ms))
+        queued = fmean(queued_ms)
+        if not steps.is_alone:  # the whole team waits for any thread that has no core
+            queued = median(ms) * (all_queued_ms() - queued_before) / (monotonic() - start) / 1e3
+        return Sample(median(ms), median(kernel_ms), queued)
+
+    def _cold_weights(self, option: Option) -> ColdWeights | None:
+        """Return copies of the weights as the program keeps them. A reorder's output is warm."""
+        if "weights" not in option.impl.problem.arguments:
+            return None
+        desc = self._kept(option, "weights")
+        if desc not in self._cold:
+            self._cold[desc] = ColdWeights.of(self._buffer("weights", desc), self._task.working_set)
+        return self._cold[desc]
 
     def _kept(self, option: Option, name: str) -> MemoryDesc:
         is_reordered = name in option.reordered(self._problem)
@@ -143,10 +178,15 @@ class Bench:
         steps = _Calls([], kernel, [], option.threads == 1 and not kernel.stream.is_asynchronous)
         for name in option.reordered(self._problem):
             argument, held = primitive.arguments[name], self._buffer(name, option.held[name])
+            # A framework casts in one pass, and leaves the change of layout to another.
+            cast = held.desc.but(dtype=memory[name].desc.dtype)
+            path = [held, memory[name]]
+            if option.tradeoff == "precision" and not cast.same_layout(memory[name].desc):
+                path.insert(1, self._buffer(name, cast))
             if argument.is_read:
-                steps.before.append(reorder(held, memory[name]))
+                steps.before.extend(reorder(*pair) for pair in pairwise(path))
             if argument.is_written:
-                steps.after.append(reorder(memory[name], held))
+                steps.after.extend(reorder(*pair) for pair in pairwise(reversed(path)))
         return steps
 
 
@@ -162,18 +202,52 @@ def _time(steps: _Calls) -> Sample:
 
 
 _clock = cache(Clock)
-_bench: list[Bench] = []  # the worker's one problem, between the parent's requests
+_placed: list[tuple[Bench, int]] = []  # the options of the worker's one problem
+_latest: list[Bench] = []
 
 
-def set_up(task: Task) -> tuple[list[OptionSummary], str]:
-    """Prepare the worker for a problem. Returns its options, and a note on the pick."""
+def set_up(task: Task) -> tuple[list[OptionSummary], list[str]]:
+    """Prepare the worker for a problem. Returns its options, the pick first, and notes."""
     journal.tell(journal.Phase("preparing it"))
-    _bench.clear()
-    _bench.append(Bench(task))
-    return _bench[0].entries, _bench[0].note
+    _placed.clear()
+    _latest.clear()
+    require_memory(task.problem, memory_limit() // 2)  # it is kept in several layouts
+    engine = task.engine.create()
+    found, note = options(engine, task)
+    benches, notes = [Bench(task, engine, found)], [note]
+    for variant in task.variants:
+        try:
+            benches.append(_bench_of(variant, task))
+        except DnntoolError as error:
+            notes.append(f"{variant.change} was not timed: {error}")
+    _placed.extend((bench, index) for bench in benches for index in range(len(bench.entries)))
+    return [bench.entries[index] for bench, index in _placed], notes
+
+
+def _bench_of(variant: Variant, task: Task) -> Bench:
+    require_memory(variant.problem, memory_limit() // 2)
+    arguments = variant.problem.arguments
+    # The program goes on keeping a tensor as it does, unless the change is to its sizes or type.
+    kept = {name: task.problem[name] for name in task.problem.arguments} | task.held
+    held = {
+        name: desc
+        for name, desc in kept.items()
+        if name in arguments
+        and (desc.dims, desc.dtype) == (arguments[name].desc.dims, arguments[name].desc.dtype)
+        and (name in task.held or not (desc.was_any or desc.is_any or desc.flags))
+    }
+    own = replace(task, engine=variant.engine, problem=variant.problem, held=held)
+    engine = variant.engine.create()
+    option = replace(pick(engine, own)[0], change=variant.change, tradeoff=variant.tradeoff)
+    return Bench(own, engine, [option])
 
 
 def call(method: Callable[[Bench, int], object], index: int) -> object:
-    """Call a method of the worker's Bench for one option."""
-    journal.tell(journal.Phase(_bench[0].entries[index].impl))
-    return method(_bench[0], index)
+    """Call a method of the Bench that holds one option."""
+    bench, own_index = _placed[index]
+    entry = bench.entries[own_index]
+    journal.tell(journal.Phase(entry.impl))
+    if _latest and _latest[0] is not bench and entry.threads > 1:
+        sleep(SPINNING_S)
+    _latest[:] = [bench]
+    return method(bench, own_index)

@@ -12,7 +12,18 @@ from dnntool.runtime.requests import dispatch_logged
 
 _DATA = ("src", "dst", "diff_src", "diff_dst")
 _WEIGHTS = ("weights", "diff_weights")
-_PACKED = "weights packed once"
+PACKED = "weights packed once"
+_TRANSPOSED = "weights transposed once"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A change that needs another engine or other inputs, such as a fix that `why` proved."""
+
+    change: str
+    tradeoff: str | None
+    engine: EngineSpec
+    problem: Problem
 
 
 @dataclass(frozen=True)
@@ -23,10 +34,13 @@ class Task:
     problem: Problem
     logged_impl: str
     held: dict[str, MemoryDesc]
-    trains: bool
+    has_constant_weights: bool
     threads: int
     other_threads: tuple[int, ...]
     seed: int
+    working_set: int = 0  # see `WeightUse.working_set`
+    is_mkl: bool = False
+    variants: tuple[Variant, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,7 +49,7 @@ class Option:
     threads: int
     held: dict[str, MemoryDesc]  # how the program keeps each argument; others need no reorder
     change: str | None = None
-    tradeoff: str | None = None  # `precision` or `threads`: the user's decision, not a free win
+    tradeoff: str | None = None  # see `result.TRADEOFFS`: the user's decision, not a free win
 
     def descs(self, sized: Problem) -> dict[str, MemoryDesc]:
         """Return the kernel's descriptors, with runtime dimensions taken from `sized`."""
@@ -49,17 +63,27 @@ class Option:
         return [name for name, held in self.held.items() if not held.same_layout(descs[name])]
 
 
-def options(engine: Engine, task: Task) -> tuple[list[Option], str]:
-    """Return the distinct options, the engine's pick first, and a note on the pick."""
-    problem = task.problem.but(attrs=task.problem.attrs.but(scratchpad="library"))
+def pick(engine: Engine, task: Task) -> tuple[Option, str]:
+    """Return what the engine chooses for the logged request, and a note if that had to differ."""
+    problem = _with_own_scratchpad(task.problem)
     with engine.using_threads(task.threads):
         first, note = dispatch_logged(engine, problem, task.logged_impl)
-        held = Option(first, task.threads, {}).descs(problem) | task.held
-        if "weights" in held and "weights" not in task.held and _is_packed(problem["weights"]):
-            del held["weights"]  # the program packs them once already, and can for any layout
-        picked = Option(first, task.threads, held)
+    held = Option(first, task.threads, {}).descs(problem) | task.held
+    if "weights" in held and "weights" not in task.held and _is_packed(problem["weights"]):
+        del held["weights"]  # the program packs them once already, and can for any layout
+    return Option(first, task.threads, held), note
+
+
+def options(engine: Engine, task: Task) -> tuple[list[Option], str]:
+    """Return the distinct options, the engine's pick first, and a note on the pick."""
+    problem = _with_own_scratchpad(task.problem)
+    picked, note = pick(engine, task)
+    with engine.using_threads(task.threads):
+        changes = list(_changes(engine, picked, problem, task))
+        if task.is_mkl:  # a program that calls MKL has no say in oneDNN's kernels or threads
+            return [picked, *(each for each in changes if each.change == PACKED)], note
         found = [(picked, 0), *_implementations(engine, picked, problem)]
-        found += ((option, 0) for option in _changes(engine, picked, problem, task))
+        found += ((option, 0) for option in changes)
     found += ((option, 0) for option in _thread_counts(engine, picked, task))
 
     distinct: dict[object, Option] = {}
@@ -68,6 +92,10 @@ def options(engine: Engine, task: Task) -> tuple[list[Option], str]:
         key = option.impl.name, nth, option.impl.problem, option.threads, frozenset(reorders)
         distinct.setdefault(key, option)
     return list(distinct.values()), note
+
+
+def _with_own_scratchpad(problem: Problem) -> Problem:
+    return problem.but(attrs=problem.attrs.but(scratchpad="library"))
 
 
 def _is_packed(weights: MemoryDesc) -> bool:
@@ -110,26 +138,24 @@ def _changes(engine: Engine, picked: Option, problem: Problem, task: Task) -> It
     if any(argument.desc.has_runtime_dims for argument in asked.arguments.values()):
         aux = tuple(item for item in problem.aux if "runtime" not in item[0])
         asked, words = problem.as_requested().but(aux=aux), ["static shapes"]
-    can_pack = "weights" in picked.held and _has_constant_weights(problem, task)
+    can_pack = task.has_constant_weights and "weights" in asked.arguments
     for request, change, held in _requests(asked, picked, task):
         try:
             impl = engine.dispatch(request)
         except Unimplemented:
             continue
         tradeoff = "precision" if change == ["bf16"] else None
-        if not change or not (can_pack and tradeoff):  # nobody converts constants on every call
-            yield Option(impl, task.threads, held, " + ".join(words + change) or None, tradeoff)
-        if can_pack:
+        yield Option(impl, task.threads, held, " + ".join(words + change) or None, tradeoff)
+        if (
+            can_pack
+            and "weights" in held
+            and change != [_TRANSPOSED]
+            and (change or not task.is_mkl)
+        ):
             packed = {name: desc for name, desc in held.items() if name != "weights"}
             named = [] if change == ["any weights"] else change  # packing implies it
-            label = " + ".join([*words, *named, _PACKED])
+            label = " + ".join([*words, *named, PACKED])
             yield Option(impl, task.threads, packed, label, tradeoff)
-
-
-def _has_constant_weights(problem: Problem, task: Task) -> bool:
-    """Return whether the weights stay the same; a batch of matrices, as in attention, does not."""
-    is_batch = problem.kind == "matmul" and max(problem["weights"].dims[:-2], default=1) > 1
-    return kinds.of(problem.kind).multiplies_weights and not (task.trains or is_batch)
 
 
 def _requests(
@@ -141,16 +167,21 @@ def _requests(
     data, held = present(_DATA), picked.held
     yield asked, [], held
     if kinds.of(asked.kind).multiplies_weights:
+        if asked.kind == "matmul" and task.has_constant_weights and "weights" in held:
+            other = {"ab": "ba", "ba": "ab"}.get(held["weights"].tag)
+            if other and not task.is_mkl:
+                turned = held["weights"].with_tag(other)
+                yield asked.with_descs(weights=turned), [_TRANSPOSED], held | {"weights": turned}
         asked = asked.with_descs(**dict.fromkeys(present(_WEIGHTS), "any"))
         yield asked, ["any weights"], held
         opened = asked.with_descs(**dict.fromkeys(data, "any"))
         yield opened, ["any layouts"], held
-        inputs = [
-            name for name in (*data, *present(_WEIGHTS)) if asked.arguments[name].role == "in"
-        ]
-        if all(asked[name].dtype == "f32" for name in inputs):
-            narrow = {name: opened[name].but(dtype="bf16") for name in inputs}
-            yield opened.with_descs(**narrow), ["bf16"], held
+        tensors = [*data, *present(_WEIGHTS)]
+        if all(asked[name].dtype == "f32" for name in tensors):
+            # Mixed precision casts f32 weights on every call, even those that were packed once.
+            masters = {n: MemoryDesc.plain(task.problem[n].dims, "f32") for n in present(_WEIGHTS)}
+            narrow = {name: opened[name].but(dtype="bf16") for name in tensors}
+            yield opened.with_descs(**narrow), ["bf16"], masters | held
     if kinds.of(asked.kind).is_spatial and len(asked[data[0]].dims) > 2:
         tag = layout.channels_last(len(asked[data[0]].dims))
         last = asked.with_descs(**dict.fromkeys(data, tag))

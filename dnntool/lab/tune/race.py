@@ -40,7 +40,7 @@ class Race:
         self._round = 0
         self._first: dict[int, Sample] = {}  # the cold run that was verified
         self.entries: list[OptionSummary] = []
-        self.note = ""
+        self.notes: list[str] = []
         self.wrong_pick = ""
         self.rounds: dict[int, dict[int, Sample]] = {}  # by entry, then by round
         self.dropped: dict[int, str] = {}
@@ -48,7 +48,7 @@ class Race:
     def run(self, share_s: float) -> None:
         """Verify and time the options in `share_s` seconds. Raises NotTimed if the pick fails."""
         self._runner.report("preparing")
-        self.entries, self.note = _value(self._runner.set_up(partial(bench.set_up, self._task)))
+        self.entries, self.notes = _value(self._runner.set_up(partial(bench.set_up, self._task)))
         end = monotonic() + share_s
         self._first[0], self.wrong_pick = self._verify(0, self._deadline)
         pick_s = self._first[0].ms / 1e3
@@ -75,11 +75,19 @@ class Race:
         every = [sample for rounds in self.samples().values() for sample in rounds.values()]
         return sum(s.queued_ms for s in every) > CROWDED * sum(s.ms for s in every)
 
+    def was_stalled(self, index: int) -> bool:
+        """Whether an option's threads mostly waited for cores, so that it only seems slow."""
+        samples = self.samples()[index].values()
+        stalled = sum(each.queued_ms > CROWDED * each.ms for each in samples)
+        return self.entries[index].threads > 1 and stalled > len(samples) / 2
+
     def _is_hopeless(self, index: int) -> bool:
         best = min(self._least_ms(i) for i in self.samples() if not self.entries[i].tradeoff)
         affordable = _CHEAP_MS
         if index not in self.rounds:  # a first run may compile code and touch new pages
             affordable = _LONG_MS if self.entries[index].is_reference else _COLD_START_MS
+        if self._task.is_mkl:  # each is compared with the log
+            return False
         return bool(index) and self._least_ms(index) > max(_HOPELESS * best, affordable)
 
     def _try(self, index: int, until: float) -> None:

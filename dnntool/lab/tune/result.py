@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from dnntool.analysis.problems import LoggedProblem, Skipped
 
 ANOTHER_IMPLEMENTATION = "another implementation"
+PACKED_LINEAR = "dnntool optimize --recipe packed-linear"
+TRADEOFFS = {
+    "precision": "lower precision",
+    "threads": "another thread count",
+    "cpu": "another CPU",
+    "problem": "a change to the model",
+    "code": "calling oneDNN yourself",
+}
 
 
 @dataclass(frozen=True)
@@ -48,17 +56,24 @@ class Candidate(Timing):
     """Another way to run a problem, whose output agreed with the reference."""
 
     change: str | None  # None: another implementation of the same problem
-    tradeoff: str | None  # `precision` or `threads`
+    tradeoff: str | None  # a key of TRADEOFFS
     verdict: Verdict
-    speedup: float
+    speedup: float  # over the pick, or over the logged calls if the problem has a `gap` to close
     saving_ms: float  # over the whole log; 0 unless it is faster
+    loss_ms: float = 0.0  # likewise, if it is slower
+    how: str | None = None  # a command that makes the change
+
+    @property
+    def is_model_wide(self) -> bool:
+        """Whether a program makes this change to all its layers, also where it loses."""
+        return self.tradeoff == "precision" or self.how is not None
 
     @property
     def label(self) -> str:
         return self.change or ANOTHER_IMPLEMENTATION
 
     def to_json(self) -> dict[str, Any]:
-        names = ("change", "tradeoff", "verdict", "speedup", "saving_ms")
+        names = ("change", "tradeoff", "verdict", "speedup", "saving_ms", "loss_ms", "how")
         return {**super().to_json(), **{name: getattr(self, name) for name in names}}
 
 
@@ -72,6 +87,16 @@ class Dropped:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """The logged call is not the pick's: MKL ran it, or it took far longer than the pick here."""
+
+    factor: float  # the logged time over the pick's
+    differs: tuple[str, ...]  # each thing that may be the cause, as words
+    change: str | None  # what brings the pick to the program; None if the cause is not known
+    tradeoff: str | None
+
+
+@dataclass(frozen=True)
 class Tuned:
     logged: LoggedProblem
     steady_ms: float  # its calls in the log at their median, with the reorders around them
@@ -79,6 +104,20 @@ class Tuned:
     candidates: tuple[Candidate, ...]  # fastest first
     dropped: tuple[Dropped, ...]
     notes: tuple[str, ...]
+    gap: Gap | None = None
+    working_set: int = 0  # bytes of weights between two uses of the same ones, if that cools them
+    is_disturbed: bool = False  # the pick's threads waited for cores, so no win over it counts
+
+    def gflops(self, ms: float | None) -> float | None:
+        flops = self.logged.problem.flops
+        return flops / ms / 1e6 if flops and ms else None
+
+    def saved_by(self, change: str, tradeoff: str | None) -> float:
+        """Return what a change saves here. One that is made to the whole model may lose."""
+        made = [c for c in self.candidates if (c.label, c.tradeoff) == (change, tradeoff)]
+        if made and made[0].is_model_wide:
+            return made[0].saving_ms - made[0].loss_ms
+        return max((each.saving_ms for each in made), default=0.0)
 
     @property
     def wins(self) -> list[Candidate]:
@@ -86,7 +125,7 @@ class Tuned:
 
     @property
     def best(self) -> Candidate | None:
-        """The fastest win that keeps the precision and the thread count."""
+        """The fastest win that has no tradeoff."""
         return next((each for each in self.wins if not each.tradeoff), None)
 
     @property
@@ -98,6 +137,11 @@ class Tuned:
             **self.logged.to_json(),
             "steady_ms": self.steady_ms,
             "picked": self.picked.to_json(),
+            "gap": self.gap and {**vars(self.gap), "differs": list(self.gap.differs)},
+            "disturbed": self.is_disturbed,
+            "working_set": self.working_set,
+            "logged_gflops": self.gflops(self.logged.median_ms),
+            "picked_gflops": self.gflops(self.picked.kernel_ms),
             "candidates": [each.to_json() for each in self.candidates],
             "best": self.best.to_json() if self.best else None,
             "saving_ms": self.saving_ms,
@@ -108,12 +152,23 @@ class Tuned:
 
 @dataclass(frozen=True)
 class Change:
-    """One change, made wherever it wins."""
+    """One change, made wherever it wins, or to the whole model if it cannot be made in part."""
 
     change: str
     tradeoff: str | None
-    problems: int
+    problems: int  # on which it wins
     saving_ms: float
+    step_saving_ms: dict[str, float]  # in one step of each kind
+    how: str | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """A kind of step of a recorded run."""
+
+    name: str
+    median_ms: float
+    kernel_ms: dict[int, float]  # by signature, in one step
 
 
 @dataclass(frozen=True)
@@ -124,10 +179,11 @@ class Tuning(Result):
     notes: tuple[str, ...]  # how the engine differs from the log's
     problems: tuple[Tuned, ...]  # costliest first
     skipped: tuple[Skipped, ...]
-    total_ms: float  # of every exec line in the log
+    total_ms: float  # of oneDNN's executions and MKL's calls
     budget_s: float
     spent_s: float
     cancelled: bool
+    steps: tuple[Step, ...] = ()
 
     @property
     def saving_ms(self) -> float:
@@ -137,23 +193,47 @@ class Tuning(Result):
     @property
     def changes(self) -> list[Change]:
         """The changes that win, largest saving first. Their savings overlap."""
-        savings: dict[tuple[str, str | None], dict[int, float]] = {}
-        for nth, problem in enumerate(self.problems):
-            for win in problem.wins:
-                savings.setdefault((win.label, win.tradeoff), {}).setdefault(nth, win.saving_ms)
-        found = (Change(*key, len(saved), sum(saved.values())) for key, saved in savings.items())
-        return sorted(found, key=lambda change: -change.saving_ms)
+        hows = {(win.label, win.tradeoff): win.how for p in self.problems for win in p.wins}
+        found = []
+        for key, how in hows.items():
+            saved = [problem.saved_by(*key) for problem in self.problems]
+            wins = sum(ms > 0 for ms in saved)
+            found.append(Change(*key, wins, sum(saved), self._in_steps(saved), how))
+        paying = (change for change in found if change.saving_ms > 0)
+        return sorted(paying, key=lambda change: -change.saving_ms)
+
+    @property
+    def step_saving_ms(self) -> dict[str, float]:
+        """What the best candidates save in one step of each kind."""
+        return self._in_steps([each.saving_ms for each in self.problems])
+
+    def _in_steps(self, saved: list[float]) -> dict[str, float]:
+        """Turn each problem's saving on the whole log into the saving in one step of each kind."""
+        shares = {
+            each.logged.sig: ms / (each.logged.calls * each.logged.median_ms)
+            for each, ms in zip(self.problems, saved, strict=True)
+            if ms and each.logged.median_ms
+        }
+        return {
+            step.name: sum(step.kernel_ms.get(sig, 0.0) * share for sig, share in shares.items())
+            for step in self.steps
+        }
 
     def share(self, ms: float) -> float | None:
         return ms / self.total_ms if self.total_ms else None
 
     def to_json(self) -> dict[str, Any]:
+        saved = self.step_saving_ms
         names = ("engine", "device", "threads", "total_ms", "saving_ms", "budget_s", "spent_s")
         return {
             **{name: getattr(self, name) for name in names},
             "saving_share": self.share(self.saving_ms),
             "notes": list(self.notes),
             "problems": [each.to_json() for each in self.problems],
+            "steps": [
+                {"name": each.name, "median_ms": each.median_ms, "saving_ms": saved[each.name]}
+                for each in self.steps
+            ],
             "changes": [vars(each) for each in self.changes],
             "skipped": [each.to_json() for each in self.skipped],
             "cancelled": self.cancelled,

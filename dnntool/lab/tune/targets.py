@@ -9,8 +9,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from dnntool.analysis.problems import LoggedProblem, Skipped, logged_problems
+from dnntool.analysis.steps.overview import steps
+from dnntool.analysis.summary.whole_step import executions
+from dnntool.analysis.weights import WeightUse
+from dnntool.lab.tune.result import Step
 from dnntool.model import MemoryDesc, Problem
-from dnntool.trace import Trace
+from dnntool.trace import Trace, tables
 
 _REORDER_SHARE = 0.02  # a reorder has few alternatives, so only a costly one is worth a place
 _SHORTLIST = 4  # kernels looked at for each one tuned: with its reorders one may rank higher
@@ -21,7 +25,8 @@ class TuneTarget:
     logged: LoggedProblem
     held: dict[str, MemoryDesc]  # how the program keeps the arguments that it reorders every call
     reorder_ms: float  # those reorders, over the whole log
-    trains: bool  # so weights change between calls
+    has_constant_weights: bool
+    working_set: int  # bytes of weights that the program reads before it reads these again
 
     @property
     def steady_ms(self) -> float:
@@ -33,26 +38,49 @@ def targets(
     trace: Trace, top: int, ids: Collection[int] | None
 ) -> tuple[list[TuneTarget], list[Skipped]]:
     """Choose the costliest problems. A kernel's cost includes the reorders that serve it."""
-    reorder_sigs = trace.signatures.filter(kind="reorder")["sig"].implode()
-    is_reorder = pl.col("sig").is_in(reorder_sigs)
-    wanted = pl.lit(True) if ids is None else pl.col("sig").is_in(list(ids))
+    reorder_sigs = set(trace.signatures.filter(kind="reorder")["sig"])
+    wanted = set(trace.signatures["sig"] if ids is None else ids)
     kernels, reorders = (
-        logged_problems(trace.but(events=trace.events.filter(wanted & part)), top * _SHORTLIST)
-        for part in (~is_reorder, is_reorder)
+        logged_problems(trace, top * _SHORTLIST, ids=part, with_mkl=True)
+        for part in (wanted - reorder_sigs, wanted & reorder_sigs)
     )
-    trains = bool(trace.signatures["prop"].str.starts_with("backward").any())
-    neighbours = _Neighbours(trace, is_reorder, kernels.runnable)
-    found = [TuneTarget(each, *neighbours.claim(each), trains) for each in kernels.runnable]
-    least_ms = _REORDER_SHARE * float(trace.execs.filter(wanted)["ms"].sum())
+    neighbours = _Neighbours(trace, pl.col("sig").is_in(list(reorder_sigs)), kernels.runnable)
+    use = WeightUse(trace)
+    found = [
+        TuneTarget(
+            each, *neighbours.claim(each), use.is_constant(each.sig), use.working_set(each.sig)
+        )
+        for each in kernels.runnable
+    ]
+    wanted_ms = trace.execs.filter(pl.col("sig").is_in(list(wanted)))["ms"].sum()
     found += [
-        TuneTarget(each, {}, 0.0, trains)
+        TuneTarget(each, {}, 0.0, False, 0)
         for each in reorders.runnable
-        if each.total_ms >= least_ms and each.sig not in neighbours.claimed
+        if each.total_ms >= _REORDER_SHARE * float(wanted_ms) and each.sig not in neighbours.claimed
     ]
     found.sort(key=lambda target: -target.steady_ms)
     cheapest = found[top - 1].steady_ms if len(found) >= top else 0.0
     skipped = [s for s in (*kernels.skipped, *reorders.skipped) if s.logged.total_ms >= cheapest]
     return found[:top], skipped
+
+
+def total_ms(trace: Trace) -> float:
+    """Return the time of oneDNN's executions and MKL's calls."""
+    calls = executions(trace)
+    return float(calls.select(tables.total_ms(calls)).collect().item() or 0)
+
+
+def steps_of(trace: Trace) -> tuple[Step, ...]:
+    """Return each kind of step of a recorded run, with the time of each problem in it."""
+    found = steps(trace)
+    return tuple(
+        Step(kind.name, kind.median_ms, dict(_calls(kind.by("sig", "op"))["sig", "ms"].rows()))
+        for kind in (found.kinds if found else ())
+    )
+
+
+def _calls(parts: pl.DataFrame) -> pl.DataFrame:
+    return parts.filter(pl.col("op").is_in(["exec", "mkl"]))
 
 
 class _Neighbours:
@@ -63,6 +91,7 @@ class _Neighbours:
         self.claimed: set[int] = set()
         self._counts: dict[int, Counter[tuple[int, bool]]] = {k.sig: Counter() for k in kernels}
         self._ms: dict[int, float] = {}
+        self._lines = dict(trace.execs["sig"].value_counts().rows())
         kernel = pl.when(~is_reorder).then("sig")
         rows = (
             trace.execs.lazy()
@@ -89,14 +118,15 @@ class _Neighbours:
     def claim(self, kernel: LoggedProblem) -> tuple[dict[str, MemoryDesc], float]:
         """Return how the program keeps the arguments that it mostly reorders, and that time."""
         held, total_ms = {}, 0.0
+        lines = self._lines.get(kernel.sig, 0)  # fewer than its calls, if the log is of samples
         for (sig, feeds), count in self._counts[kernel.sig].most_common():
             for name, desc in self._served(kernel.sig, sig, feeds).items():
                 if name not in held and name in kernel.problem.arguments:
-                    calls = min(count, kernel.calls)
-                    if calls > kernel.calls / 2:
+                    calls = min(count, lines)
+                    if calls > lines / 2:
                         held[name] = desc
                         count -= calls
-                        total_ms += calls * self._ms[sig]
+                        total_ms += calls * self._ms[sig] * kernel.calls / lines
                         self.claimed.add(sig)
         return held, total_ms
 

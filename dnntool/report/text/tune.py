@@ -1,16 +1,20 @@
 """Each tuned problem with its candidates, then what they would save on the whole log."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from dnntool.lab.tune.result import Candidate, Timing, Tuned, Tuning
-from dnntool.report.style import counted, duration, heading, percent, plain, table
+from dnntool.lab.tune.result import TRADEOFFS, Candidate, Gap, Timing, Tuned, Tuning
+from dnntool.report.style import counted, duration, heading, percent, plain, rate, table
 
 _HEADERS = ("change", "implementation", ">time", ">reorders", ">spread", ">speed-up", ">saves")
-_TRADEOFFS = {"precision": "lower precision", "threads": "another thread count"}
+_PRECISION = (
+    "Lower precision is net of its casts and of the layers that it slows, among those tuned. "
+    "The rest of the model may get slower: time the whole with `dnntool optimize --tolerance`."
+)
 
 
 def render(result: Tuning, rows: int | None = 5) -> RenderableType:
@@ -31,7 +35,7 @@ def _parts(result: Tuning, rows: int | None) -> Iterator[RenderableType]:
         )
         yield table((">id", "kind", "problem", ">logged", "reason"), skipped)
     if changes := result.changes:
-        yield heading("Each change on its own, wherever it wins")
+        yield heading("Each change on its own")
         yield table(
             ("change", ">problems", ">saves", ">of the log", "at the price of"),
             (
@@ -40,11 +44,13 @@ def _parts(result: Tuning, rows: int | None) -> Iterator[RenderableType]:
                     each.problems,
                     duration(each.saving_ms),
                     percent(result.share(each.saving_ms)),
-                    _TRADEOFFS.get(each.tradeoff or "", ""),
+                    TRADEOFFS.get(each.tradeoff or "", ""),
                 )
                 for each in changes
             ),
         )
+        if any(each.tradeoff == "precision" for each in changes):
+            yield plain(_PRECISION, "dim")
     yield _verdict(result)
 
 
@@ -53,12 +59,20 @@ def _problem(result: Tuning, tuned: Tuned, rows: int | None) -> Iterator[Rendera
     kind = logged.kind if logged.problem.is_forward else f"{logged.kind} {logged.problem.prop}"
     title = heading(f"#{logged.sig} {kind} {logged.shape}")
     cost = f"{duration(tuned.steady_ms)}, {percent(result.share(tuned.steady_ms))} of the log"
+    if tuned.working_set:
+        cost += f", weights as cold as among {rate(tuned.working_set / 2**20)} MiB"
     yield title.append(f"  {counted(logged.calls, 'call')}, {cost}", "not bold dim")
     yield from (plain(f"Note: {note}.", "yellow") for note in tuned.notes)
+    if tuned.gap and not tuned.is_disturbed:
+        yield plain(_gap(tuned, tuned.gap), "yellow")
     unchanged = next((each for each in tuned.wins if not each.change), None)
     notable = (*tuned.candidates[:rows], tuned.best, unchanged)
     shown = [each for each in tuned.candidates if each in notable]
-    lines = [(plain("picked", "bold"), *_measured(tuned.picked), "", "")]
+    lines: list[tuple[object, ...]] = []
+    if logged.median_ms is not None:
+        lines.append((plain("logged", "bold"), *_as_logged(tuned, logged.median_ms), "", "", ""))
+    if not (tuned.gap and tuned.gap.change):
+        lines.append((plain("picked", "bold"), *_measured(tuned.picked), "", ""))
     yield table(_HEADERS, lines + [_candidate(each, each is tuned.best) for each in shown])
     if hidden := len(tuned.candidates) - len(shown):
         yield plain(f"and {hidden} more; --all or --json shows them", "dim")
@@ -71,6 +85,27 @@ def _problem(result: Tuning, tuned: Tuned, rows: int | None) -> Iterator[Rendera
         yield plain(f"Dropped {name}{more}: {reason}", "dim" if "budget" in reason else "red")
 
 
+def _as_logged(tuned: Tuned, kernel_ms: float) -> tuple[object, ...]:
+    ms = tuned.steady_ms / tuned.logged.calls
+    reorders = "-" if math.isclose(ms, kernel_ms) else duration(ms - kernel_ms)
+    return tuned.logged.impl, duration(ms), reorders
+
+
+def _gap(tuned: Tuned, gap: Gap) -> str:
+    differs = f" What differs: {'; '.join(gap.differs)}." if gap.differs else ""
+    if tuned.logged.is_mkl:
+        fastest = tuned.best or min((tuned.picked, *tuned.candidates), key=lambda each: each.ms)
+        there, here = (rate(tuned.gflops(ms)) for ms in (tuned.logged.median_ms, fastest.ms))
+        alone = " on one thread" if tuned.logged.threads == fastest.threads == 1 else ""
+        return f"MKL ran this at {there} GFLOP/s{alone}; oneDNN does {here}.{differs}"
+    said = f"The pick is {_factor(gap.factor)} as fast here as the logged call.{differs}"
+    return said if gap.change else f"{said} Savings use the time here."
+
+
+def _factor(factor: float) -> str:
+    return f"{factor:,.0f}×" if factor >= 100 else f"{factor:.3g}×"
+
+
 def _measured(timing: Timing) -> tuple[object, ...]:
     reorders = duration(timing.reorder_ms) if timing.reorders else "-"
     return timing.impl, duration(timing.ms), reorders, percent(timing.spread)
@@ -78,14 +113,28 @@ def _measured(timing: Timing) -> tuple[object, ...]:
 
 def _candidate(each: Candidate, is_best: bool) -> tuple[object, ...]:
     style = "bold green" if is_best else "green" if each.verdict == "faster" else "dim"
-    factor = f"{each.speedup:,.0f}×" if each.speedup >= 100 else f"{each.speedup:.3g}×"
     unclear = "noise" if len(each.times_ms) > 2 else "unclear"
+    price = f" (needs {TRADEOFFS[each.tradeoff]})" if each.tradeoff in ("cpu", "problem") else ""
     return (
-        plain(each.label, style),
+        plain(each.label + price, style),
         *_measured(each),
-        plain(unclear if each.verdict == "noise" else factor, style),
+        plain(unclear if each.verdict == "noise" else _factor(each.speedup), style),
         plain(duration(each.saving_ms) if each.verdict == "faster" else "", style),
     )
+
+
+def _how_to_get_it(result: Tuning) -> Iterator[str]:
+    saved = result.step_saving_ms
+    for step in result.steps:
+        if saved[step.name]:
+            after = duration(step.median_ms - saved[step.name])
+            share = percent(saved[step.name] / step.median_ms)
+            yield f"A step of {step.name}: {duration(step.median_ms)} → {after}, {share} less."
+    for change in result.changes:
+        if change.how:
+            yield f"To get it in PyTorch: {change.how} -- python YOUR_PROGRAM.py"
+    gaps = (each.gap for each in result.problems if each.best and not each.logged.is_mkl)
+    yield from dict.fromkeys(f"To get it: {gap.change}." for gap in gaps if gap and gap.change)
 
 
 def _verdict(result: Tuning) -> Text:
@@ -96,10 +145,27 @@ def _verdict(result: Tuning) -> Text:
         )
         verdict = f"Projected saving: {duration(result.saving_ms)}, {share}"
         verdict += ", at the same precision and thread count."
+        verdict += "".join(f"\n{line}" for line in _how_to_get_it(result))
     elif result.changes:
-        verdict = "No win beyond the noise at the same precision and thread count."
+        first = result.changes[0]
+        verdict = (
+            f"No win comes free. The largest, {first.change}, saves {duration(first.saving_ms)}"
+            f" at the price of {TRADEOFFS[first.tradeoff or '']}."
+        )
+    elif not result.problems:
+        verdict = "Nothing was tuned."
     else:
-        verdict = "No win beyond the noise." if result.problems else "Nothing was tuned."
+        verdict = "No win beyond the noise."
+    if gaps := [each.gap for each in result.problems if each.gap and not each.gap.change]:
+        differs = "; ".join(dict.fromkeys(what for gap in gaps for what in gap.differs))
+        unexplained = (
+            f"The same work is up to {_factor(max(gap.factor for gap in gaps))} as fast here as in"
+            f" the log, on {counted(len(gaps), 'problem')}. What differs: {differs}."
+        )
+        verdict = f"{verdict}\n{unexplained}" if result.changes else unexplained
+    if disturbed := sum(each.is_disturbed for each in result.problems):
+        busy = f"The machine was too busy to judge {counted(disturbed, 'problem')}: tune again."
+        verdict = f"{verdict}\n{busy}" if result.changes or gaps else busy
     covered = percent(result.share(sum(each.steady_ms for each in result.problems)))
     ending = "cancelled" if result.cancelled else f"budget {result.budget_s:g} s"
     detail = (

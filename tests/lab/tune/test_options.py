@@ -19,7 +19,8 @@ def options_of(trace, kind="convolution"):
     engine = engine_of("conda")
     target = next(t for t in targets(trace, 20, None)[0] if t.logged.kind == kind)
     logged = target.logged
-    task = Task(engine.spec, logged.problem, logged.impl, target.held, target.trains, 1, (2,), 0)
+    program = logged.problem, logged.impl, target.held, target.has_constant_weights
+    task = Task(engine.spec, *program, 1, (2,), 0)
     found, _ = options(engine, task)
     return [(each.change, set(each.reordered(logged.problem))) for each in found]
 

@@ -31,7 +31,12 @@ def _of_replay(result: Replay) -> str:
 def _of_tune(result: Tuning) -> str:
     if not result.problems:
         return f"not run: {result.skipped[0].reason}" if result.skipped else "nothing to run"
+    gaps = [each.gap.factor for each in result.problems if each.gap and not each.gap.change]
+    if gaps and not result.changes:
+        return f"{max(gaps):,.0f}× as fast here as in the log"
     if not result.changes:
+        if all(each.logged.is_mkl for each in result.problems):
+            return "oneDNN was no faster than MKL"
         return "nothing was faster than the library's pick"
     best = result.changes[0]
     return f"{best.change} would save {duration(best.saving_ms)}"

@@ -79,9 +79,7 @@ class WeightUse:
     @cached_property
     def _working_sets(self) -> dict[int, int]:
         found = self._between_calls()
-        if (
-            self._parts is not None
-        ):  # layers that are alike look like a loop, but a step is one pass
+        if self._parts is not None:  # like layers look like a loop, but a step is one pass
             calls = self._parts.unique(["piece", "line"]).join(self._sizes, on="sig")
             in_step = calls.select("sig", _nbytes.sum().over("piece"))
             found = pl.concat([found, in_step])

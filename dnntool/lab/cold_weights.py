@@ -15,6 +15,7 @@ from dnntool.runtime.trial import memory_limit
 
 _BEYOND_CACHES = 3  # caches keep a part of a loop that is only a little larger than they are
 _USUAL_CACHES = 64 << 20
+_ALWAYS_WARM = 1 << 20  # a core's own cache holds this much
 _ALIGNMENT = 64
 
 
@@ -32,6 +33,8 @@ def cache_bytes() -> int:
 
 def copies_needed(weights_bytes: int, working_set: int) -> int:
     """Return how many copies of the weights stand for the model's working set. 1 is warm."""
+    if working_set <= _ALWAYS_WARM:
+        return 1
     enough = min(working_set, _BEYOND_CACHES * cache_bytes(), memory_limit() // 8)
     return max(round(enough / max(weights_bytes, 1)), 1)
 

@@ -71,7 +71,7 @@ class Comparison(Result):
     cancelled: bool
 
     def total_ms(self, build: int) -> float:
-        """Return the time of the logged calls on one build. One that was only created counts once."""
+        """Return the time of the logged calls on one build. One never called counts once."""
         return sum(max(each.logged.calls, 1) * each.builds[build].ms for each in self.compared)
 
     def count(self, build: int, found: Verdict) -> int:

@@ -49,6 +49,7 @@ def tune(
     Setting `cancel` ends the run at once, and returns what is finished.
     """
     from dnntool.analysis.problems import Skipped
+    from dnntool.lab.tune.fixes import proven_variants
     from dnntool.lab.tune.targets import steps_of, targets, total_ms
 
     require_positive(top=top, budget=budget, threads=threads)
@@ -62,6 +63,8 @@ def tune(
         worker.start()
         runner = Runner(worker, progress, cancel, deadline=start + budget)
         chosen, skipped = targets(trace.whole, top, _selected(trace, ids))
+        problems = [each.logged for each in chosen]
+        variants = proven_variants(trace.whole, problems, engine, runner.cancel)
         setting = Setting.of(trace, engine, threads)
 
         def tune_one(target: TuneTarget) -> None:
@@ -78,6 +81,7 @@ def tune(
                 seed,
                 target.working_set,
                 logged.is_mkl,
+                variants.get(logged.sig, ()),
             )
             race = Race(runner, task)
             try:

@@ -60,7 +60,7 @@ def judge_race(target: TuneTarget, race: Race, setting: Setting) -> Tuned:
             spent_ms = min(spent_ms, logged.calls * picked.ms)
     candidates = [_with_saving(each, spent_ms) for each in candidates]
     notes = [*logged.notes, *race.notes]
-    if picked.impl != logged.impl and not gap and logged.median_ms is not None:
+    if picked.impl != logged.impl and logged.median_ms is not None and not (gap and gap.change):
         notes.append(f"the log ran {logged.impl or 'another implementation'}")
     if race.was_stalled(0):
         notes.append("the pick's threads had to wait for cores, so its time is too long")

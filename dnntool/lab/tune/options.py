@@ -146,12 +146,8 @@ def _changes(engine: Engine, picked: Option, problem: Problem, task: Task) -> It
             continue
         tradeoff = "precision" if change == ["bf16"] else None
         yield Option(impl, task.threads, held, " + ".join(words + change) or None, tradeoff)
-        if (
-            can_pack
-            and "weights" in held
-            and change != [_TRANSPOSED]
-            and (change or not task.is_mkl)
-        ):
+        is_left_as_kept = change == [_TRANSPOSED] or (task.is_mkl and not change)
+        if can_pack and "weights" in held and not is_left_as_kept:
             packed = {name: desc for name, desc in held.items() if name != "weights"}
             named = [] if change == ["any weights"] else change  # packing implies it
             label = " + ".join([*words, *named, PACKED])

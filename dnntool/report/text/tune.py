@@ -11,6 +11,7 @@ from dnntool.lab.tune.result import TRADEOFFS, Candidate, Gap, Timing, Tuned, Tu
 from dnntool.report.style import counted, duration, heading, percent, plain, rate, table
 
 _HEADERS = ("change", "implementation", ">time", ">reorders", ">spread", ">speed-up", ">saves")
+_MUCH_MORE = 2  # a change with a price is in the verdict if it saves this many times more
 _PRECISION = (
     "Lower precision is net of its casts and of the layers that it slows, among those tuned. "
     "The rest of the model may get slower: time the whole with `dnntool optimize --tolerance`."
@@ -137,35 +138,38 @@ def _how_to_get_it(result: Tuning) -> Iterator[str]:
     yield from dict.fromkeys(f"To get it: {gap.change}." for gap in gaps if gap and gap.change)
 
 
-def _verdict(result: Tuning) -> Text:
-    improved = sum(each.best is not None for each in result.problems)
-    if improved:
-        share = (
-            f"{percent(result.share(result.saving_ms))} of the log's {duration(result.total_ms)}"
+def _conclusions(result: Tuning) -> Iterator[str]:
+    changes = result.changes
+    if result.saving_ms:
+        share = percent(result.share(result.saving_ms))
+        yield (
+            f"Projected saving: {duration(result.saving_ms)}, {share} of the log's "
+            f"{duration(result.total_ms)}, at the same precision and thread count."
         )
-        verdict = f"Projected saving: {duration(result.saving_ms)}, {share}"
-        verdict += ", at the same precision and thread count."
-        verdict += "".join(f"\n{line}" for line in _how_to_get_it(result))
-    elif result.changes:
-        first = result.changes[0]
-        verdict = (
-            f"No win comes free. The largest, {first.change}, saves {duration(first.saving_ms)}"
-            f" at the price of {TRADEOFFS[first.tradeoff or '']}."
+        yield from _how_to_get_it(result)
+    elif any(each.best for each in result.problems):
+        yield "There are faster ways, but the log has no time to project them on."
+    priced = next((each for each in changes if each.tradeoff), None)
+    if priced and priced.saving_ms > _MUCH_MORE * result.saving_ms:
+        yield (
+            f"At the price of {TRADEOFFS[priced.tradeoff or '']}, {duration(priced.saving_ms)} "
+            f"({percent(result.share(priced.saving_ms))}) can be saved: {priced.change}."
         )
-    elif not result.problems:
-        verdict = "Nothing was tuned."
-    else:
-        verdict = "No win beyond the noise."
-    if gaps := [each.gap for each in result.problems if each.gap and not each.gap.change]:
+    repeated = [each for each in result.problems if each.logged.calls > 1 or not changes]
+    if gaps := [each.gap for each in repeated if each.gap and not each.gap.change]:
         differs = "; ".join(dict.fromkeys(what for gap in gaps for what in gap.differs))
-        unexplained = (
+        yield (
             f"The same work is up to {_factor(max(gap.factor for gap in gaps))} as fast here as in"
             f" the log, on {counted(len(gaps), 'problem')}. What differs: {differs}."
         )
-        verdict = f"{verdict}\n{unexplained}" if result.changes else unexplained
     if disturbed := sum(each.is_disturbed for each in result.problems):
-        busy = f"The machine was too busy to judge {counted(disturbed, 'problem')}: tune again."
-        verdict = f"{verdict}\n{busy}" if result.changes or gaps else busy
+        yield f"The machine was too busy to judge {counted(disturbed, 'problem')}: tune again."
+
+
+def _verdict(result: Tuning) -> Text:
+    nothing = "No win beyond the noise." if result.problems else "Nothing was tuned."
+    verdict = "\n".join(_conclusions(result)) or nothing
+    improved = sum(each.best is not None for each in result.problems)
     covered = percent(result.share(sum(each.steady_ms for each in result.problems)))
     ending = "cancelled" if result.cancelled else f"budget {result.budget_s:g} s"
     detail = (

@@ -137,3 +137,15 @@ def test_mkl_is_tuned_from_a_log_without_onednn():
 def test_fewer_threads_than_mkl_had_is_no_like_comparison():
     result = tune(read_text(sgemm(128, "2s", threads=64) * 3), threads=1, **AMPLE)
     assert result.saving_ms == 0 and "64 in the log, 1 here" in text_of(result)
+
+
+def test_the_proven_fixes_of_a_fallback_are_timed_and_marked(samples):
+    trace = read_logs([samples / "cnn_int8_ref_fallback_avx2.log"])
+    path_of("torch")
+    result = tune(trace, top=1, **AMPLE)
+    (tuned,) = result.problems
+    assert "oneDNN v3.12" in result.device and "(avx2)" in result.device
+    assert tuned.picked.impl == tuned.logged.impl == "ref:any"
+    padded = next(each for each in tuned.wins if "4 output channels a group" in each.label)
+    assert (padded.impl, padded.tradeoff) == ("jit_uni_int8:avx2", "problem")
+    assert all(each.tradeoff == "cpu" for each in tuned.candidates if "avx512" in each.impl)

@@ -35,10 +35,12 @@ def _of_tune(result: Tuning) -> str:
     if gaps and not result.changes:
         return f"{max(gaps):,.0f}× as fast here as in the log"
     if not result.changes:
+        if any(each.is_disturbed for each in result.problems):
+            return "the machine was too busy to judge"
         if all(each.logged.is_mkl for each in result.problems):
             return "oneDNN was no faster than MKL"
         return "nothing was faster than the library's pick"
-    best = result.changes[0]
+    best = next((each for each in result.changes if not each.tradeoff), result.changes[0])
     return f"{best.change} would save {duration(best.saving_ms)}"
 
 

@@ -140,6 +140,7 @@ def _totals(trace: Trace) -> pl.DataFrame:
     totals = (
         executed.join(created, on="sig", how="full", coalesce=True)
         .with_columns(pl.col("calls", "total_ms").fill_null(0))
+        .join(trace.events.lazy(), on="sig", how="semi")
         .join(trace.signatures.lazy(), on="sig")
         .with_columns(is_mkl=pl.col("component") == "mkl")
         .with_columns(threads=pl.when("is_mkl").then(_THREADS))

@@ -91,9 +91,10 @@ def choose_engines(
     graphs: Sequence[Path] = (),
 ) -> list[Engine]:
     """Return what `choose_engine` gives for each `lib` in order, or for none."""
-    libs = [lib] if isinstance(lib, str | os.PathLike) else lib or [None]
+    libs = [lib] if isinstance(lib, str | os.PathLike) else list(lib or ())
     return [
-        choose_engine(traces, engine, lib=each, isa=isa, ids=ids, graphs=graphs) for each in libs
+        choose_engine(traces, engine, lib=each, isa=isa, ids=ids, graphs=graphs)
+        for each in libs or (None,)
     ]
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from dnntool.execute.builds import Writer, describe
 from dnntool.execute.builds.build import cpu_vendor
 from dnntool.execute.builds.fit import recorded_fact
+from dnntool.model.impl import ASKED
 from dnntool.runtime import Engine, InvalidArguments
 
 if TYPE_CHECKING:
@@ -90,7 +91,8 @@ def _of_build(trace: Trace, writer: Writer, engine: Engine) -> Iterator[str]:
     if writer.is_torch and not writer.versions:
         yield f"The log is from {recorded_fact(trace, 'framework')}; this is {build}."
     elif not writer.versions:
-        yield f"The log names no oneDNN version; this is oneDNN {build.version}."
+        if (trace.signatures["impl"] != ASKED).any():  # a benchdnn command is no log
+            yield f"The log names no oneDNN version; this is oneDNN {build.version}."
     elif writer.versions - {build.version}:
         yield f"The log is from oneDNN {_listed(writer.versions)}; this is {build.version}."
     elif not writer.may_be(build):

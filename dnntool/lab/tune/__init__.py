@@ -107,6 +107,7 @@ def tune(
         spent_s=monotonic() - start,
         cancelled=runner.cancel.is_set(),
         steps=steps_of(trace.whole),
+        left_out=len(ids or trace.events["sig"].unique()) - len(tuned) - len(skipped),
     )
 
 

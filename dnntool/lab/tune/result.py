@@ -184,6 +184,7 @@ class Tuning(Result):
     spent_s: float
     cancelled: bool
     steps: tuple[Step, ...] = ()
+    left_out: int = 0  # signatures beyond `top`
 
     @property
     def saving_ms(self) -> float:
@@ -236,5 +237,6 @@ class Tuning(Result):
             ],
             "changes": [vars(each) for each in self.changes],
             "skipped": [each.to_json() for each in self.skipped],
+            "left_out": self.left_out,
             "cancelled": self.cancelled,
         }

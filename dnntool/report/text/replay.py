@@ -9,6 +9,7 @@ from rich.text import Text
 from dnntool.analysis.problems import LoggedProblem, Skipped
 from dnntool.lab.replay import Replay, Replayed
 from dnntool.lab.replay.compare import Compared, Comparison, OnBuild
+from dnntool.model.impl import ASKED
 from dnntool.report.style import counted, duration, heading, percent, plain, table
 
 _HEADERS = (
@@ -116,7 +117,7 @@ def _named(logged: LoggedProblem) -> tuple[object, ...]:
 
 def _row(each: Replayed) -> tuple[object, ...]:
     logged, impl = each.logged, plain(each.impl)
-    if logged.impl and logged.impl != each.impl:
+    if logged.impl not in ("", ASKED, each.impl):
         impl.append_text(plain(f" (log: {logged.impl})", "dim"))
     return (
         *_named(logged),

@@ -59,10 +59,12 @@ def _problem(result: Tuning, tuned: Tuned, rows: int | None) -> Iterator[Rendera
     logged = tuned.logged
     kind = logged.kind if logged.problem.is_forward else f"{logged.kind} {logged.problem.prop}"
     title = heading(f"#{logged.sig} {kind} {logged.shape}")
-    cost = f"{duration(tuned.steady_ms)}, {percent(result.share(tuned.steady_ms))} of the log"
+    facts = [counted(logged.calls, "call")]
+    if logged.median_ms is not None:
+        facts += duration(tuned.steady_ms), f"{percent(result.share(tuned.steady_ms))} of the log"
     if tuned.working_set:
-        cost += f", weights as cold as among {rate(tuned.working_set / 2**20)} MiB"
-    yield title.append(f"  {counted(logged.calls, 'call')}, {cost}", "not bold dim")
+        facts.append(f"cold weights ({rate(tuned.working_set / 2**20)} MiB in the model)")
+    yield title.append(f"  {', '.join(facts)}", "not bold dim")
     yield from (plain(f"Note: {note}.", "yellow") for note in tuned.notes)
     if tuned.gap and not tuned.is_disturbed:
         yield plain(_gap(tuned, tuned.gap), "yellow")
@@ -120,7 +122,7 @@ def _candidate(each: Candidate, is_best: bool) -> tuple[object, ...]:
         plain(each.label + price, style),
         *_measured(each),
         plain(unclear if each.verdict == "noise" else _factor(each.speedup), style),
-        plain(duration(each.saving_ms) if each.verdict == "faster" else "", style),
+        plain(duration(each.saving_ms) if each.saving_ms else "", style),
     )
 
 
@@ -148,7 +150,7 @@ def _conclusions(result: Tuning) -> Iterator[str]:
         )
         yield from _how_to_get_it(result)
     elif any(each.best for each in result.problems):
-        yield "There are faster ways, but the log has no time to project them on."
+        yield "There are faster ways, but no logged time to project a saving on."
     priced = next((each for each in changes if each.tradeoff), None)
     if priced and priced.saving_ms > _MUCH_MORE * result.saving_ms:
         yield (
@@ -170,10 +172,13 @@ def _verdict(result: Tuning) -> Text:
     nothing = "No win beyond the noise." if result.problems else "Nothing was tuned."
     verdict = "\n".join(_conclusions(result)) or nothing
     improved = sum(each.best is not None for each in result.problems)
-    covered = percent(result.share(sum(each.steady_ms for each in result.problems)))
+    covered = f"{result.left_out:,} left out"
+    if result.total_ms:
+        share = result.share(sum(each.steady_ms for each in result.problems))
+        covered = f"{percent(share)} of the log"
     ending = "cancelled" if result.cancelled else f"budget {result.budget_s:g} s"
     detail = (
-        f"\n{counted(len(result.problems), 'problem')} ({covered} of the log) tuned in "
+        f"\n{counted(len(result.problems), 'problem')} ({covered}) tuned in "
         f"{result.spent_s:.1f} s, {ending}; {improved} improved."
     )
     return plain(f"\n{verdict}", "bold").append(detail, "not bold")

@@ -149,3 +149,10 @@ def test_the_proven_fixes_of_a_fallback_are_timed_and_marked(samples):
     padded = next(each for each in tuned.wins if "4 output channels a group" in each.label)
     assert (padded.impl, padded.tradeoff) == ("jit_uni_int8:avx2", "problem")
     assert all(each.tradeoff == "cpu" for each in tuned.candidates if "avx512" in each.impl)
+
+
+def test_a_benchdnn_problem_is_not_spoken_of_as_a_log(cli):
+    for command in "tune", "replay":
+        done = cli(command, "--problem", "--matmul 64x64:64x64", "--lib", path_of("wheel"))
+        assert "64x64:64x64" in done.stdout
+        assert not any(words in done.stdout for words in ("the log", "The log", "log:"))

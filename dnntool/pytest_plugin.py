@@ -46,7 +46,10 @@ class Checker:
         lib: Lib | None = None,
         isa: str | None = None,
         impl: str | type[Implementation] | None = None,
-        checks: str | Iterable[str] = ("guard", "stack", "poison", "reference"),
+        checks: str | Iterable[str] | None = None,
+        families: str | Iterable[str] | None = None,
+        threads: int | Iterable[int] | None = None,
+        repeat: int | None = None,
         top: int | None = None,
         seed: int = 0,
         timeout: float | None = None,
@@ -56,7 +59,7 @@ class Checker:
     ) -> CheckResult:
         from rich.console import Console
 
-        from dnntool.checks import check
+        from dnntool.checks import CHECKS, check
         from dnntool.report.text.check import render
         from dnntool.runtime import EngineUnavailable
 
@@ -67,7 +70,10 @@ class Checker:
                 lib=lib,
                 isa=isa,
                 impl=impl,
-                checks=checks,
+                checks=CHECKS if checks is None else checks,
+                families=families,
+                threads=threads,
+                repeat=repeat,
                 top=top,
                 seed=seed,
                 timeout=timeout,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, MISSING, dataclass, field, fields, is_dataclass
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields, is_dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dnntool.model import Evidence, Finding
@@ -71,6 +71,15 @@ class CheckFinding(Finding):
     details: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None  # None for a finding in the caller's own process
     frames: tuple[str, ...] | None = None  # innermost first, if the kernel was stopped
+    family: str | None = None  # of the inputs
+    way: str | None = None  # how the kernel was called, if that was unusual
+
+    def under(self, family: str, way: str) -> CheckFinding:
+        """Return the finding with the circumstances in which it arose, in its message too."""
+        inputs = "" if family in ("", "tame") else f"inputs: {family}"
+        said = "; ".join(filter(None, [inputs, way]))
+        message = f"{self.message} ({said})" if said else self.message
+        return replace(self, message=message, family=family or None, way=way or None)
 
     def words(self) -> Words:
         raise NotImplementedError
@@ -221,6 +230,45 @@ class Mismatch(CheckFinding):
     def words(self) -> Words:
         remedy = "The worst points often share an index: a border, a tail or one channel."
         return "mismatch", f"{self.buffer!r} is not the reference's: {self.comparison}", remedy
+
+
+@dataclass(frozen=True, eq=False)
+class BiasedRounding(CheckFinding):
+    buffer: str
+    bias: str
+
+    def words(self) -> Words:
+        remedy = "Round to the nearest value, and ties to the even one: a bias adds up over layers."
+        return "mismatch", f"the rounding of {self.buffer!r} is biased: {self.bias}", remedy
+
+
+class Nondeterministic(BadPoints):
+    def words(self) -> Words:
+        message = f"{self.points} of {self.buffer!r} differ between calls on the same inputs"
+        remedy = "Look for memory that two threads or calls share, or for a missing barrier."
+        return "nondeterministic", message, remedy
+
+
+@dataclass(frozen=True, eq=False)
+class FloatStateChanged(CheckFinding):
+    phase: str
+    settings: tuple[str, ...]
+
+    def words(self) -> Words:
+        what = f"the floating-point state of its thread changed: {', '.join(self.settings)}"
+        remedy = "Restore it before returning: the caller's own arithmetic depends on it."
+        return "float-state", f"{self.phase} left {what}", remedy
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryGrowth(CheckFinding):
+    bytes_per_call: int
+    calls: int
+
+    def words(self) -> Words:
+        size = _bytes(self.bytes_per_call)
+        message = f"memory grew by about {size} with each of {self.calls:,} calls"
+        return "memory-growth", message, "Free what a call allocates, or book it as scratchpad."
 
 
 @dataclass(frozen=True, eq=False)

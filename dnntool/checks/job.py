@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
-from dnntool.checks.findings import StackOverLimit, Stopped
+from dnntool.checks.findings import FloatStateChanged, StackOverLimit, Stopped
 from dnntool.checks.results import Checked, CheckFailed
+from dnntool.checks.sanitizers import float_state
 from dnntool.checks.sanitizers.guard import GuardPages
 from dnntool.checks.sanitizers.stack import DEFAULT_SIZE, PaintedStack
 from dnntool.checks.settings import Settings
@@ -22,7 +23,8 @@ from dnntool.execute.kernels import class_settings
 from dnntool.execute.outcome import REFUSALS
 from dnntool.execute.pages import Side
 from dnntool.execute.verify.tolerance import is_winograd
-from dnntool.runtime import primitive_cache
+from dnntool.model import Finding
+from dnntool.runtime import Implementation, primitive_cache
 
 T = TypeVar("T")
 
@@ -34,8 +36,11 @@ _painted_stack = lru_cache(maxsize=None)(PaintedStack)
 class CheckJob:
     """Checks one target when called. Findings go through the journal, to survive a crash."""
 
-    def __init__(self, settings: Settings, title: str) -> None:
-        self.settings, self.title = settings, title
+    def __init__(self, settings: Settings, title: str, threads: int | None = None) -> None:
+        self.settings, self.title, self.threads = settings, title, threads
+        self.family = self.way = ""  # what is being tried
+        self.families: list[str] = []  # those that passed
+        self.ways: list[str] = []
         self.impl = ""
         self.phase = ""
         self.is_testing = True  # false while references and inputs are computed
@@ -55,8 +60,11 @@ class CheckJob:
         if any(map(class_settings.is_altered, [self.forced, *self.engine.registered])):
             journal.tell(journal.Altered())
         primitive_cache.clear()  # so that create does its work under the checks
+        if not float_state.IS_KNOWN and "state" in self.settings.checks:
+            self.notes.append("the floating-point state is not checked on this processor")
         try:
-            self.examine()
+            with self.engine.using_threads(self.threads) if self.threads else nullcontext():
+                self.examine()
         except CheckFailed:
             pass
         except REFUSALS as error:
@@ -66,7 +74,27 @@ class CheckJob:
             self.report_exception(error)
         notes = tuple(dict.fromkeys(self.notes))
         case = Checked(self.title, self.impl, ran=tuple(self.ran), not_run=self.not_run)
+        case = replace(case, families=tuple(self.families), ways=tuple(self.ways))
         return replace(case, reason=self.reason, notes=notes, stack=self.stack)
+
+    @contextmanager
+    def trying(self, *, family: str = "", way: str = "") -> Iterator[None]:
+        """Label the findings inside with a family of inputs or a way of calling."""
+        before = self.family, self.way
+        self.family, self.way = family or self.family, way or self.way
+        yield  # after an exception the labels stay, for its report
+        self.family, self.way = before
+
+    def fail(self, findings: Sequence[Finding]) -> None:
+        """Report the findings and end the job, if there are any."""
+        if findings:
+            self.begin(self.phase, tested=self.is_testing)
+            for finding in findings:
+                journal.tell(finding)
+            raise CheckFailed(findings)
+
+    def is_users(self, impl: Implementation) -> bool:
+        return type(impl) in (self.forced, *self.engine.registered)
 
     def report_exception(self, error: BaseException) -> None:
         is_unexpected = not isinstance(error, DnntoolError)
@@ -100,13 +128,22 @@ class CheckJob:
 
     def begin(self, phase: str, *, tested: bool = True, stack_guard: range = range(0)) -> None:
         self.phase, self.is_testing = phase, tested
-        journal.tell(journal.Phase(phase, tested, self.misaligned, stack_guard))
+        labels = self.family, self.way
+        journal.tell(journal.Phase(phase, tested, self.misaligned, stack_guard, *labels))
 
-    def measured(self, phase: str, work: Callable[[], T]) -> T:
-        """Run a phase of the kernel on the painted stack, and record how much it used."""
+    def measured(self, phase: str, work: Callable[[], T], *, on_stack: bool = True) -> T:
+        """Run a phase of the kernel, and watch its stack and its floating-point state."""
+        changed: list[str] = []
+        if self.wants("state") and float_state.IS_KNOWN:
+            work = partial(float_state.watched, work, changed)
+        result = self._on_painted_stack(phase, work, on_stack and self.wants("stack"))
+        self.fail([FloatStateChanged(phase, tuple(changed))] if changed else [])
+        return result
+
+    def _on_painted_stack(self, phase: str, work: Callable[[], T], is_wanted: bool) -> T:
         painted = None
         try:
-            if self.wants("stack"):
+            if is_wanted:
                 # Never less than usual: a kernel over its limit finishes, and shows by how much.
                 painted = _painted_stack(max(self.settings.limits.hard, DEFAULT_SIZE))
         except OSError as error:

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 from functools import partial
 
-from dnntool.checks.findings import Mismatch, NonzeroPadding, Points
+from dnntool.checks.findings import MemoryGrowth
 from dnntool.checks.job import ON_DEVICE, CheckJob
-from dnntool.checks.sanitizers.fills import Examination, FillProbe, Snapshot, same_bytes
+from dnntool.checks.sanitizers import growth
+from dnntool.checks.sanitizers.fills import Examination, Snapshot, same_bytes
 from dnntool.checks.settings import Settings
+from dnntool.checks.stress.effort import Effort
+from dnntool.checks.stress.families import Drawer
+from dnntool.checks.stress.harder_calls import HarderCalls
+from dnntool.checks.stress.harder_inputs import HarderInputs
+from dnntool.checks.stress.judge import Judge, padding_faults
+from dnntool.checks.stress.rig import Rig
 from dnntool.execute import journal
 from dnntool.execute.pages import Side
-from dnntool.execute.verify.outputs import Expected, nonzero_padding
-from dnntool.model import MemoryDesc, Problem
-from dnntool.runtime import Implementation, Unimplemented, arrays
+from dnntool.model import Problem
+from dnntool.runtime import Implementation, Unimplemented, primitive_cache
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.requests import dispatch_logged
-from dnntool.runtime.trial import Trial, require_memory
+from dnntool.runtime.trial import require_memory
 
 ARGUMENT_ALIGNMENT = 64
+TAME = "tame"
 
 
 def offered(settings: Settings, problem: Problem) -> list[str]:
@@ -30,52 +40,88 @@ def offered(settings: Settings, problem: Problem) -> list[str]:
 
 class ProblemJob(CheckJob):
     def __init__(
-        self, settings: Settings, problem: Problem, logged_impl: str, wanted: str | None
+        self,
+        settings: Settings,
+        problem: Problem,
+        logged_impl: str,
+        wanted: str | None,
+        threads: int | None = None,
     ) -> None:
-        super().__init__(settings, str(problem))
+        super().__init__(settings, str(problem), threads)
         self.problem, self.logged_impl, self.wanted = problem, logged_impl, wanted
 
     def examine(self) -> None:
         require_memory(self.problem, self.settings.memory_limit)
-        impl = self._create()
-        self.begin("making the inputs", tested=False)
-        self.inputs = make_inputs(self.problem, self.settings.seed)
-        earlier = self._guarded_runs(impl) if self.wants("guard") and self.engine.is_host else []
-        trial, seen = self._run(impl, "after", examine=self.wants("poison"))
-        if not self.engine.is_host:
-            self.not_run |= self.settings.without(ON_DEVICE, "guard")
-        self.ran += [c for c in ("guard", "poison") if self.wants(c)]
-        for finding in seen.findings:
-            journal.tell(finding)
-        self.judge_stack()
-        if self.wants("reference") and not seen.findings:  # those would explain any mismatch
-            others = [run for run in earlier if not same_bytes(run, seen.outputs)]
-            self._compare(trial.problem, [seen.outputs, *others])
+        self.pool = None
+        with ExitStack() as stack:
+            if self.threads:  # for kernels that use `call.parallel`
+                self.pool = stack.enter_context(ThreadPoolExecutor(self.threads))
+            self._examine(self._create())
+
+    def _examine(self, impl: Implementation) -> None:
+        with self.trying(family=TAME):
+            self.begin("making the inputs", tested=False)
+            self.inputs = make_inputs(self.problem, self.settings.seed)
+            rig, seen, earlier = self._check_memory(impl)
+            self.fail(seen.findings)  # those would explain any mismatch
+            judge = self._check_result(rig, seen.outputs, earlier)
+            is_slow = impl.is_reference and self.engine.name != "numpy"
+            effort = Effort.of(self.problem, is_slow, self.settings.seconds_each)
+            drawer = Drawer(self.problem, self.inputs, self.settings.seed)
+            if judge:
+                self._check_families(rig, judge, seen.outputs, drawer, effort)
+                self.ran.append("reference")
+            if self.wants("calls"):
+                self.begin("making the inputs", tested=False)
+                other = rig.trial.inputs
+                if other is self.inputs or effort.affords_all_calls:
+                    other = drawer.inputs("full") or other
+                calls = HarderCalls(self, rig, self.inputs, seen.outputs, judge, self._again)
+                calls.run(other, in_full=effort.affords_all_calls)
+                self.ran.append("calls")
+            if self.wants("state"):
+                self._check_growth(rig, effort)
+                self.ran.append("state")
 
     def _create(self) -> Implementation:
         wanted = self.forced or self.wanted
         search = partial(dispatch_logged, self.engine, self.problem, self.logged_impl, impl=wanted)
         impl, note = self.measured("create", search)
-        self.impl = impl.name
+        self.impl, self._request = impl.name, impl.request
         journal.tell(journal.Subject.of(self.title, impl))
         self.notes += filter(None, [note])
         require_memory(impl, self.settings.memory_limit)
         self.measured("create", partial(self.engine.create, impl))
         return impl
 
+    def _again(self) -> Implementation:
+        """Dispatch and build the same kernel anew."""
+        primitive_cache.clear()
+        self.begin("create")
+        impl = self.engine.dispatch(self._request, impl=self.forced or self.impl)
+        require_memory(impl, self.settings.memory_limit)
+        return impl
+
+    def _afresh(self, inputs: Mapping[str, Array]) -> Rig:
+        return Rig(self, self._again(), inputs, pool=self.pool)
+
+    def _check_memory(self, impl: Implementation) -> tuple[Rig, Examination, list[Snapshot]]:
+        earlier = self._guarded_runs(impl) if self.wants("guard") and self.engine.is_host else []
+        rig, seen = self._run(impl, "after", examine=self.wants("poison"))
+        rig.on_stack = False
+        if not self.engine.is_host:
+            self.not_run |= self.settings.without(ON_DEVICE, "guard")
+        self.ran += [c for c in ("guard", "poison") if self.wants(c)]
+        self.judge_stack()
+        return rig, seen, earlier
+
     def _run(
         self, impl: Implementation, side: Side, *, examine: bool = False
-    ) -> tuple[Trial, Examination]:
-        with self.guard_pages(side):
-            self.begin("prepare")
-            trial = Trial(self.engine, impl, self.inputs)
-
-            def execute() -> None:
-                trial.call()
-                trial.call.stream.wait()
-
-            probe = FillProbe(trial.call, partial(self.measured, "execute", execute))
-            return trial, probe.examine() if examine else Examination(probe.run())
+    ) -> tuple[Rig, Examination]:
+        with self.guard_pages(side) as self._guard:
+            rig = Rig(self, impl, self.inputs, pool=self.pool)
+            rig.on_stack = True
+            return rig, rig.probe.examine() if examine else Examination(rig.probe.run())
 
     def _guarded_runs(self, impl: Implementation) -> list[Snapshot]:
         """Run with the guards elsewhere, and keep the outputs: a kernel may be wrong only once."""
@@ -88,31 +134,64 @@ class ProblemJob(CheckJob):
         if flush and not same_bytes(flush, runs[0]):
             again = self.run_flush(outputs)
             if again and not same_bytes(flush, again):  # a repeatable difference is from alignment
-                runs.append(flush)
+                runs.insert(0, flush)
         return runs
 
-    def _compare(self, problem: Problem, runs: list[Snapshot]) -> None:
-        self.begin("computing the reference", tested=False)
-        outputs = runs[0]
-        for name, raw in outputs.items():
-            _check_padding(name, raw, problem[name])
-        if opaque := [n for n, a in problem.arguments.items() if a.is_written and n not in outputs]:
-            self.not_run["reference"] = f"the layout of {opaque[0]} is private to the library"
-            return
+    def _check_result(self, rig: Rig, outputs: Snapshot, earlier: list[Snapshot]) -> Judge | None:
+        """Compare the runs on tame inputs with the reference, if there is one."""
+        if not self.wants("reference"):
+            return None
+        written = (name for name, arg in rig.problem.arguments.items() if arg.is_written)
+        judge = Judge(self, self.problem, self.inputs, TAME)
         try:
-            expected = Expected(self.problem, self.inputs)
+            if opaque := [name for name in written if name not in outputs]:
+                raise Unimplemented(f"the layout of {opaque[0]} is private to the library")
+            self.begin("computing the reference", tested=False)
+            found = judge.faults(rig, outputs)
         except Unimplemented as error:
             self.not_run["reference"] = f"there is no reference: {error}"
+            self.fail(padding_faults(rig, outputs))
+            return None
+        others = [run for run in earlier if not same_bytes(run, outputs)]
+        wrong = {id(run): faults for run in others if (faults := judge.faults(rig, run))}
+        if found or wrong:
+            race = rig.probe.instability(outputs, rig.probe.run)
+            is_first_call = not found and list(wrong) == [id(earlier[0])]
+            if not (race or is_first_call):
+                race = next(
+                    filter(None, (rig.probe.difference(outputs, run) for run in others)), None
+                )
+            with self.trying(way="the first call only" if is_first_call and not race else ""):
+                self.fail([race] if race else found or next(iter(wrong.values())))
+        self.families.append(TAME)
+        return judge
+
+    def _check_families(
+        self, rig: Rig, judge: Judge, outputs: Snapshot, drawer: Drawer, effort: Effort
+    ) -> None:
+        harder = HarderInputs(self, rig, drawer, self._afresh)
+        self.fail(judge.biases(rig, outputs, harder.roundings))
+        asked = self.settings.families
+        with self._guard or nullcontext():  # the one that knows the rig's buffers
+            if asked is None:
+                harder.run(effort.families, effort.most_families)
+            else:
+                harder.run([name for name in asked if name != TAME], len(asked))
+
+    def _check_growth(self, rig: Rig, effort: Effort) -> None:
+        if not effort.affords_all_calls:
+            self.notes.append("too large to look for memory that grows with each call")
             return
-        for name in outputs:
-            values = (arrays.decode(run[name], problem[name]) for run in runs)
-            results = (expected.compare(name, got, self.impl, problem) for got in values)
-            worst = max(results, key=lambda each: (not each.passed, each.failing))
-            if not worst:
-                journal.tell(Mismatch(name, worst))
-            elif worst.passed_by_norm:
-                self.notes.append(f"{name} passed only by norm: {worst}")
-        self.ran.append("reference")
+        call = rig.trial.call
+
+        def execute() -> None:  # past the observers, which may keep a record of each call
+            call.impl.execute(call)
+            call.stream.wait()
+
+        rig.load(self.inputs)
+        self.begin("execute")
+        size, calls = growth.bytes_per_call(self.engine, execute)
+        self.fail([MemoryGrowth(size, calls)] if size else [])
 
 
 def _has_slack(impl: Implementation) -> bool:
@@ -122,12 +201,3 @@ def _has_slack(impl: Implementation) -> bool:
         argument.desc.has_runtime_dims or impl.size_of(name) % ARGUMENT_ALIGNMENT
         for name, argument in impl.arguments.items()
     )
-
-
-def _check_padding(name: str, raw: Array, desc: MemoryDesc) -> None:
-    if desc.padded_dims != desc.dims:
-        padded = arrays.decode(raw, desc, padded=True)
-        if (mask := nonzero_padding(padded, desc)).any():
-            points = Points.of(mask)
-            values = tuple(float(padded[index]) for index in points.indices)
-            journal.tell(NonzeroPadding(name, points, values))

@@ -16,10 +16,14 @@ from dnntool.execute import journal
 from dnntool.execute.pages import Side
 from dnntool.runtime import Call, Engine, Observer
 
+_FOR_PROBLEMS = "a graph is called in the usual way only: check its primitives as problems"
+
 
 class GraphJob(CheckJob):
-    def __init__(self, settings: Settings, path: Path, wanted: str | None) -> None:
-        super().__init__(settings, str(path))
+    def __init__(
+        self, settings: Settings, path: Path, wanted: str | None, threads: int | None = None
+    ) -> None:
+        super().__init__(settings, str(path), threads)
         self.path, self.wanted = path, wanted
 
     def report_exception(self, error: BaseException) -> None:
@@ -30,11 +34,10 @@ class GraphJob(CheckJob):
         super().report_exception(error)
 
     def examine(self) -> None:
-        reason = "a graph gets guard pages and the reference only"
-        self.not_run = self.settings.without(reason, "stack", "poison")
+        self.not_run = self.settings.without(_FOR_PROBLEMS, "calls")
         if not self.engine.is_host:
             self.not_run |= self.settings.without(ON_DEVICE, "guard")
-        if not (self.wants("guard") or self.wants("reference")):
+        if not any(map(self.wants, self.settings.checks)):
             return
         # Each run computes the reference again, so only a user's kernels get all three.
         if self.wants("guard") and (self.forced or self.engine.registered):
@@ -45,10 +48,12 @@ class GraphJob(CheckJob):
         for finding in case.findings:  # even if not asked for: the ops after it did not run
             journal.tell(finding)
         if case.ran:
-            self.ran = [check for check in ("guard", "reference") if self.wants(check)]
+            self.ran = [c for c in ("guard", "poison", "reference", "state") if self.wants(c)]
+            self.judge_stack()
 
     def _run(self, side: Side) -> Checked:
         from dnntool.checks.graph import check_graph
+        from dnntool.checks.graph.watch import Watch
 
         def step(text: str) -> None:
             self.begin(text, tested=not text.startswith("reference"))
@@ -62,6 +67,7 @@ class GraphJob(CheckJob):
                 step=step,
                 impl=self.forced or self.wanted,
                 memory_limit=self.settings.memory_limit,
+                watch=Watch(self.measured, self.fail, self.wants("poison") and side == "after"),
             )
 
 
@@ -92,8 +98,14 @@ class _Phases(_Subjects):
 class FunctionJob(CheckJob):
     """Checks a user's function, which runs once for each placement of the guard pages."""
 
-    def __init__(self, settings: Settings, title: str, function: Callable[[Engine], object]):
-        super().__init__(settings, title)
+    def __init__(
+        self,
+        settings: Settings,
+        title: str,
+        function: Callable[[Engine], object],
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(settings, title, threads)
         self.function = function
 
     def examine(self) -> None:
@@ -107,7 +119,7 @@ class FunctionJob(CheckJob):
             self.not_run = self.settings.without("it executed no primitive", *self.settings.checks)
             return
         self.not_run |= self.settings.without(
-            "it needs seeded inputs: check a problem", "reference"
+            "it needs seeded inputs: check a problem", "reference", "calls"
         )
         if steps.on_device:
             self.not_run |= self.settings.without(ON_DEVICE, "guard")
@@ -116,7 +128,7 @@ class FunctionJob(CheckJob):
         elif guard and guard.unguarded:
             names = ", ".join(sorted(guard.unguarded))
             self.notes.append(f"arrays that the engine did not allocate have no guards: {names}")
-        self.ran += [c for c in ("guard", "poison") if self.wants(c)]
+        self.ran += [c for c in ("guard", "poison", "state") if self.wants(c)]
         self.judge_stack()
 
     def _run(self, side: Side) -> tuple[_Phases, GuardPages | None]:

@@ -53,6 +53,7 @@ def command_for(
     except OSError:
         return ""
     words += ["--checks", ",".join(settings.checks)] if settings.checks != CHECKS else []
+    words += settings.options
     words += ["--seed", str(settings.seed)] if settings.seed else []
     words += ["--timeout", f"{timeout:g}"] if timeout else []
     assignments = [f"{k}={shlex.quote(str(v))}" for k, v in _environment(engine, settings).items()]

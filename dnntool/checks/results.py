@@ -13,7 +13,7 @@ from dnntool.model import Finding, Result
 if TYPE_CHECKING:
     from dnntool.execute.outcome import Status
 
-CHECKS = ("guard", "stack", "poison", "reference")
+CHECKS = ("guard", "stack", "poison", "reference", "calls", "state")
 
 
 class CheckFailed(DnntoolError):
@@ -40,6 +40,9 @@ class Checked:
     notes: tuple[str, ...] = ()  # such as a pass by the norm check
     stack: Mapping[str, int] = field(default_factory=dict)  # peak bytes in create and execute
     output: str = ""  # the end of what the kernel printed
+    families: tuple[str, ...] = ()  # of inputs, on which it agreed with the reference
+    ways: tuple[str, ...] = ()  # the unusual ways of calling that it passed
+    threads: int | None = None  # if a count was asked for
 
     @property
     def status(self) -> Status:
@@ -55,6 +58,9 @@ class Checked:
             return data | {"reason": self.why_skipped}
         return data | {
             "checks": list(self.ran),
+            "families": list(self.families),
+            "ways": list(self.ways),
+            "threads": self.threads,
             "skipped_checks": dict(self.not_run),
             "rules": [finding.rule for finding in self.findings],
             "notes": list(self.notes),

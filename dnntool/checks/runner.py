@@ -12,14 +12,17 @@ from threading import Event
 from dnntool.checks import targets
 from dnntool.checks.findings import Origin
 from dnntool.checks.job import CheckJob
-from dnntool.checks.problem_job import ProblemJob, offered
+from dnntool.checks.problem_job import TAME, ProblemJob, offered
 from dnntool.checks.program_jobs import FunctionJob, GraphJob
 from dnntool.checks.reproduce import command_for
 from dnntool.checks.results import CHECKS, Checked, CheckResult
 from dnntool.checks.sanitizers import crash_report
 from dnntool.checks.sanitizers.stack import StackLimits
 from dnntool.checks.settings import EVERY_IMPLEMENTATION, Settings, make_kernels
-from dnntool.checks.targets import Checkable, ProblemTarget, Target, title_of
+from dnntool.checks.stress.effort import share_of_run
+from dnntool.checks.stress.families import FAMILIES
+from dnntool.checks.stress.harder_calls import counted_threads
+from dnntool.checks.targets import Checkable, Function, ProblemTarget, Target, title_of
 from dnntool.errors import DnntoolError
 from dnntool.execute.builds import Lib
 from dnntool.execute.choice import choose_engine
@@ -32,6 +35,7 @@ from dnntool.execute.runner import Runner, require_positive
 from dnntool.execute.worker import Worker
 from dnntool.runtime import Engine, Implementation
 
+_MOST_THREADS = 4096
 _LEAST_TIMEOUT_S = 20.0
 _FUNCTION_TIMEOUT_S, _GRAPH_TIMEOUT_S = 60.0, 1800.0
 # Slower than any reference kernel, so that a large problem is not taken for a hang.
@@ -46,6 +50,9 @@ def check(
     isa: str | None = None,
     impl: str | type[Implementation] | None = None,
     checks: str | Iterable[str] = CHECKS,
+    families: str | Iterable[str] | None = None,
+    threads: int | Iterable[int] | None = None,
+    repeat: int | None = None,
     top: int | None = None,
     seed: int = 0,
     timeout: float | None = None,
@@ -60,10 +67,15 @@ def check(
     that takes the engine, or a list of these. `impl` is a name, a class, or "all". `top` keeps
     a log's costliest problems. `timeout` is in seconds, for each create or execute. `progress(done,
     total, text)` is called before each target, and setting `cancel` ends the run at once.
+    `families` names the families of inputs, or is "all"; by default large problems get fewer.
+    Each of `threads` gives a case of its own, and `repeat` is the number of repeated calls.
     By default the engine is the one that wrote the logs or graphs, and otherwise numpy.
     """
     chosen = _chosen(checks)
-    require_positive(timeout=timeout)
+    named, counts = _families(families), _thread_counts(threads)
+    require_positive(timeout=timeout, repeat=repeat)
+    if not isinstance(repeat, int | None):
+        raise DnntoolError(f"repeat must be a whole number, not {repeat!r}")
     if not (impl is None or isinstance(impl, str) or is_kernel(impl)):
         raise DnntoolError(f"impl must be a name or a subclass of Implementation, not {impl!r}")
     limits = StackLimits.from_environment()
@@ -74,8 +86,12 @@ def check(
         engine = _with_logged_threads(inputs, engine)
         forced = impl if isinstance(impl, type) else None
         kernels = made_in_worker(partial(make_kernels, engine.spec, forced))
-        settings = Settings(kernels, limits, chosen, seed, memory_limit)
+        for count in counts:
+            with engine.using_threads(count):  # it raises if this build's count is fixed
+                pass
         todo, notes = inputs.expand(engine, top)
+        harder = named, counts, repeat, share_of_run(len(todo))
+        settings = Settings(kernels, limits, chosen, seed, memory_limit, *harder)
         if not todo:
             raise DnntoolError("there is nothing to check: the input has no primitive or graph")
         runner = Runner(process, progress, cancel)
@@ -107,6 +123,29 @@ def _chosen(checks: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in CHECKS if name in names)
 
 
+def _families(families: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    if families is None:
+        return None
+    names = [
+        name.strip() for name in (families.split(",") if isinstance(families, str) else families)
+    ]
+    known = (TAME, *FAMILIES)
+    if unknown := {*names} - {*known, "all"} or ({""} if not names else set()):
+        choices = ", ".join(known)
+        raise DnntoolError(f"there is no family {min(unknown)!r}; choose all, or from {choices}")
+    return tuple(name for name in known if name in names or "all" in names)
+
+
+def _thread_counts(threads: int | Iterable[int] | None) -> tuple[int, ...]:
+    counts = (
+        tuple(threads) if isinstance(threads, Iterable) else () if threads is None else (threads,)
+    )
+    for count in counts:
+        if not (isinstance(count, int) and 0 < count <= _MOST_THREADS):
+            raise DnntoolError(f"threads must be from 1 to {_MOST_THREADS}, not {count!r}")
+    return tuple(dict.fromkeys(counts))
+
+
 @dataclass(frozen=True)
 class _Run:
     runner: Runner
@@ -123,24 +162,27 @@ class _Run:
 
     def check(self, target: Target) -> list[Checked]:
         try:
-            return list(self._cases(target))
+            if isinstance(target, Checked):
+                return [target]
+            counts = self.settings.threads or (None,)
+            return [case for count in counts for case in self._cases(target, count)]
         except DnntoolError as error:
             if not (isinstance(target, Path) and self.goes_on_after_errors):
                 raise
             return [Checked(str(target), reason=str(error), is_invalid=True)]
 
-    def _cases(self, target: Target) -> Iterator[Checked]:
-        if isinstance(target, Checked):
-            yield target
-        elif isinstance(target, Path):
-            yield self._case(target, GraphJob(self.settings, target, self.wanted))
+    def _cases(
+        self, target: ProblemTarget | Path | Function, threads: int | None
+    ) -> Iterator[Checked]:
+        if isinstance(target, Path):
+            yield self._case(target, GraphJob(self.settings, target, self.wanted, threads))
         elif isinstance(target, ProblemTarget):
             for name in self._names(target):
-                job = ProblemJob(self.settings, target.problem, target.logged_impl, name)
+                job = ProblemJob(self.settings, target.problem, target.logged_impl, name, threads)
                 case = self._case(target, job)
                 yield replace(case, notes=(*case.notes, *target.notes))
         else:
-            yield self._case(target, FunctionJob(self.settings, title_of(target), target))
+            yield self._case(target, FunctionJob(self.settings, title_of(target), target, threads))
 
     def _names(self, target: ProblemTarget) -> list[str | None]:
         if self.impl != EVERY_IMPLEMENTATION:
@@ -168,7 +210,7 @@ class _Run:
         aligned, retry_if = partial(job, may_misalign=False), self._may_be_misalignment
         outcome = self.runner.run(job, self._timeout(target), retry_if=retry_if, retry_with=aligned)
         case, journal = outcome.value, outcome.journal
-        found = journal.findings
+        found, phases = journal.findings, [*journal.found_in, journal.phase]
         if death := outcome.death:
             case = Checked(job.title, journal.subject.impl)
             last = crash_report.explain(death, journal, self.settings.limits)
@@ -179,14 +221,21 @@ class _Run:
         elif outcome.status != "passed":
             raise DnntoolError(outcome.reason)
         self.picked.update(journal.impls)
+        case = replace(case, threads=job.threads)
         if not found:
             return case
+        count = counted_threads(job.threads) if job.threads else ""
+        found = [
+            finding.under(phase.family, ", ".join(filter(None, [phase.way, count])))
+            for finding, phase in zip(found, phases, strict=False)
+        ]
+        settings = replace(self.settings, threads=(job.threads,) if job.threads else ())
         if any(finding.rule == "exception" for finding in found):
             self.runner.restart()  # after one failure, libdnnl's code generator fails for good
         unreached = set(self.settings.checks) - {*case.ran, *case.not_run}
         stopped = self.settings.without("a finding came first", *sorted(unreached))
         command = command_for(
-            target, case.impl, journal, self.engine, self.impl, self.settings, self.timeout
+            target, case.impl, journal, self.engine, self.impl, settings, self.timeout
         )
         in_function = isinstance(job, FunctionJob) and journal.phase.name == "execute"
         subject = journal.subject if in_function else case

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from dnntool.checks.results import CheckResult
 
 
+def _counts(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[int]:
+    parts = (part for text in texts for part in text.split(","))
+    return [click.IntRange(1, 4096).convert(part, option, context) for part in parts]
+
+
 @click.command()
 @click.argument("inputs", metavar="[LOG|BATCH|GRAPH.json|FOLDER]...", nargs=-1)
 @shared.engine_options("the one that wrote the log or graph, else numpy")
@@ -31,6 +36,21 @@ if TYPE_CHECKING:
 )
 @click.option("--impl", metavar="NAME|all", help="Not the first implementation, but this or each.")
 @click.option("--checks", default=",".join(CHECKS), show_default=True, metavar="NAME,...")
+@click.option(
+    "--families",
+    metavar="NAME,...|all",
+    help="The families of inputs.  [default: all, but fewer for large problems]",
+)
+@click.option(
+    "--threads",
+    multiple=True,
+    metavar="N,...",
+    callback=_counts,
+    help="Check in full with each of these.  [default: the log's, and briefly two others]",
+)
+@click.option(
+    "--repeat", type=click.IntRange(1), metavar="N", help="Calls that must agree.  [default: 4]"
+)
 @click.option("--kind", default="", metavar="KIND,...", help="Only these kinds of a log.")
 @click.option("--match", default="", metavar="REGEX", help="Only the log's lines that match.")
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Only a log's N costliest.")
@@ -56,7 +76,8 @@ def command(
     """Check kernels for memory faults and wrong results.
 
     Each distinct problem runs in a worker process with guard pages, on a painted stack and over
-    poisoned memory, and is compared with a reference. Exits with 1 on a finding, and with 2 if
+    poisoned memory, and is compared with a reference on hard inputs. It is also called in place,
+    unaligned, concurrently and with other thread counts. Exits with 1 on a finding, and with 2 if
     nothing could be checked.
     """
     from dnntool.checks.runner import check

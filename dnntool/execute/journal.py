@@ -24,6 +24,8 @@ class Phase:
     tested: bool = True  # false for our own work, such as computing the reference
     misaligned: bool = False  # buffers lack alignment, so only a near overrun counts as a fault
     stack_guard: range = range(0)
+    family: str = ""  # of the inputs
+    way: str = ""  # how the kernel is called, if that is unusual
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Journal:
     placements: deque[Placement] = field(default_factory=lambda: deque(maxlen=4096))
     stack_guard: range = range(0)
     findings: list[Any] = field(default_factory=list)  # of the classes that the job reports
+    found_in: list[Phase] = field(default_factory=list)  # the phase of each finding
     impls: set[str] = field(default_factory=set)  # all that were picked, nested ones too
     has_altered_kernel: bool = False
     printed: str = ""
@@ -94,6 +97,7 @@ class Journal:
                 self.placements.append(entry)
             case Finding():
                 self.findings.append(entry)
+                self.found_in.append(self.phase)
             case Altered():
                 self.has_altered_kernel = True
             case Printed():

@@ -14,11 +14,13 @@ from dnntool.execute import libc
 
 # after, before: that end touches the guard, as nearly as the alignment allows.
 # flush: the last byte touches it, whatever the alignment.
-Side = Literal["after", "before", "flush"]
+# unaligned: as before, but an argument starts one element after the guard.
+Side = Literal["after", "before", "flush", "unaligned"]
 
 # A kernel's first bad access can be hundreds of kilobytes away, so one page would be jumped over.
 _MIN_GUARD = 64 << 20
-_CANARIES = {"after": 0xA5, "before": 0x5A, "flush": 0xC3}  # no stray value equals them all
+# No stray value equals them all.
+_CANARIES = {"after": 0xA5, "before": 0x5A, "flush": 0xC3, "unaligned": 0x3C}
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,16 @@ class GuardedBuffer:
     canary that shows stray writes.
     """
 
-    def __init__(self, size: int, alignment: int = 1, side: Side = "after") -> None:
+    def __init__(self, size: int, alignment: int = 1, side: Side = "after", shift: int = 0) -> None:
         self.size, self._canary = size, _CANARIES[side]
         self.guard = libc.round_up(max(_MIN_GUARD, 2 * size))
         page = max(alignment, libc.PAGE)
-        room = libc.round_up(size, 1 if side == "flush" else alignment)
+        room = libc.round_up(size + shift, 1 if side == "flush" else alignment)
         span = libc.round_up(room, page)
         reserved = span + 2 * self.guard + page
         base = libc.reserve(reserved)
         weakref.finalize(self, libc.call, "munmap", base, reserved).atexit = False
-        lead = 0 if side == "before" else span - room
+        lead = shift if side in ("before", "unaligned") else span - room
         self.address = libc.round_up(base + self.guard, page) + lead
         self._first = self.address - self.address % libc.PAGE
         self._length = libc.round_up(self.address + size) - self._first

@@ -13,7 +13,7 @@ import numpy as np
 from dnntool.model import Attributes, MemoryDesc, Problem, dtypes, kinds, post_ops
 from dnntool.model.build import forward_of, needs_workspace
 from dnntool.runtime.arrays import convert
-from dnntool.runtime.reference import reference
+from dnntool.runtime.reference import Arithmetic, error_bounds, reference
 
 _POSITIVE_DOMAIN = ("eltwise_log", "eltwise_sqrt", "eltwise_sqrt_use_dst_for_bwd", "eltwise_pow")
 _FINE_BITS = 12  # more than bf16, f16 and tf32 hold, so computing in them is detected
@@ -27,9 +27,7 @@ class _Draw:
         self.problem, self.name, self.dims, self.dtype = problem, name, desc.dims, desc.dtype
         self.rng = np.random.default_rng([seed % 2**64, zlib.crc32(name.encode())])
         self.is_integer = dtypes.is_integer(desc.dtype)
-        algs = [op.alg for op in problem.attrs.post_ops if isinstance(op, post_ops.Eltwise)]
-        needs_positive = any(alg in _POSITIVE_DOMAIN for alg in [problem.alg, *algs])
-        self.positive = needs_positive and not name.startswith("diff_")
+        self.positive = needs_positive(problem) and not name.startswith("diff_")
 
     def whole(self, low: int, high: int) -> np.ndarray:
         return np.asarray(self.rng.integers(low, high + 1, self.dims, np.int16), np.float32)
@@ -93,21 +91,44 @@ def make_inputs(problem: Problem, seed: int = 0) -> dict[str, np.ndarray]:
 
     A backward pass that needs a workspace also gets the inputs of its forward pass.
     """
+    inputs = {
+        name: convert(_values(_Draw(problem, name, desc, seed)), desc.dtype)
+        for name, desc in input_descs(problem).items()
+    }
+    follow_forward(problem, inputs, seed)
+    return inputs
+
+
+def input_descs(problem: Problem) -> dict[str, MemoryDesc]:
+    """Return the descriptors of the arrays that `make_inputs` gives."""
     descs = {name: arg.desc for name, arg in problem.arguments.items() if arg.is_read}
     if not problem.is_forward and needs_workspace(problem):
         forward = forward_of(problem).arguments
         descs = {name: arg.desc for name, arg in forward.items() if arg.is_read} | descs
-    inputs = {
-        name: convert(_values(_Draw(problem, name, desc, seed)), desc.dtype)
-        for name, desc in descs.items()
-    }
-    if not problem.is_forward:
-        _follow_forward(problem, inputs, seed)
-    return inputs
+    return descs
 
 
-def _follow_forward(problem: Problem, inputs: dict[str, np.ndarray], seed: int) -> None:
-    """Take saved tensors from a real forward pass, and zero the gradient near kinks."""
+def needs_positive(problem: Problem) -> bool:
+    """Return whether the problem has a function that is defined only for positive values."""
+    algs = [op.alg for op in problem.attrs.post_ops if isinstance(op, post_ops.Eltwise)]
+    return any(alg in _POSITIVE_DOMAIN for alg in [problem.alg, *algs])
+
+
+def follow_forward(
+    problem: Problem,
+    inputs: dict[str, np.ndarray],
+    seed: int,
+    *,
+    source: np.ndarray | None = None,
+    arithmetic: Arithmetic | None = None,
+) -> None:
+    """Give a backward pass the saved tensors of a real forward pass, and no gradient near kinks.
+
+    `source` is the forward pass's, if the backward pass does not read it. With `arithmetic`,
+    near means within the error of the forward pass.
+    """
+    if problem.is_forward:
+        return
     if problem.kind == "rnn":
         results = reference(forward_of(problem), inputs)
         inputs |= {name: convert(results[name], problem[name].dtype) for name in results}
@@ -117,17 +138,23 @@ def _follow_forward(problem: Problem, inputs: dict[str, np.ndarray], seed: int) 
             flags = problem.flags.replace("R", "").replace("A", "")
             aux = tuple((key, flags if key == "flags" else value) for key, value in forward.aux)
             forward = forward.but(aux=aux, attrs=Attributes())
-        results = reference(forward, make_inputs(forward, seed) | inputs)
+        given = inputs if source is None else inputs | {"src": source}
+        if not given.keys() >= input_descs(forward).keys():
+            given = make_inputs(forward, seed) | given
+        results = reference(forward, given)
         for name in results.keys() & inputs.keys():
             inputs[name] = convert(results[name], problem[name].dtype)
         if needs_workspace(problem):
-            _mute(inputs, results["dst"] + np.asarray(inputs.get("src1", 0), np.float32))
+            error = error_bounds(forward, given, arithmetic)["dst"] if arithmetic else 0
+            distance = results["dst"] + np.asarray(inputs.get("src1", 0), np.float32)
+            _mute(inputs, np.maximum(np.abs(distance) - 2 * error, 0))
     if problem.alg in ("eltwise_hardsigmoid", "eltwise_hardswish"):
         source = inputs["src"].astype(np.float32)
         ramp = problem.number("alpha", 0) * source + problem.number("beta", 0)
-        _mute(inputs, ramp * (ramp - 1))
+        _mute(inputs, np.minimum(np.abs(ramp), np.abs(ramp - 1)))
 
 
 def _mute(inputs: dict[str, np.ndarray], distance: np.ndarray) -> None:
     """Zero the gradient of points so near a kink that rounding decides which side they are on."""
-    inputs["diff_dst"][np.abs(distance) < _NEAR_KINK] = 0
+    inputs["diff_dst"] = gradient = inputs["diff_dst"].copy()
+    gradient[np.abs(distance) < _NEAR_KINK] = 0

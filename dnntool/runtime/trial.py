@@ -34,6 +34,7 @@ class Trial:
     ) -> None:
         """Make inputs if none are given. Runtime dimensions take their sizes from `inputs`."""
         self.primitive = what if isinstance(what, Primitive) else engine.create(what, impl=impl)
+        self._engine = engine
         self.problem = _with_sizes(self.primitive.problem, inputs or {})
         self.inputs = make_inputs(self.problem, seed) if inputs is None else inputs
         self.memory = {name: self._argument(engine, name) for name in self.primitive.arguments}
@@ -53,6 +54,16 @@ class Trial:
         if argument.is_read and name not in self.inputs:
             raise InvalidArguments(f"the inputs lack {name!r} ({argument.desc})")
         return memory.write(self.inputs[name]) if argument.is_read else memory
+
+    def load(self, inputs: Mapping[str, Array]) -> Trial:
+        """Write other inputs into the same memory."""
+        self.inputs, engine = inputs, self._engine
+        for name, argument in self.primitive.arguments.items():
+            if name == "workspace" and argument.is_read:
+                engine.upload(self.memory[name], self._argument(engine, name).raw)
+            elif argument.is_read:
+                self.memory[name].write(inputs[name])
+        return self
 
     def run(self) -> Trial:
         """Execute and wait. A destination under a sum post-op starts from its input again."""

@@ -24,6 +24,7 @@ from dnntool.runtime import (
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.observers import hooks
 from dnntool_onednn import descriptors, dispatch
+from dnntool_onednn.capi import ffi
 from dnntool_onednn.library import Library, LibraryEngine, LibraryError, load
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
 
 _MAX_THREADS = 4096
 _SPARE = (1 << 20, 1 << 28)  # least and most spare bytes; they use no memory until written
+_MAPPED, _IN_USE, _M_PERTURB = 4, 7, -6  # fields of glibc's mallinfo, and an option of mallopt
+
+ffi.cdef("struct mallinfo { unsigned counts[10]; } mallinfo(void); int mallopt(int, int);")
 
 
 class OnednnEngine(LibraryEngine):
@@ -110,6 +114,21 @@ class OnednnEngine(LibraryEngine):
         from dnntool_onednn.graph import partitions  # only graph checks pay for the import
 
         return partitions(self, graph)
+
+    @property
+    def heap_bytes(self) -> int:
+        """The bytes that the library has allocated. Its C library has a heap of its own."""
+        counts = self.library.c.mallinfo().counts
+        return int(counts[_MAPPED] + counts[_IN_USE])
+
+    @contextmanager
+    def filling_heap(self, byte: int) -> Iterator[None]:
+        """Fill what the library allocates, such as a partition's temporary buffers."""
+        self.library.c.mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
+        try:
+            yield
+        finally:
+            self.library.c.mallopt(_M_PERTURB, 0)
 
     def size_of(self, desc: MemoryDesc) -> int:
         size = super().size_of(desc)

@@ -81,10 +81,10 @@ def test_a_pass_by_norm_is_said(check):
     def nudge(call):
         call["dst"].array[0, 0] += 1e-3
 
-    (case,) = check(
-        build.eltwise(MemoryDesc.plain((64, 64)), "relu"), impl=relu(after=nudge)
-    ).passed
+    problem = build.eltwise(MemoryDesc.plain((64, 64)), "relu")
+    (case,) = check(problem, impl=relu(after=nudge), families="tame").passed
     assert "only by norm" in case.notes[0]
+    assert only_finding(check(problem, impl=relu(after=nudge))).family == "full"
 
 
 def test_computing_in_bf16_is_a_mismatch_and_the_seed_fixes_the_inputs(check):

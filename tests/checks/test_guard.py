@@ -167,4 +167,4 @@ def test_one_byte_is_seen_in_a_function_and_in_a_graph_too(check, tmp_path, offs
     result = check([function, graph], impl=kernel)
     found = [(finding.rule, finding.details["offset"]) for finding in result.findings]
     assert result.ok if offset == 139 else found == [("buffer-overrun", offset)] * 2
-    assert check(graph, checks="stack,poison").skipped
+    assert check(graph, checks="calls").skipped

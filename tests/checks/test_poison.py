@@ -151,7 +151,8 @@ def test_a_function_is_checked_in_the_worker(check):
         assert (dst.array == 1).all()
 
     (case,) = check(network).passed
-    assert (case.ran, list(case.not_run)) == (("guard", "poison", "stack"), ["reference"])
+    assert case.ran == ("guard", "poison", "state", "stack")
+    assert list(case.not_run) == ["reference", "calls"]
     finding = only_finding(check(lambda engine: network(engine, fill=False)))
     assert finding.rule == "uninitialised-read"
     assert finding.details["allocated"].startswith("network ")

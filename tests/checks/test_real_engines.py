@@ -32,7 +32,7 @@ def device():
 
 def test_on_a_device_guards_are_skipped_and_not_passed(check, device):
     (case,) = check(RELU, device).passed
-    assert set(case.ran) == {"poison", "stack", "reference"}
+    assert set(case.ran) == {"poison", "stack", "reference", "calls", "state"}
     assert "device memory" in case.not_run["guard"]
     assert check(RELU, device, checks="guard").skipped
 

@@ -150,8 +150,10 @@ def test_a_kernel_that_is_wrong_only_on_its_first_call_fails(check, problem):
     assert only_finding(check(problem, impl=relu(after=spoil_the_first))).rule == "mismatch"
 
 
-def test_a_kernel_that_is_wrong_only_without_alignment_passes(check):
+def test_a_kernel_that_is_wrong_only_without_alignment_fails_in_that_way(check):
     def spoil_if_misaligned(call):
         call["dst"].array[0, 0] += call["dst"].address % 64
 
-    assert check(RELU, impl=relu(after=spoil_if_misaligned)).ok
+    kernel = relu(after=spoil_if_misaligned)
+    assert only_finding(check(RELU, impl=kernel)).way == "unaligned buffers"
+    assert check(RELU, impl=kernel, checks="guard,stack,poison,reference").ok

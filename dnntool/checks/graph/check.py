@@ -18,6 +18,7 @@ from dnntool.checks.graph.runners import (
     OnEngine,
     Tensors,
 )
+from dnntool.checks.graph.watch import Watch
 from dnntool.checks.results import Checked
 from dnntool.checks.settings import EVERY_IMPLEMENTATION
 from dnntool.runtime import Engine, Unimplemented, trial
@@ -31,6 +32,7 @@ def check_graph(
     seed: int = 0,
     memory_limit: int | None = None,
     step: Announce = lambda text: None,
+    watch: Watch | None = None,
 ) -> Checked:
     """Check a graph in this process. `step` is called before each piece of work.
 
@@ -42,7 +44,8 @@ def check_graph(
         with located(str(path)):
             plan = make_plan(graph)
         plan.require_room(memory_limit or trial.memory_limit())
-        return _run(str(path), OnEngine(plan, step, engine, impl, notes=list(plan.notes)), seed)
+        unfused = OnEngine(plan, step, engine, impl, watch or Watch(), notes=list(plan.notes))
+        return _run(str(path), unfused, seed)
     except CannotRun as reason:
         return Checked(str(path), reason=str(reason))
     except Unimplemented as reason:

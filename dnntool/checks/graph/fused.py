@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -58,7 +59,8 @@ class Fused:
             part = graph.only(partition.op_ids)
             self.unfused.announce(_name(part))
             try:
-                results = partition.run({id_: tensors[id_] for id_ in part.inputs})
+                run = partial(partition.run, {id_: tensors[id_] for id_ in part.inputs})
+                results = self.unfused.watch.partition(_name(part), self.unfused.engine, run)
             except CannotRun as reason:
                 self.refused.setdefault(str(reason), []).extend(part.ops)
                 for op in part.ops:

@@ -12,6 +12,7 @@ import numpy as np
 from dnntool.checks.graph.model import Graph, Op
 from dnntool.checks.graph.plan import GraphPlan
 from dnntool.checks.graph.steps import Key, OpStep, Value
+from dnntool.checks.graph.watch import Watch
 from dnntool.checks.settings import EVERY_IMPLEMENTATION
 from dnntool.execute.verify.compare import Comparison
 from dnntool.execute.verify.outputs import Expected
@@ -137,6 +138,7 @@ class OnEngine(Reference):
 
     engine: Engine
     impl: Choice = None  # for the primitives that it accepts
+    watch: Watch = field(default_factory=Watch)
     compared: int = 0
     forced: int = 0
     notes: list[str] = field(default_factory=list)
@@ -158,8 +160,8 @@ class OnEngine(Reference):
             return reference(problem, inputs)
         expected = None
         for impl in chosen:
-            self.announce(f"{op} on {impl.name}")
-            results = Trial(self.engine, impl, inputs).run().outputs()
+            self.announce(phase := f"{op} on {impl.name}")
+            results = self.watch.primitive(phase, Trial(self.engine, impl, inputs))
             self.announce(f"reference of {op}")
             expected = expected or Expected(problem, inputs)
             for name in expected.outputs:

@@ -9,11 +9,20 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
 
 import numpy as np
 
-from dnntool.checks.findings import BadPoints, Points, UninitialisedRead, UnwrittenOutput
+from dnntool.checks.findings import (
+    BadPoints,
+    Nondeterministic,
+    Points,
+    UninitialisedRead,
+    UnwrittenOutput,
+)
 from dnntool.checks.sanitizers.instrument import inputs_of, outputs_of, overlap, regions_of
+from dnntool.checks.sanitizers.scheduling import disturbed
 from dnntool.execute.verify.compare import failing_points
 from dnntool.execute.verify.tolerance import Tolerance
 from dnntool.runtime import Call, Memory, arrays
@@ -25,6 +34,7 @@ _POISONS = (0xFF, 0x7E, 0xFE)
 _IN_REGIONS = {0: 0, 0xFF: 0x7E, 0x7E: 0xFE, 0xFE: 0xFF}
 _NOISE = 1e-4  # a kernel that sums with atomics differs by less from run to run
 _MIN_GRANULE = 4
+_LEAST_TRIES, _MOST_TRIES, _PATIENCE_S = 3, 96, 1.0
 
 Snapshot = dict[str, Array]
 
@@ -46,6 +56,11 @@ def same_bytes(one: Snapshot, other: Snapshot) -> bool:
     return all(np.array_equal(one[name], other[name]) for name in one)
 
 
+def differing(one: Array, other: Array, dtype: str) -> Array:
+    """Return a mask of the points at which two runs differ by more than the order of a sum."""
+    return failing_points(one, other, Tolerance(dtype, _NOISE, _NOISE))
+
+
 def _same_bits(one: Array, other: Array) -> Array:
     return np.equal(one.view(f"u{one.itemsize}"), other.view(f"u{one.itemsize}"))
 
@@ -56,13 +71,20 @@ class FillProbe:
     def __init__(self, call: Call, execute: Callable[[], None]) -> None:
         self._execute = execute
         written, read = outputs_of(call), inputs_of(call).values()
-        self._saved = [(memory, memory.raw.copy()) for memory in written.values()]
+        self._written = list(written.values())
+        self.save()
+        self._is_exact = call.problem.attrs.option("deterministic") not in (None, "false", "0")
         self._regions = regions_of(call)
         # A destination under a sum post-op, or in place, is an input too.
         fresh = {n: m for n, m in written.items() if not any(overlap(m, other) for other in read)}
         self._fresh = [*fresh.items(), *self._regions.items()]
         self._outputs = {n: m for n, m in written.items() if n != "workspace" and m.desc.has_layout}
         self._must_write = fresh.keys() & self._outputs.keys()
+        self.is_repeatable = len(fresh) == len(written)  # a call does not change its own inputs
+
+    def save(self) -> None:
+        """Remember what the outputs hold, for those that are inputs too."""
+        self._saved = [(memory, memory.raw.copy()) for memory in self._written]
 
     def restore(self) -> None:
         for memory, raw in self._saved:
@@ -91,11 +113,13 @@ class FillProbe:
         if not runs:
             return result
         runs = {0: clean} | {fill: runs.get(fill, clean) for fill in _POISONS}
-        again = self.run()
+        is_suspect = any(self.difference(clean, outputs) for outputs in runs.values())
+        for fill, outputs in runs.items() if is_suspect else ():
+            if race := self.instability(outputs, partial(self.run, fill), len(runs)):
+                return Examination(clean, [race])
         for name in self._outputs:
             unwritten = self._unwritten(name, runs)
-            ignored = unwritten | self._differing(name, again, clean)
-            changed = {f: self._differing(name, runs[f], clean) & ~ignored for f in _POISONS}
+            changed = {f: self._differing(name, runs[f], clean) & ~unwritten for f in _POISONS}
             if fill := next((fill for fill, mask in changed.items() if mask.any()), 0):
                 found = self._trace_back(name, clean, fill, np.any([*changed.values()], 0))
                 if found.buffer not in [f.buffer for f in result.findings]:
@@ -106,6 +130,33 @@ class FillProbe:
                 result.unwritten[name] = unwritten
                 result.findings.append(UnwrittenOutput(name, Points.of(unwritten)))
         return result
+
+    def difference(self, one: Snapshot, other: Snapshot) -> Nondeterministic | None:
+        """Return a finding if two runs, which should agree, differ by more than rounding."""
+        for name in () if same_bytes(one, other) else self._outputs:
+            if (mask := self._differing(name, one, other)).any():
+                return Nondeterministic(name, Points.of(mask))
+        return None
+
+    def variation(
+        self, first: Snapshot, run: Callable[[], Snapshot], count: int
+    ) -> Nondeterministic | None:
+        """Return a finding if any of `count` more runs differs from the first."""
+        return next(filter(None, (self.difference(first, run()) for _ in range(count))), None)
+
+    def instability(
+        self, first: Snapshot, run: Callable[[], Snapshot], shared_by: int = 1
+    ) -> Nondeterministic | None:
+        """Try hard to make a suspect run come out otherwise, before it is taken for no race."""
+        deadline = monotonic() + _PATIENCE_S / shared_by
+        for number in range(_MOST_TRIES // shared_by):
+            if number >= _LEAST_TRIES and monotonic() > deadline:
+                break
+            with disturbed(number):
+                outputs = run()
+            if found := self.difference(first, outputs):
+                return found
+        return None
 
     def _fill(self, memory: Memory, fill: int, size: int | None) -> None:
         """Fill a memory, but keep its padding zero and its stride gaps, as a real caller would."""
@@ -130,8 +181,13 @@ class FillProbe:
         return mask
 
     def _differing(self, name: str, one: Snapshot, other: Snapshot) -> Array:
-        noise = Tolerance(self._outputs[name].desc.dtype, _NOISE, _NOISE)
-        return failing_points(self._values(name, one[name]), self._values(name, other[name]), noise)
+        values, dtype = (
+            [self._values(name, run[name]) for run in (one, other)],
+            self._outputs[name].desc.dtype,
+        )
+        if self._is_exact:
+            return ~_same_bits(*values)
+        return differing(values[0], values[1], dtype)
 
     def _trace_back(self, output: str, clean: Snapshot, fill: int, mask: Array) -> BadPoints:
         """Find the buffer and offset that an output depends on, by poisoning less and less."""

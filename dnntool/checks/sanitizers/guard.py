@@ -18,7 +18,7 @@ from dnntool.checks.sanitizers.instrument import (
 from dnntool.errors import DnntoolError
 from dnntool.execute import journal, libc
 from dnntool.execute.pages import GuardedBuffer, Placement, Side
-from dnntool.model import Finding, MemoryDesc
+from dnntool.model import Finding, MemoryDesc, dtypes
 from dnntool.runtime import Allocation, Call, Engine, Memory, OutOfMemory, arrays
 from dnntool.runtime.arrays import Array
 
@@ -46,8 +46,9 @@ class GuardPages(Instrument):
         return super().__enter__()
 
     def allocate(self, request: Allocation) -> Array:
+        shift = _element_size(request) if self.side == "unaligned" else 0
         try:
-            buffer = GuardedBuffer(request.nbytes, request.alignment, self.side)
+            buffer = GuardedBuffer(request.nbytes, request.alignment, self.side, shift)
         except (OSError, OverflowError, ValueError) as error:
             raise OutOfMemory(f"cannot guard {request.nbytes:,} bytes: {error}") from None
         self._buffers[buffer.address] = buffer
@@ -125,6 +126,14 @@ class _Watch:
 def _place(buffer: GuardedBuffer, name: str, is_region: bool) -> Placement:
     where = buffer.address, buffer.size, buffer.guard
     return Placement(name, "scratchpad" if is_region else "argument", *where)
+
+
+def _element_size(request: Allocation) -> int:
+    """Return the least alignment that a caller may give an argument, and 0 for a region."""
+    if request.is_scratchpad:
+        return 0
+    is_opaque = request.name == "workspace" or request.desc.flags or not request.desc.has_layout
+    return 4 if is_opaque else max(dtypes.bits(request.desc.dtype) // 8, 1)
 
 
 def _has_gaps(desc: MemoryDesc) -> bool:

@@ -16,7 +16,8 @@ from dnntool.model import dtypes
 NORM_LIMIT = 1e-4
 POINTS_PER_OUTLIER = 1024
 _WORST_POINTS = 8
-_CHUNK = 1 << 16  # keeps the temporaries in cache
+_CHUNK = 1 << 14  # keeps the temporaries in cache
+_EXPONENT = np.uint64(0x7FF << 52)
 
 # Bits after the point, smallest normal value, largest value.
 _FLOATS = {
@@ -74,9 +75,17 @@ class Comparison:
 
 
 def compare(
-    got: ArrayLike, expected: ArrayLike, tolerance: Tolerance, *, slack: ArrayLike = 0.0
+    got: ArrayLike,
+    expected: ArrayLike,
+    tolerance: Tolerance,
+    *,
+    slack: ArrayLike = 0.0,
+    stop_early: bool = False,
 ) -> Comparison:
-    """Compare two arrays of one shape. `slack` is an extra absolute allowance per point."""
+    """Compare two arrays of one shape. `slack` is an extra absolute allowance per point.
+
+    With `stop_early`, the result tells only whether any point fails.
+    """
     result, reference = np.asarray(got), np.asarray(expected)
     if result.shape != reference.shape:
         raise ValueError(f"cannot compare shape {result.shape} with {reference.shape}")
@@ -86,7 +95,11 @@ def compare(
         for where, error, is_bad in _differences(result, reference, tolerance, slack):
             bad = np.flatnonzero(is_bad)
             failing += bad.size
-            squares += float(np.square(error).sum())
+            if failing and stop_early:
+                return Comparison(result.size, failing)
+            squares += float(np.dot(error, error))
+            if not bad.size:
+                continue
             top = bad[np.argsort(-error[bad], kind="stable")[:_WORST_POINTS]]
             ranked += zip(-error[top], where[top], strict=True)
     indices = [np.unravel_index(at, result.shape) for _, at in sorted(ranked)[:_WORST_POINTS]]
@@ -106,13 +119,26 @@ def failing_points(got: NDArray[Any], expected: NDArray[Any], tolerance: Toleran
     return mask.reshape(got.shape)
 
 
-def allowance(expected: NDArray[Any], tolerance: Tolerance) -> NDArray[np.float64]:
-    """Return the error allowed at each point, before rounding to the destination's type."""
-    return _floor(expected.reshape(-1), tolerance) + tolerance.relative * _magnitude(expected)
+def typical_size(values: NDArray[Any]) -> float:
+    """Return the root mean square, with zeros in place of the values that are not finite."""
+    return _norm(values.reshape(-1)) / math.sqrt(max(values.size, 1))
 
 
-def _floor(flat: NDArray[Any], tolerance: Tolerance) -> float:
-    return tolerance.absolute + tolerance.of_typical * _norm(flat) / math.sqrt(flat.size)
+def limits(dtype: str) -> tuple[float, float]:
+    """Return the lowest and the highest finite value of a type."""
+    if dtype in _FLOATS:
+        return -_FLOATS[dtype][2], _FLOATS[dtype][2]
+    width, signed = dtypes.bits(dtype), dtype.startswith("s")
+    return -(2.0 ** (width - 1)) * signed, 2.0 ** (width - signed) - 1
+
+
+def steps_at(values: NDArray[Any], dtype: str) -> NDArray[np.float64]:
+    """Return the distance between the neighbouring values of a type, around each of `values`."""
+    if dtype not in _FLOATS:  # integers pass through f32, which has 24 bits
+        return np.maximum(1.0, np.minimum(np.abs(values), limits(dtype)[1]) * 2.0**-22)
+    bits, tiny, high = _FLOATS[dtype]
+    size = np.fmin(np.fmax(np.abs(values), tiny), high, dtype=np.float64)
+    return (size.view(np.uint64) & _EXPONENT).view(np.float64) * 2.0**-bits
 
 
 def _differences(
@@ -123,17 +149,20 @@ def _differences(
         # Two results that were each rounded can land on either side of a tie.
         tolerance = replace(tolerance, steps=max(tolerance.steps, 1.0))
     flat, wanted = result.reshape(-1), reference.reshape(-1)
-    floors = None
+    floor = tolerance.absolute + np.asarray(slack)
+    if tolerance.of_typical:
+        floor = floor + tolerance.of_typical * typical_size(wanted)
+    floors = np.broadcast_to(floor, result.shape).reshape(-1) if floor.ndim else None
     for start in range(0, flat.size, _CHUNK):
         chunk = slice(start, start + _CHUNK)
         if not (where := np.flatnonzero(flat[chunk] != wanted[chunk]) + start).size:
             continue
-        if floors is None:
-            floor = _floor(wanted, tolerance) + np.asarray(slack)
-            floors = np.broadcast_to(floor, result.shape).reshape(-1)
-        error = _unexplained(flat[where], wanted[where], tolerance)
-        error[floors[where] == np.inf] = 0  # so that they do not count in the norm either
-        yield where, error, error > floors[where] + tolerance.relative * _magnitude(wanted[where])
+        expected = wanted[where].astype(np.float64, copy=False)
+        allowed = floor if floors is None else floors[where]
+        allowed = allowed + tolerance.relative * _magnitude(expected)
+        error = _unexplained(flat[where].astype(np.float64), expected, allowed, tolerance)
+        error[allowed == np.inf] = 0  # so that they do not count in the norm either
+        yield where, error, error > allowed
 
 
 def _magnitude(values: NDArray[Any]) -> NDArray[np.float64]:
@@ -149,28 +178,27 @@ def _norm(flat: NDArray[Any]) -> float:
 
 
 def _unexplained(
-    result: NDArray[Any], reference: NDArray[Any], tolerance: Tolerance
+    got: NDArray[Any], expected: NDArray[Any], allowed: NDArray[Any], tolerance: Tolerance
 ) -> NDArray[np.float64]:
     """Return the error that storing in the destination's type does not account for."""
-    got, expected = result.astype(np.float64), reference.astype(np.float64)
-    if tolerance.dtype in _FLOATS:
-        bits, tiny, high = _FLOATS[tolerance.dtype]
-        low = -high
-        step = np.exp2(np.floor(np.log2(np.clip(np.abs(expected), tiny, high))) - bits)
+    dtype, (low, high) = tolerance.dtype, limits(tolerance.dtype)
+    step, nearest = steps_at(expected, dtype), np.minimum(np.maximum(expected, low), high)
+    error = np.maximum(np.abs(got - nearest) - tolerance.steps * step, 0)
+    if not tolerance.may_saturate:
+        error[np.abs(expected) > high + step] = np.inf
+    if np.isfinite(error).all():
+        return error
+    if dtype in _FLOATS:
         # Past the largest value, a kernel may saturate or overflow.
-        overflows = np.abs(expected) * (1 + tolerance.relative) > high
-        has_infinity = tolerance.dtype != "f8_e4m3"
-        infinite = got == np.copysign(np.inf, expected) if has_infinity else np.isnan(got)
-        excused = (overflows & infinite) | (np.isnan(got) & np.isnan(expected))
-        if tolerance.dtype.startswith("f4"):  # has no NaN to store
-            excused |= np.isnan(expected)
+        is_nan = np.isnan(got)
+        above, below = expected + allowed >= high, expected - allowed <= low
+        if dtype == "f8_e4m3":  # has no infinity
+            excused = (above | below) & is_nan
+        else:
+            excused = (above & (got == np.inf)) | (below & (got == -np.inf))
+        excused |= np.isnan(expected) & (is_nan | dtype.startswith("f4"))  # f4 has no NaN
     else:
-        width, signed = dtypes.bits(tolerance.dtype), tolerance.dtype.startswith("s")
-        low, high = -(2.0 ** (width - 1)) * signed, 2.0 ** (width - signed) - 1
-        # Integers pass through f32, which has 24 bits.
-        step = np.maximum(1.0, np.minimum(np.abs(expected), high) * 2.0**-22)
         excused = np.isnan(expected)  # what NaN converts to is not specified
-    error = np.maximum(np.abs(got - np.clip(expected, low, high)) - tolerance.steps * step, 0)
     error[np.isnan(error)] = np.inf
     error[excused] = 0
     return error

@@ -3,32 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
-from dnntool.execute.verify.compare import Comparison, compare
-from dnntool.execute.verify.post_op_slack import post_op_slack
-from dnntool.execute.verify.tolerance import tolerance_for
+from dnntool.execute.verify.compare import Comparison, compare, typical_size
+from dnntool.execute.verify.tolerance import arithmetic_for, is_winograd, stored_tolerance
 from dnntool.model import MemoryDesc, Problem
 from dnntool.runtime.arrays import Array
-from dnntool.runtime.reference import reference
+from dnntool.runtime.reference import Arithmetic, error_bounds, reference
+
+_WINOGRAD = 1e-3  # of the typical result: its transforms mix the points of a tile
 
 
 class Expected:
-    """The reference outputs of a problem for given inputs. Raises Unimplemented if it has none."""
+    """The f64 outputs of a problem for given inputs. Raises Unimplemented if it has none.
 
-    def __init__(self, problem: Problem, inputs: Mapping[str, Array]) -> None:
+    `errors_align` is as in `Arithmetic`. Unless `by_norm`, every single point must be right.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        inputs: Mapping[str, Array],
+        *,
+        errors_align: bool = False,
+        by_norm: bool = True,
+    ) -> None:
         self.problem, self.inputs = problem, inputs
-        self.outputs = reference(problem, inputs)
+        self.outputs = reference(problem, inputs, precise=True)
+        self._errors_align, self._by_norm = errors_align, by_norm
+        self._bounds: dict[Arithmetic, dict[str, Array]] = {}
 
     def compare(self, name: str, got: Array, impl: str, ran: Problem | None = None) -> Comparison:
         """Compare one output. The tolerance is that of `ran`, if the kernel ran a variant."""
-        expected, tolerance = self.outputs[name], tolerance_for(ran or self.problem, name, impl)
-        comparison = compare(got, expected, tolerance)
-        if comparison.failing and name == "dst" and self.problem.attrs.post_ops:
-            return compare(got, expected, tolerance, slack=self._slack)
-        return comparison
+        expected, tolerance = self.outputs[name], stored_tolerance(ran or self.problem, name)
+        # The bounds cost as much as the reference, and most results are right without them.
+        if not compare(got, expected, tolerance, stop_early=True).failing:
+            return Comparison(expected.size)
+        comparison = compare(got, expected, tolerance, slack=self.bound(name, impl, ran))
+        return comparison if self._by_norm else replace(comparison, norm_error=None)
+
+    def bound(self, name: str, impl: str, ran: Problem | None = None) -> Array:
+        """Return the error that each point of an output may have before it is stored."""
+        arithmetic = replace(arithmetic_for(ran or self.problem), errors_align=self._errors_align)
+        if arithmetic not in self._bounds:
+            self._bounds[arithmetic] = error_bounds(self.problem, self.inputs, arithmetic)
+        bound = self._bounds[arithmetic][name]
+        if is_winograd(impl) or is_winograd((ran or self.problem).alg):
+            expected = self.outputs[name]
+            return bound + _WINOGRAD * (np.abs(expected) + typical_size(expected))
+        return bound
 
     def first_error(self, got: Mapping[str, Array], impl: str, ran: Problem | None = None) -> str:
         """Describe the first wrong output, or return an empty string if all are right."""
@@ -36,10 +61,6 @@ class Expected:
             (name, self.compare(name, values, impl, ran)) for name, values in got.items()
         )
         return next((f"wrong {name}: {each}" for name, each in comparisons if not each), "")
-
-    @cached_property
-    def _slack(self) -> Array:
-        return post_op_slack(self.problem, self.inputs, self.outputs["dst"])
 
 
 def nonzero_padding(padded: Array, desc: MemoryDesc) -> Array:

@@ -31,6 +31,7 @@ def binary(
 class Binary(Kind):
     name = driver = "binary"
     has_backward_pass = sums_cancel = False
+    runs_in_place = True
     sized_by, relative_error = ("src0", "src1", "src2"), 2e-6
     benchdnn_options = (
         options.Algorithm("add"),
@@ -52,6 +53,12 @@ class Binary(Kind):
             draft.shape = Shape.of_tensors(*draft.shape.tensors, draft.shape.data)
             descs.insert(2, ("src", draft.following("src0", "src0").but(dtype="s8")))
         return descs
+
+    def reach(self, problem: Problem) -> int:
+        return 60
+
+    def infinities(self, problem: Problem) -> tuple[int, ...]:
+        return (-1, 1)
 
     def values(self, draw: Draw) -> Values:
         if draw.name == "src2":

@@ -16,6 +16,15 @@ _PARAMETERS: dict[str, tuple[float, ...]] = {  # alpha and beta for the examples
     **dict.fromkeys(["elu", "relu", "soft_relu", "swish"], (0.5,)),
     **dict.fromkeys(["linear", "pow"], (0.5, 1.5)),
 }
+# The others multiply powers and exponentials of their input, which overflow long before it does.
+_REACH = {
+    **dict.fromkeys(["abs", "clip", "clip_v2", "linear", "relu", "round", "square"], 60),
+    **dict.fromkeys(["hardsigmoid", "hardswish", "log", "logistic", "sqrt", "tanh"], 60),
+}
+_INFINITIES = {
+    **dict.fromkeys(["abs", "clip", "clip_v2", "exp", "logistic", "tanh"], (-1, 1)),
+    **dict.fromkeys(["relu", "sqrt"], (1,)),  # a ReLU may multiply a negative value by zero
+}
 _FROM_DST = ("clip_v2", "elu", "exp", "logistic", "relu", "sqrt", "tanh")
 
 
@@ -46,9 +55,16 @@ class Eltwise(Kind):
         options.Real("beta", "0", missing=0.0),
     )
     benchdnn_sizes = sizes.Listed("data")
+    runs_in_place = True
 
     def add_tensors(self, args: Tensors) -> None:
         args.add_same_size(kept="dst" if args.problem.alg.endswith("_use_dst_for_bwd") else "src")
+
+    def reach(self, problem: Problem) -> int:
+        return _REACH.get(problem.short_alg.removesuffix("_use_dst_for_bwd"), 12)
+
+    def infinities(self, problem: Problem) -> tuple[int, ...]:
+        return _INFINITIES.get(problem.short_alg.removesuffix("_use_dst_for_bwd"), ())
 
     def title(self, problem: Problem) -> str:
         return problem.short_alg.replace("_", " ")

@@ -1,5 +1,7 @@
 """Batch, group and layer normalization, which differ in what they take statistics over."""
 
+import math
+
 from dnntool.errors import NotationError
 from dnntool.model.kinds.base import Attrs, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, data_descs, unless_default
@@ -93,7 +95,7 @@ class _ScaleType(options.Option):
 
 
 class _Normalization(Kind):
-    is_spatial = needs_own_inputs = has_small_results = True
+    is_spatial = needs_own_inputs = has_small_results = runs_in_place = True
 
     def statistics_and_channels(self, problem: Problem, dims: Dims) -> tuple[Dims, Dims]:
         """Return the dimensions of mean and variance, and those of scale and shift."""
@@ -121,6 +123,13 @@ class _Normalization(Kind):
     def benchdnn_descs(self, draft: Draft) -> Descs:
         descs = [("src", draft.desc("src")), ("dst", draft.desc("dst"))]
         return descs if draft.is_forward else [*descs, ("diff_src", draft.desc("src"))]
+
+    def terms(self, problem: Problem) -> int:
+        statistics, _ = self.statistics_and_channels(problem, problem["src"].dims)
+        return problem["src"].elements // max(math.prod(statistics), 1)
+
+    def reach(self, problem: Problem) -> int:
+        return 24
 
     def values(self, draw: Draw) -> Values:
         if draw.name == "variance":

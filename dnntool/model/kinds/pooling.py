@@ -1,5 +1,7 @@
 """Max and average pooling."""
 
+import math
+
 from dnntool.model.kinds.base import Attrs, Examples, PerAxis
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, dst_or_open, window_axes
 from dnntool.model.kinds.base.benchdnn import options, sizes
@@ -44,6 +46,12 @@ class Pooling(Resizing):
 
     def needs_workspace(self, problem: Problem) -> bool:
         return problem.alg == "pooling_max"
+
+    def terms(self, problem: Problem) -> int:
+        return math.prod(axis.kernel for axis in problem.axes)
+
+    def infinities(self, problem: Problem) -> tuple[int, ...]:
+        return (-1, 1) if problem.alg == "pooling_max" else ()
 
     def phrases(self, problem: Problem) -> list[str]:
         name = f"{problem.short_alg.partition('_')[0]} pooling"

@@ -44,6 +44,9 @@ class Prelu(Kind):
             descs.append(("diff_wei", draft.following("weights", "weights")))
         return descs
 
+    def reach(self, problem: Problem) -> int:
+        return 40
+
     def values(self, draw: Draw) -> Values:
         return draw.spread(4, whole=8)
 

@@ -43,9 +43,19 @@ class Reduction(Kind):
     def benchdnn_descs(self, draft: Draft) -> Descs:
         return [("src", draft.desc("src")), ("dst", draft.desc("dst"))]
 
+    def terms(self, problem: Problem) -> int:
+        return max(problem["src"].elements // max(problem["dst"].elements, 1), 1)
+
+    def reach(self, problem: Problem) -> int:
+        if "norm" in problem.alg:
+            return int(60 / max(problem.number("p", 2), 1))
+        return 0 if problem.alg == "reduction_mul" else 60
+
+    def infinities(self, problem: Problem) -> tuple[int, ...]:
+        return (1,) if problem.alg == "reduction_min" else (-1,)
+
     def values(self, draw: Draw) -> Values:
-        problem = draw.problem
-        terms = max(problem["src"].elements // max(problem["dst"].elements, 1), 1)
+        problem, terms = draw.problem, self.terms(draw.problem)
         if problem.alg == "reduction_mul":
             ones = draw.among(1) if draw.positive or draw.dtype[0] == "u" else draw.among(-1, 1)
             return ones + ones * draw.chance(min(3 / terms, 0.5))

@@ -41,6 +41,7 @@ class Softmax(Kind):
         options.Whole("axis", "1"),
     )
     benchdnn_sizes = sizes.Listed("src")
+    runs_in_place = True
 
     def add_tensors(self, args: Tensors) -> None:
         args.add_same_size(kept="dst")
@@ -58,6 +59,15 @@ class Softmax(Kind):
             ("dst", draft.desc("dst")),
             ("diff_dst", draft.following("dst", "dst")),
         ]
+
+    def terms(self, problem: Problem) -> int:
+        return problem["dst"].dims[int(problem.number("axis", 1))]
+
+    def reach(self, problem: Problem) -> int:
+        return 40
+
+    def infinities(self, problem: Problem) -> tuple[int, ...]:
+        return (-1,)  # a mask
 
     def values(self, draw: Draw) -> Values:
         return draw.spread(4, whole=8)

@@ -70,6 +70,13 @@ class Sum(Kind):
         _Scales("scales", "1"),
     )
     benchdnn_sizes = sizes.Listed("dst")
+    runs_in_place = True
+
+    def terms(self, problem: Problem) -> int:
+        return len(sum_scales(problem))
+
+    def reach(self, problem: Problem) -> int:
+        return 60
 
     def add_tensors(self, args: Tensors) -> None:
         dims, logged = args.listed(1)[0], [name for name, _ in args.problem.descs].count("src")

@@ -16,7 +16,7 @@ from dnntool.model import Finding
 from dnntool.report.style import bar, counted, plain, table, visible
 
 _ROWS_SHOWN = 12
-_NAMES_SHOWN = 5
+_NAMES_SHOWN = 6
 _STACK_BAR = 32
 _GUARD, _BUFFER = "░░░░░░", "████████████"
 
@@ -167,6 +167,12 @@ def _totals(result: CheckResult) -> Iterator[RenderableType]:
         more = f" and {len(counts) - len(listed):,} more" if len(counts) > len(listed) else ""
         if listed:
             yield plain(f"{label} passed: {', '.join(listed)}{more}", "dim")
+    for label, counts in (
+        ("Inputs", Counter(family for case in result.passed for family in case.families)),
+        ("Calls", Counter(way for case in result.passed for way in case.ways)),
+    ):
+        if listed := [f"{name} ({count:,})" for name, count in counts.items()]:
+            yield plain(f"{label} passed: {', '.join(listed)}", "dim")
     peaks = [(n, phase, case.impl) for case in result.cases for phase, n in case.stack.items()]
     if peaks:
         used, phase, impl = max(peaks)

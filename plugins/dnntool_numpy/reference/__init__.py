@@ -23,7 +23,7 @@ from dnntool_numpy.reference import (
 )
 from dnntool_numpy.reference.eltwise import Arrays
 
-__all__ = ["FORMULAS", "Arrays", "evaluate", "work_type"]
+__all__ = ["FORMULAS", "Arrays", "evaluate", "widened", "work_type"]
 
 Compute = Callable[[Problem, Arrays], Arrays]
 
@@ -64,15 +64,23 @@ def work_type(problem: Problem) -> str:
     return "f64" if dtypes.is_integer(source) or source == "f64" else "f32"
 
 
-def evaluate(
-    problem: Problem, inputs: Mapping[str, np.ndarray], formula: Compute | None = None
-) -> Arrays:
-    """Return the outputs with all attributes applied, not yet rounded to their types."""
-    work = numpy_type(work_type(problem))
-    arrays = {
+def widened(inputs: Mapping[str, np.ndarray], dtype: str) -> Arrays:
+    work = numpy_type(dtype)
+    return {
         name: array if name == "workspace" else np.asarray(array).astype(work, copy=False)
         for name, array in inputs.items()
     }
+
+
+def evaluate(
+    problem: Problem,
+    inputs: Mapping[str, np.ndarray],
+    formula: Compute | None = None,
+    *,
+    precise: bool = False,
+) -> Arrays:
+    """Return the outputs with all attributes applied, not yet rounded to their types."""
+    arrays = widened(inputs, "f64" if precise else work_type(problem))
     with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
         formula = formula or FORMULAS[problem.kind].compute
         outputs = formula(problem, attributes.dequantize(problem, arrays))

@@ -10,10 +10,10 @@ from dnntool_numpy.reference.eltwise import Arrays, activate
 from dnntool_numpy.reference.pointwise import BINARY, leaky
 
 # These kinds are not linear in their source, and oneDNN scales their result instead.
-_SCALED_AFTERWARDS = ("softmax", "layer_normalization", "group_normalization")
+SCALED_AFTERWARDS = ("softmax", "layer_normalization", "group_normalization")
 
 
-def _spread(problem: Problem, prefix: str, name: str, arrays: Arrays) -> np.ndarray | None:
+def spread(problem: Problem, prefix: str, name: str, arrays: Arrays) -> np.ndarray | None:
     """Return the scales or zero points of argument `name`, shaped to broadcast against it."""
     values = arrays.get(f"{prefix}_{name}")
     if values is None:
@@ -31,34 +31,38 @@ def dequantize(problem: Problem, arrays: Arrays) -> Arrays:
         return arrays
     real = dict(arrays)
     for name in arrays.keys() - {"dst"}:
-        if (zero := _spread(problem, "zero_points", name, arrays)) is not None:
+        if (zero := spread(problem, "zero_points", name, arrays)) is not None:
             real[name] = real[name] - zero
-        scale = _spread(problem, "scales", name, arrays)
-        if scale is not None and problem.kind not in _SCALED_AFTERWARDS:
+        scale = spread(problem, "scales", name, arrays)
+        if scale is not None and problem.kind not in SCALED_AFTERWARDS:
             real[name] = real[name] * scale
     return real
 
 
 def finish(problem: Problem, result: np.ndarray, arrays: Arrays) -> np.ndarray:
     """Apply the post-ops and the destination's scale and zero point. No array is changed."""
-    if problem.kind in _SCALED_AFTERWARDS and "scales_src" in arrays:
+    if problem.kind in SCALED_AFTERWARDS and "scales_src" in arrays:
         result = result * arrays["scales_src"]
-    for index, op in enumerate(problem.attrs.post_ops):
-        match op:
-            case post_ops.Sum():
-                result = result + _previous(problem, op, arrays)
-            case post_ops.Eltwise():
-                result = _times(op.scale, activate(op.alg, result, op.alpha, op.beta))
-            case post_ops.Binary():
-                combined = BINARY[op.alg](result, arrays[f"post_op{index}"])
-                result = combined.astype(result.dtype, copy=False)
-            case post_ops.Prelu():
-                result = leaky(result, arrays[f"post_op{index}"])
-    if (scale := _spread(problem, "scales", "dst", arrays)) is not None:
+    for index in range(len(problem.attrs.post_ops)):
+        result = post_op(problem, index, result, arrays)
+    if (scale := spread(problem, "scales", "dst", arrays)) is not None:
         result = result / scale
-    if (zero := _spread(problem, "zero_points", "dst", arrays)) is not None:
+    if (zero := spread(problem, "zero_points", "dst", arrays)) is not None:
         result = result + zero
     return result
+
+
+def post_op(problem: Problem, index: int, result: np.ndarray, arrays: Arrays) -> np.ndarray:
+    """Apply one post-op of the chain."""
+    match op := problem.attrs.post_ops[index]:
+        case post_ops.Sum():
+            return result + _previous(problem, op, arrays)
+        case post_ops.Eltwise():
+            return _times(op.scale, activate(op.alg, result, op.alpha, op.beta))
+        case post_ops.Binary():
+            combined = BINARY[op.alg](result, arrays[f"post_op{index}"])
+            return combined.astype(result.dtype, copy=False)
+    return leaky(result, arrays[f"post_op{index}"])
 
 
 def _previous(problem: Problem, op: post_ops.Sum, arrays: Arrays) -> np.ndarray:

@@ -142,8 +142,13 @@ ACTIVATIONS = {f"eltwise_{name}": entry for name, entry in _BY_NAME.items()} | {
 }
 
 
+def as_f32(parameter: float) -> float:
+    """Return a parameter as a kernel gets it, which decides the side of a clip's bound."""
+    return float(np.float32(parameter))
+
+
 def activate(alg: str, x: np.ndarray, alpha: float, beta: float) -> np.ndarray:
-    return ACTIVATIONS[alg].value(x, alpha, beta)
+    return ACTIVATIONS[alg].value(x, as_f32(alpha), as_f32(beta))
 
 
 def eltwise(problem: Problem, arrays: Arrays) -> Arrays:
@@ -153,4 +158,4 @@ def eltwise(problem: Problem, arrays: Arrays) -> Arrays:
     slope = ACTIVATIONS[problem.alg].slope
     assert slope, "dispatch refuses the gradient of a step function"
     at = arrays["dst" if problem.alg.endswith(USE_DST) else "src"]
-    return {"diff_src": arrays["diff_dst"] * slope(at, alpha, beta)}
+    return {"diff_src": arrays["diff_dst"] * slope(at, as_f32(alpha), as_f32(beta))}

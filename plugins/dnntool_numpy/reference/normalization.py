@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from dnntool_numpy.reference.windows import window_sums
 LRNS = ("lrn_across_channels", "lrn_within_channel")
 
 
-class _View(NamedTuple):
+class View(NamedTuple):
     """The shapes in which data, statistics and scale or shift broadcast against each other."""
 
     data: Dims
@@ -24,46 +24,53 @@ class _View(NamedTuple):
     channels: Dims
 
 
-def _view(problem: Problem, dims: Dims) -> _View:
+def view_of(problem: Problem, dims: Dims) -> View:
     if problem.kind == "layer_normalization":
         rows = math.prod(dims[:-1])
-        return _View((rows, dims[-1]), (rows, 1), (1, dims[-1]))
+        return View((rows, dims[-1]), (rows, 1), (1, dims[-1]))
     batch, channels, space = dims[0], dims[1], math.prod(dims[2:])
     if problem.kind == "batch_normalization":
-        return _View((batch, channels, space), (1, channels, 1), (1, channels, 1))
+        return View((batch, channels, space), (1, channels, 1), (1, channels, 1))
     groups = problem.shape["g"]
     grouped = (groups, channels // groups)
-    return _View((batch, *grouped, space), (batch, groups, 1, 1), (1, *grouped, 1))
+    return View((batch, *grouped, space), (batch, groups, 1, 1), (1, *grouped, 1))
 
 
 def normalization(problem: Problem, arrays: Arrays) -> Arrays:
-    view = _view(problem, arrays["src"].shape)
+    return in_view(problem, arrays, forward if problem.is_forward else _backward)
+
+
+def in_view(
+    problem: Problem, arrays: Arrays, compute: Callable[[Problem, View, Arrays], Arrays]
+) -> Arrays:
+    """Call `compute` on arrays that broadcast against each other, and reshape its results."""
+    view = view_of(problem, arrays["src"].shape)
     shapes = {"mean": view.statistics, "variance": view.statistics}
     shapes |= {"scale": view.channels, "shift": view.channels}
     shapes |= dict.fromkeys(["src", "src1", "diff_dst", "workspace"], view.data)
     viewed = {name: arrays[name].reshape(shape) for name, shape in shapes.items() if name in arrays}
-    results = (_forward if problem.is_forward else _backward)(problem, view, viewed)
+    results = compute(problem, view, viewed)
     dims = {name: arg.desc.dims for name, arg in problem.arguments.items() if arg.is_written}
     dims["workspace"] = arrays["src"].shape
     return {name: result.reshape(dims[name]) for name, result in results.items() if name in dims}
 
 
-def _average(values: np.ndarray, view: _View) -> np.ndarray:
+def average(values: np.ndarray, view: View) -> np.ndarray:
     axes = collapsed_axes(view.data, view.statistics)
     return total(values, axes) / math.prod(view.data[axis] for axis in axes)
 
 
-def _inverse_deviation(problem: Problem, variance: np.ndarray) -> np.ndarray:
+def inverse_deviation(problem: Problem, variance: np.ndarray) -> np.ndarray:
     return 1 / np.sqrt(variance + build.epsilon(problem))
 
 
-def _forward(problem: Problem, view: _View, arrays: Arrays) -> Arrays:
+def forward(problem: Problem, view: View, arrays: Arrays) -> Arrays:
     flags, centred, results = problem.flags, arrays["src"], {}
     if "M" not in flags:
-        results["mean"] = arrays["mean"] if "G" in flags else _average(centred, view)
+        results["mean"] = arrays["mean"] if "G" in flags else average(centred, view)
         centred = centred - results["mean"]
-    results["variance"] = arrays["variance"] if "G" in flags else _average(centred**2, view)
-    dst = centred * _inverse_deviation(problem, results["variance"])
+    results["variance"] = arrays["variance"] if "G" in flags else average(centred**2, view)
+    dst = centred * inverse_deviation(problem, results["variance"])
     if "C" in flags:
         dst *= arrays["scale"]
     if "H" in flags:
@@ -77,17 +84,17 @@ def _forward(problem: Problem, view: _View, arrays: Arrays) -> Arrays:
     return results | {"dst": dst}
 
 
-def _backward(problem: Problem, view: _View, arrays: Arrays) -> Arrays:
+def _backward(problem: Problem, view: View, arrays: Arrays) -> Arrays:
     flags, gradient = problem.flags, arrays["diff_dst"]
     if "A" in flags or "R" in flags:
         gradient = np.where(arrays["workspace"] != 0, gradient, 0)
-    inverse = _inverse_deviation(problem, arrays["variance"])
+    inverse = inverse_deviation(problem, arrays["variance"])
     normal = (arrays["src"] if "M" in flags else arrays["src"] - arrays["mean"]) * inverse
     through = scaled = gradient * arrays["scale"] if "C" in flags else gradient
     if "G" not in flags:  # the statistics depend on the source too
-        through = scaled - normal * _average(scaled * normal, view)
+        through = scaled - normal * average(scaled * normal, view)
         if "M" not in flags:
-            through -= _average(scaled, view)
+            through -= average(scaled, view)
     shared = collapsed_axes(view.data, view.channels)
     return {
         "diff_src": through * inverse,
@@ -97,7 +104,7 @@ def _backward(problem: Problem, view: _View, arrays: Arrays) -> Arrays:
     }
 
 
-def _window_sum(values: np.ndarray, over: Iterable[int], size: int) -> np.ndarray:
+def window_sum(values: np.ndarray, over: Iterable[int], size: int) -> np.ndarray:
     """Sum each window. As in oneDNN, one of even size is one shorter, to stay centred."""
     half = (size - 1) // 2
     for dim in over:
@@ -111,9 +118,9 @@ def lrn(problem: Problem, arrays: Arrays) -> Arrays:
     src, (size, alpha, beta, k) = arrays["src"], build.lrn_parameters(problem)
     over = range(1, 2) if problem.alg == "lrn_across_channels" else range(2, src.ndim)
     alpha /= size ** len(over)
-    base = k + alpha * _window_sum(src * src, over, size)
+    base = k + alpha * window_sum(src * src, over, size)
     if problem.is_forward:
         return {"dst": src * base**-beta}
     direct = arrays["diff_dst"] * base**-beta
-    through_neighbours = _window_sum(direct * src / base, over, size)
+    through_neighbours = window_sum(direct * src / base, over, size)
     return {"diff_src": direct - 2 * alpha * beta * src * through_neighbours}

@@ -89,6 +89,7 @@ class Kind:
     sums_cancel = True  # False if a small result is as exact as a large one
     float_roundings = 1.0  # how often a result may be rounded to a floating-point destination
     rounds_partial_gradients = False  # backward, partial sums are kept in the destination's type
+    runs_in_place = False  # its first source may also be its destination
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -126,12 +127,25 @@ class Kind:
         return ""
 
     def terms(self, problem: Problem) -> int:
-        """Return how many products are summed into one output."""
+        """Return how many values or products are summed into one output."""
         return 1
 
     def modernized(self, problem: Problem, notes: list[str]) -> Problem:
         """Apply what only this kind needs to be as in oneDNN 3.x, and note what was assumed."""
         return problem
+
+    def reach(self, problem: Problem) -> int:
+        """Return n such that a correct kernel copes with inputs from 2**-n to 2**n.
+
+        With 0, it is given only the inputs of `values`.
+        """
+        if self.state_type(problem):  # steps would magnify each other's errors
+            return 0
+        return 126 if self.only_moves_data else 12
+
+    def infinities(self, problem: Problem) -> tuple[int, ...]:
+        """Return the signs of the infinities in the first source that have a defined result."""
+        return (-1, 1) if self.only_moves_data else ()
 
     def title(self, problem: Problem) -> str:
         """Name the operation in words, such as `binary add`."""

@@ -31,6 +31,9 @@ class Weighted(Kind):
         channels = problem["dst" if problem.is_forward else "diff_src"].dims[1]
         return problem["weights"].elements // max(channels, 1)
 
+    def reach(self, problem: Problem) -> int:
+        return 30
+
     def values(self, draw: Draw) -> Values:
         problem, terms = draw.problem, max(self.terms(draw.problem), 1)
         if draw.name == "bias":

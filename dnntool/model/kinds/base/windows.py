@@ -25,6 +25,9 @@ class Resizing(Kind):
         draft.tags["dst"] = draft.tags["src"]
         return [("src", draft.desc("src")), ("dst", draft.desc("dst"))]
 
+    def reach(self, problem: Problem) -> int:
+        return 60
+
     def values(self, draw: Draw) -> Values:
         return draw.spread(4, whole=100)
 

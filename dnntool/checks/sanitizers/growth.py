@@ -1,0 +1,71 @@
+"""Detects memory that grows with each call of a kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from time import monotonic
+
+from dnntool.execute import libc
+from dnntool.runtime import Engine
+
+_FIRST_LOOK = 3  # calls
+# A cache that fills up stops growing; a leak grows in every one of these runs of calls.
+_WINDOWS = (8, 16, 32, 64, 128, 256, 512, 1024)
+_LEAST_WINDOWS, _PATIENCE_S = 3, 2.0
+_LEAST_BYTES = 16  # a call; the smallest block of any allocator
+_PYTHON_BLOCK = 16
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_uint * 10),)
+
+
+@cache
+def _mallinfo() -> Callable[[], _Mallinfo]:
+    function = getattr(ctypes.PyDLL(None), "mallinfo", None)
+    if function is None:  # not glibc: only mappings and Python's objects are counted
+        return _Mallinfo
+    function.restype = _Mallinfo
+    return function
+
+
+def _in_use(engine: Engine) -> tuple[int, ...]:
+    """Return the bytes in use of each allocator. They overlap, so they are not to be added."""
+    counts = _mallinfo()().counts
+    mapped = int(Path("/proc/self/statm").read_bytes().split()[0]) * libc.PAGE
+    objects = sys.getallocatedblocks() * _PYTHON_BLOCK
+    return counts[4] + counts[7], getattr(engine, "heap_bytes", 0), mapped, objects
+
+
+def _growth(engine: Engine, call: Callable[[], None], calls: int, collect: bool) -> int:
+    before = _in_use(engine)
+    for _ in range(calls):
+        call()
+    if collect:
+        gc.collect()
+    return max(now - was for was, now in zip(before, _in_use(engine), strict=True)) // calls
+
+
+def bytes_per_call(engine: Engine, call: Callable[[], None]) -> tuple[int, int]:
+    """Return the bytes that each call keeps, or 0, and how many calls showed it."""
+    call()
+    # The measurement itself holds a few objects, which only the longer runs average out.
+    own = _growth(engine, lambda: None, _FIRST_LOOK, collect=False)
+    if _growth(engine, call, _FIRST_LOOK, collect=False) - own < _LEAST_BYTES // 2:
+        return 0, 0
+    if _growth(engine, call, _WINDOWS[0], collect=False) < _LEAST_BYTES:
+        return 0, 0
+    gc.collect()
+    deadline, calls, growth = monotonic() + _PATIENCE_S, 0, 0
+    for number, window in enumerate(_WINDOWS):
+        if number >= _LEAST_WINDOWS and (monotonic() > deadline or growth * calls > 1 << 28):
+            break
+        growth, calls = _growth(engine, call, window, collect=True), calls + window
+        if growth < _LEAST_BYTES:
+            return 0, 0
+    return growth, calls

@@ -1,0 +1,1 @@
+"""Harder inputs for a kernel, and harder ways to call it."""

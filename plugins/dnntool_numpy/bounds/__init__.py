@@ -1,0 +1,120 @@
+"""How far a correct f32 kernel may be from the formulas in f64, point by point.
+
+The bounds follow the inputs: a sum may be off by a share of its terms' sizes, however small the
+sum itself is. Each post-op then passes on, or magnifies, the error that reaches it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dnntool.model import Problem, dtypes, kinds, post_ops
+from dnntool.runtime.arrays import float_info
+from dnntool.runtime.reference import F32_ROUNDING, Arithmetic
+from dnntool_numpy.bounds import functions, statistics, sums
+from dnntool_numpy.reference import FORMULAS, Arrays, attributes, widened
+
+# From dequantized inputs, and the outputs before post-ops, to the error of each output.
+Bound = Callable[[Problem, Arrays, Arrays, Arithmetic], Arrays]
+
+_BOUNDS: dict[str, Bound] = {
+    **dict.fromkeys(["convolution", "deconvolution", "inner_product", "matmul"], sums.products),
+    **dict.fromkeys(["concat", "reorder", "shuffle"], sums.copies),
+    **{f"{over}_normalization": statistics.normalization for over in ("batch", "group", "layer")},
+    "binary": functions.binary,
+    "eltwise": functions.eltwise,
+    "lrn": statistics.lrn,
+    "pooling": sums.pooling,
+    "prelu": sums.prelu,
+    "reduction": sums.reduction,
+    "resampling": sums.resampling,
+    "softmax": statistics.softmax,
+    "sum": sums.weighted_sum,
+}
+_F32_MAX = float(np.finfo(np.float32).max)
+_FLUSHED = 2.0**-124  # hardware for bf16, and most exponentials, flush what is below 2**-126
+_PROBES, _PROBE_MARGIN = 3, 8
+
+
+@np.errstate(all="ignore")
+def error_bounds(problem: Problem, inputs: Arrays, arithmetic: Arithmetic) -> Arrays:
+    arrays = widened(inputs, "f64")
+    real = attributes.dequantize(problem, arrays)
+    values = FORMULAS[problem.kind].compute(problem, real)
+    values.pop("workspace", None)
+    bound = _BOUNDS.get(problem.kind, _by_experiment)
+    if bound in (sums.products, sums.copies):
+        real = _before_zero_points(problem, arrays) or real
+    errors = bound(problem, real, values, arithmetic)
+    for name, value in values.items():
+        error = errors.get(name, 0) + arithmetic.relative * np.abs(value) + _FLUSHED
+        if name == "dst":
+            error = _through_attributes(problem, value, error, arrays)
+        errors[name] = np.where(np.isnan(error), np.inf, error)
+    return errors
+
+
+def _before_zero_points(problem: Problem, arrays: Arrays) -> Arrays | None:
+    """Return the sizes of the inputs for a kernel that subtracts zero points from its sums."""
+    if not problem.attrs.zero_points:
+        return None
+    sizes = {
+        name: -np.abs(values) if name.startswith("zero_points_") else np.abs(values)
+        for name, values in arrays.items()
+    }
+    return attributes.dequantize(problem, sizes)
+
+
+def _through_attributes(
+    problem: Problem, value: np.ndarray, error: np.ndarray, arrays: Arrays
+) -> np.ndarray:
+    attrs, dtype = problem.attrs, problem["dst"].dtype
+    if not (attrs.post_ops or attrs.scales or attrs.zero_points):
+        return np.where(np.isinf(value), 0, error)
+    if kinds.of(problem.kind).float_roundings > 1 and not dtypes.is_integer(dtype):
+        info = float_info(dtype)
+        error = error + float(info.eps) * np.abs(value) + float(info.smallest_subnormal)
+    if problem.kind in attributes.SCALED_AFTERWARDS and "scales_src" in arrays:
+        value, error = value * arrays["scales_src"], error * np.abs(arrays["scales_src"])
+    for index, op in enumerate(attrs.post_ops):
+        is_undefined = ~(np.abs(value) + error < _F32_MAX)  # oneDNN leaves these open
+        result = attributes.post_op(problem, index, value, arrays)
+        ends = (attributes.post_op(problem, index, value + e, arrays) for e in (error, -error))
+        moved = np.maximum(*(np.abs(end - result) for end in ends))
+        if isinstance(op, post_ops.Eltwise):
+            moved += abs(op.scale) * functions.of_activation(op.alg, value, op.alpha, op.beta)
+        elif isinstance(op, post_ops.Sum):
+            moved += 4 * F32_ROUNDING * (np.abs(result - value) + abs(op.scale * op.zero_point))
+        elif isinstance(op, post_ops.Binary) and op.alg in functions.COMPARISONS:
+            moved[np.abs(value - arrays[f"post_op{index}"]) <= error] = 1
+        error = moved + 2 * F32_ROUNDING * np.abs(result) + _FLUSHED
+        value, error = result, np.where(is_undefined, np.inf, error)
+    error = np.where(np.abs(value) < _F32_MAX, error + 4 * F32_ROUNDING * np.abs(value), np.inf)
+    if (scale := attributes.spread(problem, "scales", "dst", arrays)) is not None:
+        error = error / np.abs(scale)
+    if (zero := attributes.spread(problem, "zero_points", "dst", arrays)) is not None:
+        error = error + 4 * F32_ROUNDING * np.abs(zero)
+    return error
+
+
+def _by_experiment(
+    problem: Problem, arrays: Arrays, values: Arrays, arithmetic: Arithmetic
+) -> Arrays:
+    """Bound a kind that has no analysis, by how far its results move when its inputs do."""
+    rng = np.random.default_rng(0)
+    size = arithmetic.of_sum(kinds.of(problem.kind).terms(problem))
+    errors = {name: np.zeros(value.shape) for name, value in values.items()}
+    for _ in range(_PROBES):
+        nudged = {
+            name: array if name == "workspace" else array * rng.normal(1, size, array.shape)
+            for name, array in arrays.items()
+        }
+        moved = FORMULAS[problem.kind].compute(problem, nudged)
+        for name, value in values.items():
+            errors[name] = np.maximum(errors[name], _PROBE_MARGIN * np.abs(moved[name] - value))
+    return {
+        name: error + sums.typical(error) + arithmetic.relative * sums.typical(values[name])
+        for name, error in errors.items()
+    }

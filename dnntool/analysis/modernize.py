@@ -41,14 +41,16 @@ def modernize(problem: Problem) -> tuple[Problem, tuple[str, ...]]:
         for slot, (name, _) in enumerate(problem.descs)
         if name != "ws"  # the form of a workspace is up to the implementation
     )
-    modern = problem.but(
-        kind=kind.runs_as or problem.kind,
-        prop=problem.prop.replace("forward_scoring", "forward_inference"),
-        descs=descs,
-        attrs=_attributes(problem),
-        aux=_aux(problem),
-    )
-    return modern, tuple(dict.fromkeys(notes))
+    modern = {
+        "kind": kind.runs_as or problem.kind,
+        "prop": problem.prop.replace("forward_scoring", "forward_inference"),
+        "descs": descs,
+        "attrs": _attributes(problem),
+        "aux": _aux(problem),
+    }
+    if any(getattr(problem, name) != value for name, value in modern.items()):
+        problem = problem.but(**modern)
+    return problem, tuple(dict.fromkeys(notes))
 
 
 def _desc(problem: Problem, slot: int, notes: list[str]) -> MemoryDesc:

@@ -55,7 +55,9 @@ class MemoryDesc:
         return dense if is_dense else replace(dense, strides=tuple(strides))
 
     def but(self, **changes: Any) -> MemoryDesc:
-        return replace(self, **changes)
+        # A problem calls this for each of its tensors, and `replace` takes twice as long.
+        values = vars(self)
+        return MemoryDesc(**{name: values[name] for name in self.__match_args__} | changes)
 
     def with_tag(self, tag: str) -> MemoryDesc:
         """Return the same tensor in another dense layout. If it was `any`, `was_any` says so."""

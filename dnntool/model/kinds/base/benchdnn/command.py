@@ -23,7 +23,7 @@ class Command:
 
     def add(self, option: str, *values: object) -> None:
         """Add `--option=a:b`, unless every value is empty."""
-        if any(value != "" for value in values):
+        if values.count("") < len(values):
             self.words.append(f"--{option}=" + ":".join(map(spelled, values)))
 
     def aux(self, key: str) -> str:

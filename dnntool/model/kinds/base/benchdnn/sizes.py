@@ -61,11 +61,11 @@ class Named(Sizes):
         dims, problem = command.tensor(self.role).dims, command.problem
         if not 2 <= len(dims) <= 5:
             raise NoReproducer("this benchdnn driver takes 2 to 5 dimensions")
+        logged = {**problem.shape.sizes, "beta": problem.shape.beta}
+        if missing := {*self.before, *self.after} - logged.keys():
+            raise NoReproducer(f"the line has no {min(missing)}")
         before, after = (
-            "".join(
-                f"{k}{spelled(problem.shape.beta) if k == 'beta' else problem.shape[k]}"
-                for k in keys
-            )
+            "".join(key + spelled(logged[key]) for key in keys)
             for keys in (self.before, self.after)
         )
         for key, aux in self.unlogged.items():

@@ -54,7 +54,12 @@ class Bench:
 
     @property
     def best(self) -> Trial | None:
-        return self._timed(self._leader) if self._leader else None
+        """The leader, judged again on all the rounds that it has had."""
+        if not self._leader:
+            return None
+        trial = self._timed(self._leader)
+        times = (dict(enumerate(each)) for each in (trial.times_ms, trial.baseline_times_ms))
+        return replace(trial, status=timing.verdict(*times))
 
     @property
     def baseline_times_ms(self) -> tuple[float, ...]:
@@ -137,11 +142,18 @@ class Bench:
             others = found["refusal"] or "other shapes run as before"
             reason = f"for shape {self.facts.shapes} only; {others}"
             trial = replace(trial, one_shape=self.facts.shapes, reason=reason)
+        if changed := found["other_tokens"]:
+            reason = (
+                f"other tokens on {changed} of {self.compared['derived_inputs']} derived inputs"
+            )
+            trial = replace(trial, reason=reason)
         is_lossy, tolerance = any(each.is_lossy for each in trial.recipes), self._tolerance or 0.0
         if error > max(F32_ERROR, tolerance):
             excess = f"error in {found['where']}" if math.isfinite(error) else found["where"]
         elif (update_error or 0) > max(F32_UPDATE_ERROR, tolerance):
             excess = "error in the update of the weights"
+        elif changed and self._tolerance is None:
+            excess = trial.reason
         elif is_lossy and self._tolerance is None:
             excess = "lower precision needs a tolerance"
         else:

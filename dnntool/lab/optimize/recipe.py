@@ -23,7 +23,9 @@ class Facts:
     autocast: bool = False
     keeps_gradients: bool = False  # inference with autograd on
     linear_layers: int = 0
-    linear_rows: int = 1  # that most of their weights are multiplied with
+    # The most rows that one is given. Weights packed for many rows also serve few, while those
+    # packed for one row are reordered at every call with more.
+    linear_rows: int = 1
     convolutions: int = 0  # two-dimensional ones
     is_single_call: bool = False  # one call of the model, with only tensors and constants
     branch: str = ""  # the first file and line that reads a value computed from the inputs

@@ -57,7 +57,7 @@ def optimize(
         title=subject.about["title"],
         facts=bench.facts,
         baseline_times_ms=bench.baseline_times_ms,
-        trials=tuple(best if best and best.name == t.name else t for t in search.trials),
+        trials=tuple(search.trials),
         best=best,
         why=search.why,
         compared=bench.compared,
@@ -87,9 +87,13 @@ class _Search:
         self._recording_s = 0.0
 
     def best(self) -> Trial | None:
-        """Returns the leader of the bench or, if that has dropped out, the fastest win left."""
+        """Returns the leader of the bench or, if that no longer wins, the fastest win left."""
+        if leader := self.bench.best:
+            self.trials[:] = [leader if each.name == leader.name else each for each in self.trials]
+        if leader and leader.status == "faster":
+            return leader
         wins = [each for each in self.trials if each.status == "faster"]
-        return self.bench.best or max(wins, key=lambda each: each.speedup or 0, default=None)
+        return max(wins, key=lambda each: each.speedup or 0, default=None)
 
     def run(self, wanted: catalog.Wanted | None) -> None:
         bench = self.bench

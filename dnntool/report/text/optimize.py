@@ -11,6 +11,7 @@ from dnntool.report.text import diff
 _HEADERS = ("trial", "result", ">step", ">speed-up", ">spread", ">error", ">set-up", "note")
 _STYLES = {"faster": "green", "lossy": "yellow", "wrong": "red", "failed": "red"}
 _ORDER = {"faster": 0, "noise": 1, "slower": 1, "lossy": 2, "wrong": 3, "failed": 4, "skipped": 5}
+_UNSTEADY = 0.25
 _COMPARED = {
     "inference": "outputs",
     "generate": "outputs and logits",
@@ -33,7 +34,7 @@ def _parts(result: Optimization, with_code: bool) -> Iterator[RenderableType]:
     yield from (plain(note, "yellow") for note in result.notes)
     trials = sorted(result.trials, key=lambda t: (_ORDER[t.status], -(t.speedup or 0)))
     if trials:
-        yield table(_HEADERS, (_row(each, each is best) for each in trials))
+        yield table(_HEADERS, (_row(each, each == best) for each in trials))
     yield plain(_footnote(result), "dim")
     if result.why:
         yield heading("Why it is faster, from recorded steps")
@@ -96,10 +97,12 @@ def _conditions(result: Optimization, best: Trial) -> Iterator[str]:
     if best.pays_after:
         setup = duration(1e3 * (best.setup_s or 0))
         yield f"Its set-up takes {setup}, and pays after {counted(best.pays_after, 'step')}."
-    if best.one_shape:
-        yield f"It is {best.reason}."
+    if best.reason:
+        yield f"Note: {best.reason}."
+    if (best.spread or 0) > _UNSTEADY:
+        yield "Its times vary widely, so the speed-up is uncertain. Was the machine busy?"
     yield from (f"It rests on an API that is {each}." for each in best.rests_on)
     yield from (f"{each}." for each in best.caveats)
-    if result.builder and (local := result.model_trial) is not best:
+    if result.builder and (local := result.model_trial) != best:
         has = f"has {local.name} ({local.speedup:.2f}×)" if local else "is unchanged"
         yield f"result.model {has}, and leaves this process's settings alone; see result.apply()."

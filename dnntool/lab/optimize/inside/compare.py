@@ -18,11 +18,31 @@ class Mismatch(Exception):
 
 
 @dataclass(frozen=True)
+class Pass:
+    """One call of the model inside `generate` or the caller's step."""
+
+    tokens: list[Any]  # the integer tensors that it was given
+    output: dict[str, Any]
+
+    @classmethod
+    def of(cls, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Pass:
+        given = (each for each in (*args, *kwargs.values()) if torch.is_tensor(each))
+        tokens = [each.tolist() for each in given if each.dtype == torch.long]
+        logits = output.get("logits") if isinstance(output, dict) else None
+        if logits is None:
+            return cls(tokens, dict(leaves(output, "the model's output")))
+        found = dict(leaves(logits, "logits"))
+        if logits.dim() == 3:  # what all logits share decides nothing, and would hide an error
+            found["logits less their mean"] = (logits - logits.mean(-1, keepdim=True)).detach()
+        return cls(tokens, found)
+
+
+@dataclass(frozen=True)
 class Answer:
     """What one step computed."""
 
     output: dict[str, Any]
-    passes: list[dict[str, Any]]  # the model's own outputs inside `generate` or the caller's step
+    passes: list[Pass]
 
 
 def leaves(value: Any, path: str = "output", depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -45,17 +65,26 @@ def leaves(value: Any, path: str = "output", depth: int = 0) -> Iterator[tuple[s
 
 def error_of(ours: Answer, theirs: Answer) -> tuple[float, str]:
     """Returns the largest relative error, and where it is."""
-    errors = _errors(ours.output, theirs.output)
-    has_diverged = any(error and where.endswith(_CHANGED) for error, where in errors)
-    if len(ours.passes) != len(theirs.passes) and not has_diverged:
-        raise Mismatch(f"the model ran {len(ours.passes)} times, not {len(theirs.passes)}")
-    # After another token was chosen, later logits answer another question.
-    passes = list(zip(ours.passes, theirs.passes, strict=False))[: 1 if has_diverged else None]
-    errors += [each for pair in passes for each in _errors(*pair)]
-    return max(errors, default=(0.0, ""))
+    return max([*_errors(ours.output, theirs.output), logits_error(ours, theirs)])
 
 
-_CHANGED = "(share of values changed)"
+def logits_error(ours: Answer, theirs: Answer) -> tuple[float, str]:
+    """Returns the largest error of the model's own outputs, while it is given the same tokens."""
+    errors = [(0.0, "")]
+    for got, expected in zip(ours.passes, theirs.passes, strict=False):
+        if got.tokens != expected.tokens:
+            break
+        errors += _errors(got.output, expected.output)
+    return max(errors)
+
+
+def has_other_tokens(ours: Answer, theirs: Answer) -> bool:
+    """Returns whether generation chose other tokens, from logits that can be compared."""
+    got, expected = (
+        [x.tolist() for x in each.output.values() if torch.is_tensor(x) and x.dtype == torch.long]
+        for each in (ours, theirs)
+    )
+    return bool(ours.passes and theirs.passes) and got != expected
 
 
 def _errors(ours: dict[str, Any], theirs: dict[str, Any]) -> list[tuple[float, str]]:
@@ -72,7 +101,9 @@ def _errors(ours: dict[str, Any], theirs: dict[str, Any]) -> list[tuple[float, s
         elif expected.is_floating_point() or expected.is_complex():
             errors.append((_relative_error(got, expected), path))
         elif expected.numel():
-            errors.append(((got != expected).double().mean().item(), f"{path} {_CHANGED}"))
+            errors.append(
+                ((got != expected).double().mean().item(), f"{path} (share of values changed)")
+            )
     return errors
 
 

@@ -15,7 +15,16 @@ import torch
 
 from dnntool.errors import DnntoolError
 from dnntool.lab.optimize.inside import variants
-from dnntool.lab.optimize.inside.compare import Answer, Mismatch, error_of, leaves, update_error
+from dnntool.lab.optimize.inside.compare import (
+    Answer,
+    Mismatch,
+    Pass,
+    error_of,
+    has_other_tokens,
+    leaves,
+    logits_error,
+    update_error,
+)
 from dnntool.lab.optimize.inside.survey import survey
 from dnntool.lab.optimize.inside.workload import Sample, Workload, load, seed
 
@@ -72,13 +81,17 @@ class Session:
         samples, expected = load(self._folder / "samples.pt"), load(self._folder / "answers.pt")
         usual = {variants.shapes_of(each) for each in samples if not each.is_derived}
         usual.add(variants.shapes_of(samples[min(1, len(samples) - 1)]))
-        errors, refusal = [], ""
+        errors, refusal, ties = [], "", 0
         self._workload.rewind()
         for number, (sample, theirs) in enumerate(zip(samples, expected, strict=True), 1):
             shapes = variants.shapes_of(sample)
             which = f"input {number}" if shapes in usual else f"another shape ({shapes})"
             try:
-                error, where = error_of(self._answer(sample), theirs)
+                ours = self._answer(sample)
+                # A made-up prompt is nonsense, after which tokens are nearly tied.
+                is_tie = sample.is_derived and sample.method and has_other_tokens(ours, theirs)
+                ties += bool(is_tie)
+                error, where = logits_error(ours, theirs) if is_tie else error_of(ours, theirs)
                 errors.append((error, f"{where}, on {which}"))
             except Mismatch as mismatch:
                 errors.append((float("inf"), f"{mismatch}, on {which}"))
@@ -86,7 +99,8 @@ class Session:
                 if shapes in usual or self._workload.optimizer:
                     raise
                 refusal = f"{type(failure).__name__} on {shapes}"
-        found = dict(zip(("error", "where"), max(errors), strict=True), refusal=refusal)
+        error, where = max(errors)
+        found = {"error": error, "where": where, "refusal": refusal, "other_tokens": ties}
         if self._workload.optimizer:
             theirs = load(self._folder / "weights.pt")
             found["update_error"] = update_error(self._workload.weights(), theirs)
@@ -144,15 +158,13 @@ class Session:
     def _answer(self, sample: Sample) -> Answer:
         model, passes = self._workload.model, []
 
-        def keep(module: object, args: object, output: Any) -> None:
-            if isinstance(output, dict) and "logits" in output:
-                output = output["logits"]
-            passes.append(dict(leaves(output, "logits" if sample.method else "the model's output")))
+        def keep(module: object, args: Any, kwargs: Any, output: Any) -> None:
+            passes.append(Pass.of(args, kwargs, output))
 
         is_watched = sample.method or sample.uses_step
         hook = None
         if is_watched and not isinstance(model, torch.jit.ScriptModule):
-            hook = model.register_forward_hook(keep)
+            hook = model.register_forward_hook(keep, with_kwargs=True)
         try:
             seed()
             output = self._workload.run(sample.fresh())
@@ -166,7 +178,11 @@ class Session:
 
 
 def _values(answer: Answer) -> list[Any]:
-    return [value for part in (answer.output, *answer.passes) for value in part.values()]
+    return [
+        value
+        for part in (answer.output, *(each.output for each in answer.passes))
+        for value in part.values()
+    ]
 
 
 def _page_faults() -> int:

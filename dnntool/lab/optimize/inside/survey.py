@@ -23,7 +23,7 @@ def survey(workload: Workload) -> tuple[dict[str, Any], Sample | None]:
     model, sample = workload.model, workload.samples[0]
     calls: dict[str, list[Sample]] = {"forward": [], "generate": []}
     outputs: list[Any] = []
-    rows: Counter[int] = Counter()
+    rows: list[int] = []
     optimizers: list[Any] = []
     gradients: list[Any] = []
 
@@ -41,7 +41,7 @@ def survey(workload: Workload) -> tuple[dict[str, Any], Sample | None]:
 
     def count_rows(layer: Any, args: tuple[Any, ...]) -> None:
         if args and not args[0].is_nested:
-            rows[args[0].numel() // max(args[0].shape[-1], 1)] += layer.weight.numel()
+            rows.append(args[0].numel() // max(args[0].shape[-1], 1))
 
     is_scripted = isinstance(model, torch.jit.ScriptModule)
     linear = [each for each in model.modules() if _is_linear(each)]
@@ -73,7 +73,7 @@ def survey(workload: Workload) -> tuple[dict[str, Any], Sample | None]:
         if is_inference
         else False,
         "linear_layers": len(linear) if rows else 0,
-        "linear_rows": max(rows, key=rows.__getitem__, default=1),
+        "linear_rows": max([*rows, 1]),
         "convolutions": sum(isinstance(each, torch.nn.Conv2d) for each in model.modules()),
         "is_single_call": is_single and _is_plain((found[0].args, found[0].kwargs, outputs)),
         "optimizer": type(workload.optimizer).__name__ if workload.optimizer else "",

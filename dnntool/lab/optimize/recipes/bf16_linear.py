@@ -21,18 +21,17 @@ class Bf16Linear(Recipe):
             if type(layer) is not torch.nn.Linear and not is_transposed:
                 return
             weight = layer.weight.detach().t() if is_transposed else layer.weight.detach()
-            # What all outputs share stays in f32. In logits it is large, and would round them.
-            shared = weight.mean(0)
-            rest = (weight - shared).bfloat16().contiguous()
-            packed = torch.ops.mkldnn._reorder_linear_weight(rest, rows)
+            # What a vocabulary's logits share stays in f32: it is large, and would round them off.
+            shared = weight.mean(0) if weight.shape[0] > 8 * weight.shape[1] else None
+            weight = (weight if shared is None else weight - shared).bfloat16().contiguous()
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
             bias = None if layer.bias is None else layer.bias.detach()
             linear = torch.ops.mkldnn._linear_pointwise.default
 
             def forward(input):
                 x = input.detach()
-                y = linear(x.bfloat16(), packed, None, "none", [], "").float()
-                y += (x @ shared).unsqueeze(-1)
-                return y if bias is None else y.add_(bias)
+                y = linear(x.bfloat16(), packed, bias, "none", [], "").float()
+                return y if shared is None else y.add_((x @ shared).unsqueeze(-1))
 
             layer.forward = forward
     """

@@ -21,6 +21,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from measure import dnntool, report
 from workloads import NAMES, workload
 
 INFERENCE = [name for name in NAMES if name != "training"]
@@ -57,7 +58,7 @@ def optimize(name: str, file: Path, options: list[str]) -> dict | None:
     """Runs the command, unless its answer was kept. Returns the best trial."""
     answer = file.with_suffix(".json")
     if not answer.exists():
-        command = [sys.executable, "-m", "dnntool", "optimize", "--json", "--force", "-o", file]
+        command = dnntool("optimize", "--json", "--force", "-o", file)
         script = [sys.executable, __file__, "--script", name]
         answer.write_bytes(subprocess.check_output([*command, *options, "--", *script]))
     return json.loads(answer.read_text())["best"]
@@ -95,7 +96,7 @@ def measure(name: str, folder: Path, budget: str, with_compile: bool) -> dict:
     return {"ms": in_turns(name, ways), "best": best}
 
 
-def report(results: dict[str, dict]) -> None:
+def show(results: dict[str, dict]) -> None:
     def gain(name: str, way: str, over: str = "eager") -> float:
         return results[name]["ms"][over] / results[name]["ms"][way]
 
@@ -113,10 +114,11 @@ def report(results: dict[str, dict]) -> None:
         for way, over, target in means:
             if all(over in results[name]["ms"] for name in INFERENCE):
                 mean = statistics.geometric_mean(gain(name, way, over) for name in INFERENCE)
-                print(f"{way} over {over}: {mean:.2f}x (target: {target}x)")
+                report(f"{way}, over {over}", mean, at_least=target)
     if "training" in results:
-        print(f"training at f32: {gain('training', 'f32'):.2f}x (target: 1.3x)")
-    print(f"claims are within {max(misses, default=0):.0%} of the measurements (target: 15%)")
+        report("training at f32", gain("training", "f32"), at_least=1.3)
+    if misses:
+        report("the claim farthest from its measurement", 1 + max(misses), at_most=1.15)
 
 
 def main() -> None:
@@ -134,9 +136,7 @@ def main() -> None:
             if not files[name].exists():
                 result = measure(name, folder, options.budget, not options.no_compile)
                 files[name].write_text(json.dumps(result))
-        report(
-            {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
-        )
+        show({name: json.loads(file.read_text()) for name, file in files.items() if file.exists()})
 
 
 if __name__ == "__main__":

@@ -10,17 +10,20 @@ import contextvars
 import copyreg
 import io
 import json
+import marshal
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
 import torch
+from torch.utils._pytree import tree_map_only
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -38,6 +41,8 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
+        if kind is CodeType:  # with its file name, which reports show
+            return marshal.loads, (marshal.dumps(obj),)
         if issubclass(kind, torch.jit.ScriptModule):
             torch.jit.save(obj, data := io.BytesIO())
             return _load_scripted, (data.getvalue(),)
@@ -84,12 +89,23 @@ def _is_beside_script(module: Any) -> bool:
     file, script = _file_of(module), _file_of(sys.modules.get("__main__"))
     if not file or _INSTALLED & set(file.split(os.sep)) or file.startswith(_STANDARD_LIBRARY):
         return False
+    package = module.__name__.partition(".")[0]
     folders = (os.path.dirname(script) or os.getcwd(), os.getcwd())
-    is_ours = module.__name__.partition(".")[0] == "dnntool"
-    return not is_ours and file.startswith(tuple(os.path.join(each, "") for each in folders))
+    if hasattr(sys.modules.get(package), "__path__"):  # one deeper down is an installed checkout
+        folders = (os.path.join(folders[0], package), os.path.join(folders[1], package))
+    is_inside = file.startswith(tuple(os.path.join(each, "") for each in folders))
+    return is_inside and package not in ("dnntool", "torch")
 
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+def compact(inputs: Any) -> Any:
+    """Replaces each slice of a large tensor by a copy. Saving it would save the whole data set."""
+
+    def own(tensor: Any) -> Any:
+        is_dense = tensor.layout == torch.strided and not tensor.is_nested
+        is_slice = is_dense and tensor.untyped_storage().nbytes() > 2 * tensor.nbytes
+        return tensor.detach().clone() if is_slice else tensor
+
+    return tree_map_only(torch.Tensor, own, inputs)
 
 
 def running_files() -> set[str]:

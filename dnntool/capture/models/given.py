@@ -45,7 +45,7 @@ def take(
         raise DnntoolError(f"cannot take {title}: {obstacle}")
     samples = [
         {"args": args, "kwargs": kwargs, "modes": copies.modes()}
-        for args, kwargs in arguments(inputs)
+        for args, kwargs in copies.compact(arguments(inputs))
     ]
     # In one file, so that a step which names the model or the optimizer gets their copies.
     whole = {"model": model, "optimizer": optimizer, "step": step, "samples": samples}
@@ -65,13 +65,18 @@ class Builder:
 
     def __init__(self, model: Any, optimizer: Any, folder: Path | None) -> None:
         is_module = isinstance(model, torch.nn.Module)
-        # A copy now, since the caller may go on to change the model.
-        self._original = _duplicate(model, optimizer) if is_module else (model, None)
+        self._failure = ""
+        try:  # now, since the caller may go on to change the model
+            self._original = _duplicate(model, optimizer) if is_module else (model, None)
+        except Exception as error:  # the trials are still worth having
+            self._failure = f"the model cannot be copied in this process ({error}); use best.code"
         self._example = (
             torch.load(folder / "example.pt", weights_only=False) if folder else ((), {})
         )
 
     def __call__(self, code: str) -> tuple[Any, Any]:
+        if self._failure:
+            raise DnntoolError(self._failure)
         with torch.random.fork_rng(devices=[]):
             model, optimizer = _duplicate(*self._original)
             if not code:

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_module_registration_hook
+from torch.nn.utils.parametrize import ParametrizationList
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
@@ -49,6 +50,7 @@ class _Model:
     def __init__(self, model: Any) -> None:
         self.has_weights = next(model.parameters(), None) is not None
         self.has_weights |= isinstance(model, torch.jit.ScriptModule)  # frozen ones hide theirs
+        self.has_weights &= not isinstance(model, ParametrizationList)  # it runs in `__init__`
         self.candidates: dict[object, Candidate] = {}
         self.optimizer: Callable[[], Any] = lambda: None
         self.searches = 0
@@ -112,7 +114,7 @@ class Taker:
             candidate = self._candidate(call.module, method, modes)
             if candidate.wants_sample(shapes):
                 inputs = {"method": method, "args": call.args, "kwargs": call.kwargs}
-                sample = candidate.write(inputs | {"modes": modes}, "its inputs")
+                sample = candidate.write(copies.compact(inputs) | {"modes": modes}, "its inputs")
         calls.this_thread.ignores_calls, start = True, perf_counter()
         try:
             yield

@@ -1,1 +1,5 @@
 """Tries ways to speed up a PyTorch model, on copies of it. Start at `search.optimize`."""
+
+from dnntool.lab.optimize.recipe import Facts, Recipe, Stage
+
+__all__ = ["Facts", "Recipe", "Stage"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from threading import Event
 from time import monotonic
@@ -111,6 +111,13 @@ class Bench:
             except Failed as failure:
                 return replace(trial, reason=str(failure))
         return self._timed(entrant)
+
+    def own_error(self) -> float:
+        """Returns how far another copy of the original is from it, with no recipe at all."""
+        with closing(self.process({})) as process:
+            process.open()
+            process.ask("warm_up")
+            return process.ask("check")["error"]
 
     def confirm(self, rounds: int, deadline: float) -> None:
         """Times the best some more, since being chosen favours a lucky measurement."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from threading import Event
 
 from dnntool.analysis.steps.overview import steps
@@ -16,15 +17,12 @@ def record(bench: Bench, trial: Trial | None, cancel: Event, deadline: float) ->
     log = bench.subject.folder / ("best.log" if trial else "original.log")
     log.touch()
     environment = trial.environment if trial else {}
-    process = CopyProcess(bench.subject, cancel, deadline, environment, log)
-    try:
+    with closing(CopyProcess(bench.subject, cancel, deadline, environment, log)) as process:
         process.open()
         if trial:
             process.ask("build", bench.write(trial))
         process.ask("record")
         process.finish()
-    finally:
-        process.close()
     return read_text(log.read_bytes(), trial.name if trial else "original")
 
 

@@ -15,7 +15,7 @@ from dnntool.execute.journal import Progress
 from dnntool.execute.outcome import Cancelled
 from dnntool.execute.runner import OUT_OF_TIME, require_positive
 from dnntool.lab.optimize import recipes as catalog
-from dnntool.lab.optimize.bench import Bench, Dropout, name_of
+from dnntool.lab.optimize.bench import F32_ERROR, Bench, Dropout, name_of
 from dnntool.lab.optimize.copy_process import Failed, OutOfTime, Subject
 from dnntool.lab.optimize.plan import Combination, Plan
 from dnntool.lab.optimize.recording import operator_shares, record
@@ -106,7 +106,9 @@ class _Search:
         plan = Plan(bench.facts, lambda: self.trials, self.best, tries_all=wanted is not None)
         for step in plan.steps(recipes, allows_loss=self._allows_loss):
             self.trials.append(step if isinstance(step, Trial) else self._try(step))
-        self._report("timing the best again")
+        self._doubt_the_original()
+        if bench.best:
+            self._report("timing the best again")
         try:
             bench.confirm(_CONFIRMING_ROUNDS, bench.deadline - self._reserve_s())
         except Dropout as dropout:
@@ -131,6 +133,17 @@ class _Search:
             ) from None
         except Failed as failure:
             raise CopyFails(f"a copy of {title} does not run: {failure}") from None
+
+    def _doubt_the_original(self) -> None:
+        """If every trial differs from the original, checks that it agrees with itself."""
+        errors = [each.error for each in self.trials if each.error is not None]
+        if errors and min(errors) > F32_ERROR and not self.best():
+            with suppress(Failed):
+                if (error := self.bench.own_error()) > F32_ERROR:
+                    self.notes.append(
+                        f"Two runs of the original differ by {error:.2g} with the same seeds, so "
+                        "no recipe can be shown to be right."
+                    )
 
     def _try(self, recipes: Combination) -> Trial:
         bench = self.bench

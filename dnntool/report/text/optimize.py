@@ -11,6 +11,7 @@ from dnntool.report.text import diff
 _HEADERS = ("trial", "result", ">step", ">speed-up", ">spread", ">error", ">set-up", "note")
 _STYLES = {"faster": "green", "lossy": "yellow", "wrong": "red", "failed": "red"}
 _ORDER = {"faster": 0, "noise": 1, "slower": 1, "lossy": 2, "wrong": 3, "failed": 4, "skipped": 5}
+_CAUSES = 4
 _UNSTEADY = 0.25
 _COMPARED = {
     "inference": "outputs",
@@ -37,8 +38,10 @@ def _parts(result: Optimization, with_code: bool) -> Iterator[RenderableType]:
         yield table(_HEADERS, (_row(each, each == best) for each in trials))
     yield plain(_footnote(result), "dim")
     if result.why:
-        yield heading("Why it is faster, from recorded steps")
-        yield diff.render(result.why)
+        yield heading("Why it is faster (from recorded steps, which logging slows)")
+        yield from map(plain, diff.headlines(result.why)[:2])
+        if (causes := diff.main_causes(result.why, _CAUSES)).height:
+            yield diff.causes_table(causes)
     if not best:
         yield heading(_no_winner(result))
         return

@@ -79,6 +79,9 @@ class Workload:
         self._optimizer_start: Any = None
         if self.optimizer:
             self.optimizer.zero_grad()
+            for group in self.optimizer.param_groups:
+                if "initial_lr" in group:  # a schedule may start at 0, which would hide any error
+                    group["lr"] = group["initial_lr"]
             self._optimizer_start = copy.deepcopy(self.optimizer.state_dict()["state"])
             self._start = [(name, each.clone()) for name, each in self.model.state_dict().items()]
 

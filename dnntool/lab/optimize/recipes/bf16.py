@@ -31,6 +31,8 @@ class Bf16(Recipe):
             for layer in model.modules():  # other buffers, such as rotary angles, stay exact
                 if hasattr(layer, "running_mean"):
                     layer.float()
+                if isinstance(layer, torch.nn.Conv1d):  # `generate` calls an encoder directly
+                    layer.register_forward_pre_hook(lambda _, args: args[0].bfloat16())
             inner = model.forward
 
             @functools.wraps(inner)

@@ -6,7 +6,6 @@ from dnntool.lab.optimize.recipe import (
     Recipe,
     Stage,
     needs_inference,
-    needs_single_call,
 )
 
 
@@ -27,7 +26,9 @@ class CompileFreezing(Recipe):
         """
 
     def obstacle(self, facts: Facts) -> str:
-        return needs_inference(facts) or needs_single_call(facts)
+        if facts.kind == "generate":
+            return "it would compile again as the sequence grows"
+        return needs_inference(facts)
 
     def promise(self, facts: Facts) -> float:
         return 0.1 + 0.4 * facts.share(CONVOLUTIONS)

@@ -10,6 +10,7 @@ _SHORT_STEP_MS = 5.0
 class Threads(Recipe):
     name = "threads"
     stage = Stage.PROCESS
+    caveat = "it needs the cores to itself"
 
     def lines(self, facts: Facts) -> str:
         return f"torch.set_num_threads({_count(facts)})"

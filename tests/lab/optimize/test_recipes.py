@@ -1,0 +1,130 @@
+"""Each recipe's text, run here on a small model. These fail if a private name of PyTorch moves."""
+
+import copy
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from dnntool.lab.optimize import Facts, recipes
+from dnntool.lab.optimize.code import compose
+from dnntool.lab.optimize.plan import Plan
+from dnntool.lab.optimize.result import Trial
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Conv1D(torch.nn.Module):
+    """Like Hugging Face's: a linear layer with a transposed weight."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(16, 200))
+        self.bias = torch.nn.Parameter(torch.randn(200))
+
+    def forward(self, x):
+        return torch.addmm(self.bias, x, self.weight)
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        nn = torch.nn
+        self.convolve = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU())
+        self.linear, self.head = nn.Linear(8, 16), Conv1D()
+
+    def forward(self, x, *, scale=1):
+        pooled = torch.nn.functional.adaptive_avg_pool2d(self.convolve(x), 1).flatten(1)
+        return {"y": self.head(self.linear(pooled)) * scale, "other": None}
+
+
+def built(names, model, *args, **kwargs):
+    module = {}
+    exec(compose(recipes.find(names.split())[0], Facts(linear_rows=2)), module)
+    return module["optimize"](copy.deepcopy(model), *args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("names", "least", "most", "gone"),
+    [
+        ("packed-linear", 0, 1e-5, "aten::addmm"),
+        ("graph-fusion", 0, 1e-5, "aten::batch_norm"),
+        ("channels-last no-grad", 0, 1e-5, ""),
+        ("bf16", 1e-4, 0.03, ""),
+        ("bf16 packed-linear", 1e-4, 0.03, "aten::linear"),
+        ("bf16-linear", 1e-4, 0.03, "aten::linear"),
+        ("autocast", 1e-4, 0.03, ""),
+        ("int8", 1e-4, 0.05, "aten::linear"),
+    ],
+)
+def test_a_recipe_takes_effect_and_keeps_the_interface(names, least, most, gone):
+    if "bf16" in names and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("PyTorch's oneDNN has no bf16 on this CPU")
+    torch.manual_seed(0)
+    model = Net().eval()
+    fast = built(names, model, torch.randn(2, 3, 8, 8), scale=2)
+    for shape, scale in [((2, 3, 8, 8), 2), ((2, 3, 8, 8), 3), ((5, 3, 9, 7), 2)]:
+        x = torch.randn(shape)
+        got, expected = fast(x, scale=scale), model(x, scale=scale)["y"]
+        assert (got["y"].dtype, got["other"]) == (torch.float32, None)
+        assert least <= (got["y"] - expected).norm() / expected.norm() <= most
+    if gone:
+        assert gone in operators(model) - operators(fast)
+    assert not torch.jit.onednn_fusion_enabled()
+
+
+def operators(model):
+    with torch.autograd.profiler.profile() as profile:
+        model(torch.randn(2, 3, 8, 8), scale=2)
+    return {event.name for event in profile.function_events}
+
+
+def test_compiling_happens_with_freezing_on(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda _: lambda: torch._inductor.config.freezing)
+    assert built("compile-freezing", Net())() is True
+    assert not torch._inductor.config.freezing
+
+
+def test_the_settings_work_as_pasted(tmp_path):
+    chosen = recipes.find(["matmul-precision", "flush-denormals", "threads", "allocator"])[0]
+    code = compose(chosen, Facts(threads=1))
+    check = """
+optimize(None)
+import resource
+assert torch.get_float32_matmul_precision() == "medium"
+assert torch.tensor(1e-30) * 1e-10 == 0
+bytearray(100 << 20)
+before = resource.getrusage(0).ru_minflt
+bytearray(100 << 20)
+assert resource.getrusage(0).ru_minflt - before < 40
+print(torch.get_num_threads())
+"""
+    (tmp_path / "pasted.py").write_text(code + check)
+    export = code.splitlines()[1].lstrip("# ")
+    command = [shutil.which("sh"), "-c", f'{export}; "$0" pasted.py', sys.executable]
+    assert int(subprocess.check_output(command, cwd=tmp_path)) == len(os.sched_getaffinity(0))
+
+
+def planned(**facts):
+    known = {"linear_layers": 4, "convolutions": 4, "is_single_call": True, "step_ms": 100}
+    plan = Plan(Facts(**known | facts), list, lambda: None, tries_all=False)
+    steps = plan.steps(recipes.find()[0], allows_loss=False)
+    return [step[0].name for step in steps if not isinstance(step, Trial)]
+
+
+def test_the_recorded_step_chooses_and_orders_the_recipes():
+    matmuls = planned(operators={"aten::addmm": 0.9})
+    convolutions = planned(operators={"aten::mkldnn_convolution": 0.9}, page_faults=20_000)
+    assert matmuls[:2] == ["graph-fusion", "packed-linear"]
+    assert convolutions[:2] == ["graph-fusion", "channels-last"]
+    assert not {"channels-last", "allocator"} & set(matmuls)
+    assert "allocator" in convolutions and "packed-linear" not in convolutions
+    assert matmuls[-1] == "compile-freezing"
+
+
+@pytest.mark.parametrize("facts", [{"branch": "model.py:3"}, {"shape_share": 0.2}])
+def test_a_model_is_not_traced_if_it_branches_or_has_many_shapes(facts):
+    assert "graph-fusion" not in planned(**facts)

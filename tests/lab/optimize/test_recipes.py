@@ -26,7 +26,7 @@ class Conv1D(torch.nn.Module):
         self.bias = torch.nn.Parameter(torch.randn(200))
 
     def forward(self, x):
-        return torch.addmm(self.bias, x, self.weight)
+        return torch.nn.functional.linear(x, self.weight.t(), self.bias)
 
 
 class Net(torch.nn.Module):
@@ -50,7 +50,7 @@ def built(names, model, *args, **kwargs):
 @pytest.mark.parametrize(
     ("names", "least", "most", "gone"),
     [
-        ("packed-linear", 0, 1e-5, "aten::addmm"),
+        ("packed-linear", 0, 1e-5, "aten::linear"),
         ("graph-fusion", 0, 1e-5, "aten::batch_norm"),
         ("channels-last no-grad", 0, 1e-5, ""),
         ("bf16", 1e-4, 0.03, ""),

@@ -54,7 +54,7 @@ class _Calls(NamedTuple):
     is_alone: bool  # all the work is done on the calling thread
 
     def reading(self, weights: Memory) -> _Calls:
-        """Return the same calls with another copy of the weights that the program keeps."""
+        """Return the same calls with other memory for the weights of this layout and type."""
 
         def rebound(call: Call) -> Call:
             swapped = {
@@ -114,13 +114,20 @@ class Bench:
 
     def sample(self, index: int) -> Sample:
         """Call an option for a few milliseconds, and return the median time."""
-        with self._engine.using_threads(self._options[index].threads):
-            steps, cold = self._steps(index), self._cold_weights(self._options[index])
+        option = self._options[index]
+        with self._engine.using_threads(option.threads):
+            steps, cold = self._steps(index), self._cold_weights(option)
             if cold:
                 cold.settle()
 
             def time() -> Sample:
-                return _time(steps.reading(cold.next()) if cold else steps)
+                calls = steps.reading(cold.next()) if cold else steps
+                if option.tradeoff == "precision" and "weights" in option.reordered(self._problem):
+                    # A framework casts into new memory, and its page faults are most of the cost.
+                    dtype = option.impl.problem["weights"].dtype
+                    cast = option.held["weights"].but(dtype=dtype)
+                    calls = calls.reading(self._engine.memory(cast, name="weights"))
+                return _time(calls)
 
             start, queued_before = monotonic(), all_queued_ms()
             samples = [time()]

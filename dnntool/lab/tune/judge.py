@@ -118,7 +118,7 @@ def _against_log(candidate: Candidate, target: TuneTarget, gap: Gap) -> Candidat
 
 
 def _with_saving(candidate: Candidate, spent_ms: float) -> Candidate:
-    if candidate.verdict == "noise" or not candidate.speedup:
-        return candidate
-    saved = spent_ms * (1 - 1 / candidate.speedup)
-    return replace(candidate, saving_ms=max(saved, 0.0), loss_ms=max(-saved, 0.0))
+    """Only a proven win saves. Any loss counts, since many small ones add up over a model."""
+    saved = spent_ms * (1 - 1 / candidate.speedup) if candidate.speedup else 0.0
+    saving_ms = max(saved, 0.0) if candidate.verdict == "faster" else 0.0
+    return replace(candidate, saving_ms=saving_ms, loss_ms=max(-saved, 0.0))

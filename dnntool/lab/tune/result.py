@@ -60,7 +60,7 @@ class Candidate(Timing):
     verdict: Verdict
     speedup: float  # over the pick, or over the logged calls if the problem has a `gap` to close
     saving_ms: float  # over the whole log; 0 unless it is faster
-    loss_ms: float = 0.0  # likewise, if it is slower
+    loss_ms: float = 0.0  # likewise, if its median is worse
     how: str | None = None  # a command that makes the change
 
     @property

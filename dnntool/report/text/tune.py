@@ -135,7 +135,8 @@ def _how_to_get_it(result: Tuning) -> Iterator[str]:
             yield f"A step of {step.name}: {duration(step.median_ms)} → {after}, {share} less."
     for change in result.changes:
         if change.how:
-            yield f"To get it in PyTorch: {change.how} -- python YOUR_PROGRAM.py"
+            command = f"{change.how} -- python YOUR_PROGRAM.py"
+            yield f"To get the {duration(change.saving_ms)} of MKL's calls in PyTorch: {command}"
     gaps = (each.gap for each in result.problems if each.best and not each.logged.is_mkl)
     yield from dict.fromkeys(f"To get it: {gap.change}." for gap in gaps if gap and gap.change)
 

@@ -48,7 +48,7 @@ def built(names, model, *args, **kwargs):
 
 
 @pytest.mark.parametrize(
-    ("names", "least", "most", "gone"),
+    ("names", "least", "most", "operator"),
     [
         ("packed-linear", 0, 1e-5, "aten::linear"),
         ("graph-fusion", 0, 1e-5, "aten::batch_norm"),
@@ -57,10 +57,10 @@ def built(names, model, *args, **kwargs):
         ("bf16 packed-linear", 1e-4, 0.03, "aten::linear"),
         ("bf16-linear", 1e-4, 0.03, "aten::linear"),
         ("autocast", 1e-4, 0.03, ""),
-        ("int8", 1e-4, 0.05, "aten::linear"),
+        ("int8", 1e-4, 0.05, "quantized::linear_dynamic"),
     ],
 )
-def test_a_recipe_takes_effect_and_keeps_the_interface(names, least, most, gone):
+def test_a_recipe_takes_effect_and_keeps_the_interface(names, least, most, operator):
     if "bf16" in names and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         pytest.skip("PyTorch's oneDNN has no bf16 on this CPU")
     torch.manual_seed(0)
@@ -71,8 +71,8 @@ def test_a_recipe_takes_effect_and_keeps_the_interface(names, least, most, gone)
         got, expected = fast(x, scale=scale), model(x, scale=scale)["y"]
         assert (got["y"].dtype, got["other"]) == (torch.float32, None)
         assert least <= (got["y"] - expected).norm() / expected.norm() <= most
-    if gone:
-        assert gone in operators(model) - operators(fast)
+    if operator:  # which only one of the two runs
+        assert operator in operators(model) ^ operators(fast)
     assert not torch.jit.onednn_fusion_enabled()
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
+from time import monotonic
 from typing import TypeVar
 
 from dnntool.checks.findings import FloatStateChanged, StackOverLimit, Stopped
@@ -30,6 +31,8 @@ T = TypeVar("T")
 
 ON_DEVICE = "device memory cannot be protected; only changes to the inputs were looked for"
 
+_SAME_PHASE_S = 0.01
+
 _painted_stack = lru_cache(maxsize=None)(PaintedStack)
 
 
@@ -44,6 +47,8 @@ class CheckJob:
         self.impl = ""
         self.phase = ""
         self.is_testing = True  # false while references and inputs are computed
+        self.is_small = False  # those take no time, so the parent need not hear of them
+        self._told = journal.STARTING, 0.0
         self.reason = ""  # why nothing could be checked
         self.misaligned = False
         self.ran: list[str] = []
@@ -88,7 +93,7 @@ class CheckJob:
     def fail(self, findings: Sequence[Finding]) -> None:
         """Report the findings and end the job, if there are any."""
         if findings:
-            self.begin(self.phase, tested=self.is_testing)
+            self._announce()
             for finding in findings:
                 journal.tell(finding)
             raise CheckFailed(findings)
@@ -103,6 +108,7 @@ class CheckJob:
         stack = reversed(traceback.extract_tb(error.__traceback__))
         frames = users_frames((frame.filename, frame.lineno, frame.name) for frame in stack)
         message = f"{self.phase} raised {type(error).__name__}: {str(error)[:500]}"
+        self._announce()
         journal.tell(Stopped(self.phase, rule="exception", message=message, frames=frames))
 
     def wants(self, check: str) -> bool:
@@ -128,8 +134,16 @@ class CheckJob:
 
     def begin(self, phase: str, *, tested: bool = True, stack_guard: range = range(0)) -> None:
         self.phase, self.is_testing = phase, tested
-        labels = self.family, self.way
-        journal.tell(journal.Phase(phase, tested, self.misaligned, stack_guard, *labels))
+        if tested or not self.is_small:
+            self._announce(stack_guard)
+
+    def _announce(self, stack_guard: range = range(0)) -> None:
+        """Tell the parent the phase, unless it has just heard the same. Messages are not cheap."""
+        labels, now = (self.family, self.way), monotonic()
+        phase = journal.Phase(self.phase, self.is_testing, self.misaligned, stack_guard, *labels)
+        if phase != self._told[0] or now > self._told[1] + _SAME_PHASE_S:
+            self._told = phase, now
+            journal.tell(phase)
 
     def measured(self, phase: str, work: Callable[[], T], *, on_stack: bool = True) -> T:
         """Run a phase of the kernel, and watch its stack and its floating-point state."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
-from functools import partial
+from functools import cache, partial
 
 from dnntool.checks.findings import MemoryGrowth
 from dnntool.checks.job import ON_DEVICE, CheckJob
@@ -25,10 +25,13 @@ from dnntool.runtime import Implementation, Unimplemented, primitive_cache
 from dnntool.runtime.arrays import Array
 from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.requests import dispatch_logged
-from dnntool.runtime.trial import require_memory
+from dnntool.runtime.trial import memory_limit, require_memory
 
 ARGUMENT_ALIGNMENT = 64
 TAME = "tame"
+_SMALL = 1e7  # operations
+
+_memory_limit = cache(memory_limit)
 
 
 def offered(settings: Settings, problem: Problem) -> list[str]:
@@ -51,7 +54,9 @@ class ProblemJob(CheckJob):
         self.problem, self.logged_impl, self.wanted = problem, logged_impl, wanted
 
     def examine(self) -> None:
-        require_memory(self.problem, self.settings.memory_limit)
+        self._limit = self.settings.memory_limit or _memory_limit()
+        require_memory(self.problem, self._limit)
+        self.is_small = max(self.problem.flops or 0, 100 * (self.problem.nbytes or 0)) < _SMALL
         self.pool = None
         with ExitStack() as stack:
             if self.threads:  # for kernels that use `call.parallel`
@@ -74,7 +79,7 @@ class ProblemJob(CheckJob):
             if self.wants("calls"):
                 self.begin("making the inputs", tested=False)
                 other = rig.trial.inputs
-                if other is self.inputs or effort.affords_all_calls:
+                if len(self.families) < 2 or effort.affords_all_calls:
                     other = drawer.inputs("full") or other
                 calls = HarderCalls(self, rig, self.inputs, seen.outputs, judge, self._again)
                 calls.run(other, in_full=effort.affords_all_calls)
@@ -90,7 +95,7 @@ class ProblemJob(CheckJob):
         self.impl, self._request = impl.name, impl.request
         journal.tell(journal.Subject.of(self.title, impl))
         self.notes += filter(None, [note])
-        require_memory(impl, self.settings.memory_limit)
+        require_memory(impl, self._limit)
         self.measured("create", partial(self.engine.create, impl))
         return impl
 
@@ -99,7 +104,7 @@ class ProblemJob(CheckJob):
         primitive_cache.clear()
         self.begin("create")
         impl = self.engine.dispatch(self._request, impl=self.forced or self.impl)
-        require_memory(impl, self.settings.memory_limit)
+        require_memory(impl, self._limit)
         return impl
 
     def _afresh(self, inputs: Mapping[str, Array]) -> Rig:
@@ -108,7 +113,6 @@ class ProblemJob(CheckJob):
     def _check_memory(self, impl: Implementation) -> tuple[Rig, Examination, list[Snapshot]]:
         earlier = self._guarded_runs(impl) if self.wants("guard") and self.engine.is_host else []
         rig, seen = self._run(impl, "after", examine=self.wants("poison"))
-        rig.on_stack = False
         if not self.engine.is_host:
             self.not_run |= self.settings.without(ON_DEVICE, "guard")
         self.ran += [c for c in ("guard", "poison") if self.wants(c)]
@@ -172,7 +176,9 @@ class ProblemJob(CheckJob):
         harder = HarderInputs(self, rig, drawer, self._afresh)
         self.fail(judge.biases(rig, outputs, harder.roundings))
         asked = self.settings.families
-        with self._guard or nullcontext():  # the one that knows the rig's buffers
+        # The guard pages stay. Watching inputs and canaries too would double a family's cost.
+        guard = self._guard if self.is_users(rig.primitive.impl) else None
+        with guard or nullcontext():
             if asked is None:
                 harder.run(effort.families, effort.most_families)
             else:

@@ -46,10 +46,10 @@ def _counts(context: click.Context, option: click.Parameter, texts: tuple[str, .
     multiple=True,
     metavar="N,...",
     callback=_counts,
-    help="Check in full with each of these.  [default: the log's, and briefly two others]",
+    help="Check in full with each of these.  [default: the log's, and briefly others]",
 )
 @click.option(
-    "--repeat", type=click.IntRange(1), metavar="N", help="Calls that must agree.  [default: 4]"
+    "--repeat", type=click.IntRange(1), metavar="N", help="Calls that must agree.  [default: a few]"
 )
 @click.option("--kind", default="", metavar="KIND,...", help="Only these kinds of a log.")
 @click.option("--match", default="", metavar="REGEX", help="Only the log's lines that match.")

@@ -23,6 +23,10 @@ def is_internal(error: BaseException) -> bool:
     modules = [name for name in modules if name.partition(".")[0] not in _NEUTRAL]
     if modules and modules[-1].startswith(_CALL_KERNELS):
         return False
-    return all(
-        name.partition(".")[0] in _OURS and not name.startswith(_SAMPLE_KERNELS) for name in modules
-    )
+    return not any(map(is_under_test, modules))
+
+
+def is_under_test(module: str) -> bool:
+    """Return whether a module may hold kernels, and is neither ours nor a library that we use."""
+    package = module.partition(".")[0]
+    return module.startswith(_SAMPLE_KERNELS) or not (package in _OURS or package in _NEUTRAL)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -135,10 +136,12 @@ class Worker:
         cancel: threading.Event | None,
         progress: Progress | None,
     ) -> Outcome | Death:
-        began = time.monotonic()
+        began, pipes = time.monotonic(), select.poll()
+        pipes.register(self._channel, select.POLLIN)
+        pipes.register(self._faults, select.POLLIN)
         while not (cancel and cancel.is_set()):
-            ready = connection.wait([self._channel, self._faults], _POLL_S)
-            if self._channel in ready:  # first, so that the journal is complete at a fault
+            ready = dict(pipes.poll(_POLL_S * 1000))
+            if self._channel.fileno() in ready:  # first, so that the journal is complete at a fault
                 try:
                     message = self._channel.recv()
                 except (EOFError, OSError):

@@ -126,7 +126,8 @@ def _spikes(x: Input) -> Array | None:
         if size > 1:
             at.swapaxes(axis, 0)[-1:] |= at_border.swapaxes(axis, 0)[-1:]
     spikes = x.among(*x.limits) if x.is_integer else x.among(-1, 1, 1) * x.uniform(200, 400)
-    at.flat[-1], spikes.flat[-1] = True, x.limits[1] if x.is_integer else 300
+    greatest = x.limits if x.is_integer else (-500, 500)
+    at.flat[-1], spikes.flat[-1] = True, greatest[x.problem.short_alg != "min"]
     return np.where(at, spikes, x.tame if x.is_integer else x.full)
 
 
@@ -201,8 +202,12 @@ def _infinities(x: Input) -> Array | None:
     at = x.chance(0.2)
     if signs == (-1,):  # as in a mask, which hides whole blocks at either end of a row
         for axis, size in enumerate(at.shape):
+            if problem.number("axis", axis) != axis:
+                continue
             hidden = x.chance(0.3).swapaxes(axis, 0)[:1]
+            hidden.flat[0] = True
             at.swapaxes(axis, 0)[: size * 2 // 3] |= hidden
+            at.swapaxes(axis, 0)[size // 3 + 1 :] |= ~hidden & x.chance(0.2).swapaxes(axis, 0)[:1]
     return np.where(at, x.among(*signs) * np.inf, x.full)
 
 

@@ -21,7 +21,8 @@ from dnntool.runtime import Implementation, InvalidArguments, Unimplemented
 from dnntool.runtime.arrays import Array
 
 LEFT_OUT = "too large for unaligned, concurrent and repeated calls, and for other thread counts"
-_REPEATS = 4
+_MOVED, _UNALIGNED = "the same data at new addresses", "unaligned buffers"
+_REPEATS, _REPEATS_FOR_USERS = 4, 32
 _MOST_THREADS = 32
 
 
@@ -44,24 +45,28 @@ class HarderCalls:
         """Try the ways. `other` is a second set of inputs. A fault is reported, and raised."""
         job, primitive = self.job, self.rig.primitive
         self.rig.load(other)  # for a kernel that still reads the old buffers
-        with self._way("the same data at new addresses"):
-            moved = self._verified(Rig(job, primitive, self.tame))
+        may_misalign = in_full and job.engine.is_host
+        # For a library's many problems, one run stands for two.
+        if job.is_users(primitive.impl) or not may_misalign:
+            with self._way(_MOVED):
+                moved = self._verified(Rig(job, primitive, self.tame))
+        if may_misalign:
+            with job.trying(way=_UNALIGNED), GuardPages("unaligned"):
+                moved = self._verified(Rig(job, primitive, self.tame))
+            job.ways += [way for way in (_MOVED, _UNALIGNED) if way not in job.ways]
         if in_place_pair(self.rig.problem):
             with self._way("in place"):
                 self._verified(Rig(job, primitive, self.tame, in_place=True))
-        if in_full or job.settings.repeat:
-            self._repeat(moved)
-        if not in_full:
-            job.notes.append(LEFT_OUT)
-            return
-        if job.engine.is_host:
-            with job.trying(way="unaligned buffers"), GuardPages("unaligned"):
-                self._verified(Rig(job, primitive, self.tame))
-            job.ways.append("unaligned buffers")
+        if may_misalign:
             with job.trying(way="concurrent calls"):
-                job.fail(interference(self.rig, moved, self.right))
+                job.fail(interference(self.rig, moved))
             job.ways.append("concurrent calls")
-        self._other_thread_counts()
+        if in_full or job.settings.repeat:
+            self._repeat(self.rig.load(self.tame))
+        if in_full:
+            self._other_thread_counts()
+        else:
+            job.notes.append(LEFT_OUT)
 
     @contextmanager
     def _way(self, way: str) -> Iterator[None]:
@@ -70,7 +75,8 @@ class HarderCalls:
         self.job.ways.append(way)
 
     def _repeat(self, rig: Rig) -> None:
-        count = self.job.settings.repeat or _REPEATS
+        is_cheap = self.job.is_small and self.job.is_users(rig.primitive.impl)
+        count = self.job.settings.repeat or (_REPEATS_FOR_USERS if is_cheap else _REPEATS)
         with self.job.trying(way="repeated calls"):
             if race := rig.probe.variation(self.right, rig.run, count):
                 self.job.fail([race])
@@ -79,12 +85,13 @@ class HarderCalls:
     def _other_thread_counts(self) -> None:
         job = self.job
         # The bundled numpy kernels leave threads to BLAS, which is not what is being checked.
-        has_threads = "threads" in job.engine.option_names or job.is_users(self.rig.primitive.impl)
+        is_users = job.is_users(self.rig.primitive.impl)
+        has_threads = is_users or "threads" in job.engine.option_names
         if job.threads or not (has_threads and job.engine.is_host):
             return
         # An odd count divides few sizes, and one above the cores makes threads wait for others.
         crowd = min(2 * len(os.sched_getaffinity(0)) + 3, _MOST_THREADS + 1)
-        for count in sorted({1, crowd} - {job.engine.threads}):
+        for count in sorted(({1, 3, crowd} if is_users else {crowd}) - {job.engine.threads}):
             with ExitStack() as stack:
                 try:
                     stack.enter_context(job.engine.using_threads(count))

@@ -13,6 +13,7 @@ from typing import Any
 from dnntool.checks.findings import CheckFinding
 from dnntool.checks.sanitizers.fills import FillProbe, Snapshot
 from dnntool.checks.stress.rig import Rig
+from dnntool.execute.blame import is_under_test
 from dnntool.runtime import Call
 
 _ROUNDS, _ROUNDS_FOR_USERS = 2, 4
@@ -31,8 +32,7 @@ def _callers() -> ThreadPoolExecutor:
 class _Turns:
     """Makes two threads take turns at each line of a Python kernel, as they might by chance."""
 
-    def __init__(self, filename: str) -> None:
-        self._filename = filename
+    def __init__(self) -> None:
         self._changed = threading.Condition()
         self._turns, self._lost = 0, 0
 
@@ -48,7 +48,7 @@ class _Turns:
                 self._changed.notify()
 
     def _trace(self, frame: FrameType, event: str, _: object) -> Any:
-        if frame.f_code.co_filename != self._filename:
+        if not is_under_test(str(frame.f_globals.get("__name__"))):
             return None
         with self._changed:
             if self._turns >= _MOST_TURNS or self._lost >= _LOST_TURNS:
@@ -59,12 +59,12 @@ class _Turns:
         return self._trace
 
 
-def interference(one: Rig, other: Rig, of_other: Snapshot) -> list[CheckFinding]:
+def interference(one: Rig, other: Rig) -> list[CheckFinding]:
     """Return a finding if either call gives another result than it does alone."""
     job, primitive, impl = one.job, one.primitive, one.primitive.impl
     is_users = job.is_users(impl)
-    alone, start = (one.run(), of_other), threading.Barrier(2)
-    turns = _Turns(type(impl).execute.__code__.co_filename)
+    alone, start = (one.run(), other.run()), threading.Barrier(2)
+    turns = _Turns()
 
     def keep_calling(rig: Rig, right: Snapshot) -> CheckFinding | None:
         def execute() -> None:

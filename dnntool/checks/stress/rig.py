@@ -16,7 +16,7 @@ _STALE = 0xFF  # so that no run finds the right result left by the one before
 
 
 class Rig:
-    """Runs one call as a phase of a job. The stack is measured while `on_stack` is set."""
+    """Runs one call as a phase of a job. Setting `on_stack` measures the next run's stack."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Rig:
 
     def load(self, inputs: Mapping[str, Array]) -> Rig:
         """Put other data at the same addresses."""
-        self.job.begin("prepare")
+        self.job.begin("execute")  # of the forward pass, or of a reorder
         self.trial.load(inputs)
         self.probe.save()
         return self
@@ -58,6 +58,7 @@ class Rig:
 
     def _execute(self) -> None:
         self.job.measured("execute", self.call, on_stack=self.on_stack)
+        self.on_stack = False
 
 
 def in_place_pair(problem: Problem) -> tuple[str, str] | None:

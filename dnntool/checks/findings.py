@@ -27,6 +27,12 @@ class Origin:
     impl: str
     engine: str
     reproduce: str  # a shell command, or empty if there is none
+    benchdnn: str = ""  # another, for benchdnn
+    benchdnn_notes: tuple[str, ...] = ()  # where it departs from the problem, or why there is none
+    lib: str = ""  # the build of libdnnl, if that was the engine
+    isa: str = ""
+    threads: int = 0
+    seed: int | None = None  # of the inputs; None in a graph or a function, which bring their own
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,25 @@
-"""The command that shows a finding again."""
+"""The commands that show a finding again: dnntool's own, and benchdnn's."""
 
 from __future__ import annotations
 
 import os
+import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
+from dnntool.checks.findings import CheckFinding, Origin
 from dnntool.checks.results import CHECKS
 from dnntool.checks.sanitizers.stack import DEFAULT_SIZE, DEFAULT_SOFT_LIMIT
 from dnntool.checks.settings import Settings
+from dnntool.checks.stress.families import FAMILIES
 from dnntool.checks.targets import ProblemTarget, Target
+from dnntool.errors import DnntoolError
 from dnntool.execute import libc
 from dnntool.execute.journal import Journal
 from dnntool.execute.kernels import user_code
+from dnntool.model import Problem
+from dnntool.model.benchdnn import command_line
 from dnntool.runtime import Engine, Implementation, engine_names, isa
 
 _STEERING = ("OMP_NUM_THREADS", "ONEDNN_MAX_CPU_ISA")  # these change which code runs
@@ -58,6 +65,47 @@ def command_for(
     words += ["--timeout", f"{timeout:g}"] if timeout else []
     assignments = [f"{k}={shlex.quote(str(v))}" for k, v in _environment(engine, settings).items()]
     return " ".join([*assignments, shlex.join([*words, *what])])
+
+
+def completed(
+    origin: Origin, finding: CheckFinding, target: Target, engine: Engine, seed: int
+) -> Origin:
+    """Add the benchdnn command to an origin, and what a C program needs to know."""
+    counted = re.search(r"(\d+) threads?\b", finding.way or "")
+    origin = replace(
+        origin,
+        lib=str(engine.options.get("lib") or ""),
+        isa=engine.isa,
+        threads=int(counted[1]) if counted else engine.threads,
+        seed=seed if isinstance(target, ProblemTarget) else None,
+    )
+    try:
+        words, notes = _benchdnn(origin, finding, target)
+    except DnntoolError as error:
+        return replace(origin, benchdnn_notes=(str(error),))
+    if origin.lib:  # the kernel is libdnnl's, so these decide which code runs
+        settings = f"OMP_NUM_THREADS={origin.threads}", f"ONEDNN_MAX_CPU_ISA={origin.isa.upper()}"
+        words = [*settings, *words]
+    return replace(origin, benchdnn=shlex.join(words), benchdnn_notes=notes)
+
+
+def _benchdnn(
+    origin: Origin, finding: CheckFinding, target: Target
+) -> tuple[list[str], tuple[str, ...]]:
+    if isinstance(target, Path):
+        return ["benchdnn", "--graph", f"--case={target.resolve()}"], ()
+    problem = Problem.parse(origin.problem)
+    if finding.rule == "scratchpad-overrun":  # so that the buffer is benchdnn's, of the exact size
+        problem = problem.but(attrs=problem.attrs.but(scratchpad="user"))
+    written = command_line(problem)
+    words, notes = ["benchdnn", *written.options], written.notes
+    if origin.lib and origin.impl:
+        words.append(f"--impl={origin.impl}")
+    if "in place" in (finding.way or ""):
+        words.append("--inplace=true")
+    if finding.family in FAMILIES:
+        notes += (f"benchdnn's own inputs may miss what the family {finding.family} shows",)
+    return [*words, written.descriptor], notes
 
 
 def _kernels(

@@ -14,7 +14,7 @@ from dnntool.checks.findings import Origin
 from dnntool.checks.job import CheckJob
 from dnntool.checks.problem_job import TAME, ProblemJob, offered
 from dnntool.checks.program_jobs import FunctionJob, GraphJob
-from dnntool.checks.reproduce import command_for
+from dnntool.checks.reproduce import command_for, completed
 from dnntool.checks.results import CHECKS, Checked, CheckResult
 from dnntool.checks.sanitizers import crash_report
 from dnntool.checks.sanitizers.stack import StackLimits
@@ -241,6 +241,7 @@ class _Run:
         subject = journal.subject if in_function else case
         origin = Origin(subject.problem, subject.impl, self.engine.name, command)
         evidence = target.evidence if isinstance(target, ProblemTarget) else ()
-        findings = (replace(f, origin=origin, evidence=evidence) for f in found)
+        origins = (completed(origin, f, target, self.engine, settings.seed) for f in found)
+        findings = (replace(f, origin=next(origins), evidence=evidence) for f in found)
         not_run = {**case.not_run, **stopped}
         return replace(case, findings=tuple(findings), not_run=not_run, output=outcome.output)

@@ -11,6 +11,7 @@ from dnntool.checks.results import CHECKS
 from dnntool.cli import engine_options as shared
 from dnntool.cli.options import console, json_option, print_json
 from dnntool.cli.problem_options import load_problems
+from dnntool.cli.program_options import programs_options, save_programs
 from dnntool.errors import DnntoolError
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def _counts(context: click.Context, option: click.Parameter, texts: tuple[str, .
     metavar="SECONDS",
     help="For one create or execute.  [default: 20, more for large problems]",
 )
+@programs_options
 @json_option
 def command(
     inputs: tuple[str, ...],
@@ -70,6 +72,8 @@ def command(
     functions: tuple[str, ...],
     kind: str,
     match: str,
+    output: str | None,
+    force: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -103,6 +107,7 @@ def command(
         print_json(result.to_json())
     else:
         console().print(render(result, one_line=True), crop=False)
+    save_programs(result.findings, output, force)
     _exit(result, len({kernel.name for kernel in engine.registered}))
 
 

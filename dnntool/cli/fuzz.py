@@ -11,6 +11,7 @@ import click
 from dnntool.checks.results import CHECKS
 from dnntool.cli import engine_options as shared
 from dnntool.cli.options import console, json_option, print_json
+from dnntool.cli.program_options import programs_options, save_programs
 from dnntool.errors import DnntoolError
 
 
@@ -37,8 +38,11 @@ from dnntool.errors import DnntoolError
 @click.option("--checks", default=",".join(CHECKS), show_default=True, metavar="NAME,...")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For one create or execute.")
 @click.option("--jobs", "-j", type=int, metavar="N", help="Problems at once.  [default: the cores]")
+@programs_options
 @json_option
-def command(request: shared.EngineRequest, as_json: bool, **options: Any) -> None:
+def command(
+    request: shared.EngineRequest, output: str | None, force: bool, as_json: bool, **options: Any
+) -> None:
     """Generate problems and check them, to find faults in an engine or in your kernels.
 
     Each failure is shrunk to a minimal problem, and those of one cause are reported once. Ctrl-C
@@ -56,6 +60,7 @@ def command(request: shared.EngineRequest, as_json: bool, **options: Any) -> Non
         print_json(result.to_json())
     else:
         console().print(render(result, one_line=True), crop=False)
+    save_programs([fault.finding for fault in result.findings], output, force)
     if result.cancelled:
         raise KeyboardInterrupt
     if result.findings:

@@ -5,6 +5,12 @@ import re
 from dnntool.model import Problem, post_ops
 
 SCRATCHPAD = 80
+# The library insists on these whenever their flag is set, whether the pass needs them or not.
+UNUSED_IN_BACKWARD = {
+    "batch_normalization": {"diff_scale", "diff_shift"},
+    "group_normalization": {"diff_scale", "diff_shift"},
+    "layer_normalization": {"diff_scale", "diff_shift", "shift"},
+}
 _NUMBERS = {
     "src": 1, "src0": 1, "src1": 2, "src2": 3, "dst": 17, "weights": 33, "bias": 41,
     "mean": 49, "variance": 50, "scale": 51, "shift": 52, "workspace": 64,

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from functools import cache
+from functools import cache, singledispatch
 from typing import Any, NamedTuple
 
 from dnntool.model import RUNTIME_DIM, MemoryDesc, layout
@@ -25,7 +25,9 @@ _COMPENSATION_MASKS = (1, 2, 3, 5, 13, 27)
 _MAX_ELEMENTS = 1 << 56
 
 
+@singledispatch
 def to_native(library: Library, desc: MemoryDesc) -> Any:
+    """Return the library's own descriptor. A `Transcript` writes the C that makes it instead."""
     if desc.format_kind:
         raise LibraryError(f"{desc.format_kind} memory cannot be rebuilt from a log line")
     rank, blocks = len(desc.dims), () if desc.is_any else _blocks(desc)
@@ -36,7 +38,7 @@ def to_native(library: Library, desc: MemoryDesc) -> Any:
     md.dims[0:rank] = md.padded_dims[0:rank] = _native_sizes(desc.dims)
     md.format_kind = _ANY if desc.is_any else _BLOCKED
     if desc.has_runtime_dims and not desc.is_any:
-        md.strides[0:rank] = _native_sizes(_runtime_strides(desc))
+        md.strides[0:rank] = _native_sizes(runtime_strides(desc))
     elif not desc.is_any:
         md.padded_dims[0:rank], md.strides[0:rank] = desc.padded_dims, desc.outer_strides
         md.inner_nblks = len(blocks)
@@ -89,7 +91,7 @@ def _native_sizes(sizes: tuple[int, ...]) -> list[int]:
     return [_AT_RUNTIME if size == RUNTIME_DIM else size for size in sizes]
 
 
-def _runtime_strides(desc: MemoryDesc) -> tuple[int, ...]:
+def runtime_strides(desc: MemoryDesc) -> tuple[int, ...]:
     if desc.strides or desc.tag == "*":
         return desc.strides or (RUNTIME_DIM,) * len(desc.dims)
     strides, step = [0] * len(desc.dims), 1

@@ -28,6 +28,7 @@ from dnntool_onednn.capi import ffi
 from dnntool_onednn.library import Library, LibraryEngine, LibraryError, load
 
 if TYPE_CHECKING:
+    from dnntool.checks.c_programs.demonstration import Demonstration
     from dnntool.checks.graph.model import Graph
     from dnntool_onednn.graph import Partition
 
@@ -129,6 +130,12 @@ class OnednnEngine(LibraryEngine):
             yield
         finally:
             self.library.c.mallopt(_M_PERTURB, 0)
+
+    def c_program(self, shown: Demonstration) -> dict[str, bytes]:
+        """Return the files of a C program that shows a finding, by their names."""
+        from dnntool_onednn.c_program import c_program
+
+        return c_program(self.library, shown)
 
     def size_of(self, desc: MemoryDesc) -> int:
         size = super().size_of(desc)

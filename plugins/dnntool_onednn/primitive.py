@@ -11,19 +11,13 @@ import numpy as np
 from dnntool.model import MemoryDesc, Problem, post_ops
 from dnntool.model.impl import is_reference
 from dnntool.runtime import Call, Implementation, Memory
-from dnntool_onednn.arguments import SCRATCHPAD, number_of
+from dnntool_onednn.arguments import SCRATCHPAD, UNUSED_IN_BACKWARD, number_of
 from dnntool_onednn.capi import ffi
 from dnntool_onednn.descriptors import from_native, to_native
 from dnntool_onednn.library import Library, LibraryEngine, LibraryError
 
 REGION = "libdnnl"  # the whole scratchpad: the library does not say how it divides it
 _QUERY_NAME, _QUERY_ARGUMENT = 8, 255
-# The library insists on these whenever their flag is set, whether the pass needs them or not.
-_UNUSED_IN_BACKWARD = {
-    "batch_normalization": {"diff_scale", "diff_shift"},
-    "group_normalization": {"diff_scale", "diff_shift"},
-    "layer_normalization": {"diff_scale", "diff_shift", "shift"},
-}
 
 
 class Offer(Implementation):
@@ -76,7 +70,7 @@ class Offer(Implementation):
                 md = to_native(self.library, desc)
                 binding.add(number_of(self.problem, name), md, memory.address)
         if not self.problem.is_forward:
-            for name in _UNUSED_IN_BACKWARD.get(self.problem.kind, set()) - call.args.keys():
+            for name in UNUSED_IN_BACKWARD.get(self.problem.kind, set()) - call.args.keys():
                 if size := self._size(number := number_of(self.problem, name)):
                     binding.spare.append(spare := np.zeros(size, np.uint8))
                     binding.add(number, self._native(number), spare.ctypes.data)

@@ -60,8 +60,12 @@ def render_finding(finding: Finding, *, one_line: bool = False) -> RenderableTyp
         Text.assemble((f"ERROR: {finding.rule}: ", "bold red"), plain(finding.message, "bold")),
         facts,
     ]
-    if isinstance(finding, CheckFinding) and finding.origin and finding.origin.reproduce:
-        parts += [Text("  reproduce", "dim"), _Command(finding.origin.reproduce, one_line)]
+    if isinstance(finding, CheckFinding) and (origin := finding.origin):
+        if origin.benchdnn:
+            label = ": ".join(filter(None, ["  in benchdnn", "; ".join(origin.benchdnn_notes)]))
+            parts += [plain(label, "dim"), _Command(origin.benchdnn, one_line)]
+        if origin.reproduce:
+            parts += [Text("  reproduce", "dim"), _Command(origin.reproduce, one_line)]
     return Group(*parts)
 
 

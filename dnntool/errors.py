@@ -1,7 +1,12 @@
 """Errors that a user can act on. Front ends show the message, never a traceback."""
 
+from __future__ import annotations
+
 import traceback
-from typing import Self
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # a recorded program imports this, and its Python may be older than ours
+    from typing import Self
 
 
 class DnntoolError(Exception):

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from dnntool.trace import Trace
 
 _SIGNAL_POLL_SECONDS = 0.2
-_FINDINGS_SHOWN = 3
 _OUTPUT_FAILED = 1  # the status of most programs after a failed write
 
 
@@ -67,7 +67,7 @@ def command(
         if feed.output:
             feed.output.close()
     try:
-        _report(feed.wait(), feed.returncode or 0, is_saved=bool(log))
+        _report(feed.wait(), feed.returncode or 0, log)
     except Exception as error:  # the program's status must get out, whatever becomes of the report
         with suppress(OSError):
             warn(f"no summary: {error}")
@@ -115,26 +115,24 @@ def _warn_of_failures(feed: ProgramFeed, log: LogFile | None) -> None:
         warn(f"{log.path} lacks the end of the log: {log.error}")
 
 
-def _report(trace: Trace, status: int, *, is_saved: bool) -> None:
+def _report(trace: Trace, status: int, log: LogFile | None) -> None:
     from dnntool.analysis.doctor import doctor
     from dnntool.analysis.summary import summary
     from dnntool.analysis.untrusted import recording_warnings
-    from dnntool.report.text import doctor as doctor_report
-    from dnntool.report.text import summary as summary_report
-    from dnntool.report.text.run import describe_end, doubts_about_scopes
+    from dnntool.report.text.run import describe_end, doubts_about_scopes, render
 
     if trace.is_empty:
         warn(NO_LINES)
+        for warning in recording_warnings(trace):  # otherwise the report leads with them
+            warn(warning)
     else:
         report_losses(trace)
-        stderr = console(stderr=True)
-        stderr.print("", summary_report.render(summary(trace)), "")
-        stderr.print(doctor_report.render(doctor(trace), limit=_FINDINGS_SHOWN))
+        console(stderr=True).print("", render(summary(trace), doctor(trace)), "")
         if doubts := doubts_about_scopes(trace):
             warn(doubts)
-        if not is_saved:
-            warn("The log was not saved: -o FILE keeps it for the other commands.")
-    for warning in recording_warnings(trace):
-        warn(warning)
+        if log:
+            warn(f"More: `dnntool doctor {shlex.quote(log.path)}`, `summary`, `top` and `why`.")
+        else:
+            warn("The log was not saved: -o FILE keeps it for `doctor` and the other commands.")
     if ending := describe_end(status, trace):
         warn(ending)

@@ -36,7 +36,7 @@ def assert_is_safe_and_says_so(log):
 def test_dynamic_shapes_give_the_same_output_under_run(cli, alone, tmp_path):
     done = cli("run", "-o", tmp_path / "log", "--", sys.executable, MODELS)
     assert (done.returncode, done.stdout) == (0, alone)
-    assert "executions not recorded" in done.stderr and "TRUSTED" not in done.stderr
+    assert done.stderr.count("executions not recorded") == 1 and "TRUSTED" not in done.stderr
     assert_is_safe_and_says_so(tmp_path / "log")
 
 

@@ -10,6 +10,7 @@ import pytest
 import dnntool
 from dnntool.capture.program import ProgramFeed
 from tests.checks.test_worker import is_gone, wait_for
+from tests.conftest import ROOT
 from tests.trace.support import exec_line
 
 RESNET = Path(__file__).with_name("resnet.py")
@@ -128,3 +129,10 @@ def test_resnet_lands_in_its_leaf_modules_with_the_calls_of_a_plain_log(cli, tmp
         else:
             assert int(problem.split("x")[1]) in (conv.in_channels, conv.out_channels)
     assert trace.modules().filter(module="bn1")["entries", "calls"].row(0) == (2, 0)
+
+
+def test_the_report_fits_one_screen(cli):
+    log = ROOT / "sample_logs" / "resnet50_steps.log"
+    report = cli("run", *printing(f"print(open({str(log)!r}).read(), end='')")).stderr
+    assert "12 steps" in report and "framework-fallback" in report
+    assert len(report.splitlines()) <= 45

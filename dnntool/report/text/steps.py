@@ -51,7 +51,7 @@ def logged_part(steps: Steps) -> str:
     return f"in the first {duration(steps.thinned_after_ms)} and the sampled steps after that"
 
 
-def render_lines(steps: Steps) -> Iterator[RenderableType]:
+def render_lines(steps: Steps, limit: int = _SHOWN) -> Iterator[RenderableType]:
     main = steps.main
     time = (f"{duration(main.median_ms):>9}", "bold")
     yield Text.assemble(f"{'Step':<8}", time, plain(f"  median of {headline(main)}"))
@@ -68,7 +68,7 @@ def render_lines(steps: Steps) -> Iterator[RenderableType]:
         yield plain(f"{unplaced} of MKL's calls fit no operator, and count as PyTorch's.", "yellow")
     if main.sampled:
         yield heading("Costliest operators of a step")
-        rows = main.operators.filter(main.operators["operator"] != NO_OPERATOR).head(_SHOWN)
+        rows = main.operators.filter(main.operators["operator"] != NO_OPERATOR).head(limit)
         cells = (
             (name, LIBRARY_NAMES[library], duration(ms), percent(share))
             for name, library, ms, share in rows.rows()
@@ -76,8 +76,8 @@ def render_lines(steps: Steps) -> Iterator[RenderableType]:
         yield table(["operator", "mostly in", ">own time", ">share"], cells)
     if others := steps.kinds[1:]:
         yield heading("Other kinds of step")
-        yield table(["step", ">count", ">median", "time in"], map(_brief, others[:_SHOWN]))
-        if more := len(others[_SHOWN:]) + steps.more_kinds:
+        yield table(["step", ">count", ">median", "time in"], map(_brief, others[:limit]))
+        if more := len(others[limit:]) + steps.more_kinds:
             yield plain(f"{more:,} more: see `dnntool top --by step`", "dim")
 
 

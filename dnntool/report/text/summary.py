@@ -44,16 +44,16 @@ def describe_header(header: Header) -> str:
 
 def render(summary: Summary) -> RenderableType:
     warnings = (plain(warning, "bold red") for warning in summary.warnings)
-    parts: list[RenderableType] = [*warnings, *_machines(summary), Text()]
+    parts: list[RenderableType] = [*warnings, *machines(summary), Text()]
     if summary.steps:
         parts += [*render_steps(summary.steps), heading(f"oneDNN, {logged_part(summary.steps)}")]
         if not summary.by_op.keys() - MKL_OPS:
             parts.append(Text("No call of oneDNN is in this log, or none passes the filters."))
             return Group(*parts, *_tables(summary), *_notes(summary))
-    return Group(*parts, *_totals(summary), *_tables(summary), *_notes(summary))
+    return Group(*parts, *totals(summary), *_tables(summary), *_notes(summary))
 
 
-def _machines(summary: Summary) -> Iterator[Text]:
+def machines(summary: Summary) -> Iterator[Text]:
     sources = [s for s in summary.sources if s.tag or s.header != Header()] or summary.sources
     headers = Counter(describe_header(source.header) for source in sources)
     for text, count in headers.most_common(_SHOWN):
@@ -64,7 +64,7 @@ def _machines(summary: Summary) -> Iterator[Text]:
         yield plain(f"{processes:,} headers in one stream: several processes or runs", "dim")
 
 
-def _totals(summary: Summary) -> Iterator[Text]:
+def totals(summary: Summary) -> Iterator[Text]:
     def line(label: str, ms: float, note: str) -> Text:
         return Text.assemble(f"{label:<8}", (f"{duration(ms):>9}", "bold"), f"  {note}")
 

@@ -6,12 +6,31 @@ import atexit
 import os
 import threading
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from dnntool.capture.startup.dnntool_hooks import identity
 
 _ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
 _FLUSH_EVERY = 512
 
 _waiting: deque[str] = deque()
+_outputs: list[str] = []  # the identities of the outputs of nested recordings; the last one counts
+
+
+@contextmanager
+def kept_to_this_output() -> Iterator[None]:
+    """Drops the lines while the program has put a file of its own on descriptor 1."""
+    _outputs.append(identity(1))
+    try:
+        yield
+    finally:
+        flush()
+        _outputs.pop()
+
+
+def is_redirected() -> bool:
+    return bool(_outputs) and identity(1) != _outputs[-1]
 
 
 def this_thread() -> str:
@@ -27,6 +46,8 @@ def add(line: str) -> None:
 
 def flush() -> None:
     """Writes the waiting lines to descriptor 1, so that a launcher tags them like oneDNN's."""
+    if _waiting and is_redirected():
+        _waiting.clear()
     batch = ""
     with suppress(OSError):  # a closed output is not this program's failure
         while True:

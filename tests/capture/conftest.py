@@ -6,6 +6,7 @@ import textwrap
 
 import pytest
 
+import dnntool
 from tests.conftest import ROOT
 
 
@@ -35,3 +36,34 @@ def python(tmp_path):
         return done
 
     return run
+
+
+MODEL = """
+import json, torch
+from torch import nn
+torch.manual_seed(0)
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.act, self.fc = nn.Conv2d(8, 16, 3), nn.ReLU(), nn.Linear(900, 512)
+    def forward(self, x):
+        return self.fc(self.act(self.conv(x)).flatten(2))
+model, x = Net().eval(), torch.randn(4, 8, 32, 32)
+"""
+
+
+@pytest.fixture
+def record(cli, tmp_path):
+    def run(script, *options, model=MODEL):
+        (tmp_path / "x.py").write_text(model + textwrap.dedent(script))
+        log = tmp_path / "x.log"
+        done = cli("run", "-o", log, "--force", *options, "--", sys.executable, tmp_path / "x.py")
+        assert done.returncode == 0, done.stderr
+        assert "USDT" not in done.stderr and "failed" not in done.stderr
+        return dnntool.load(log), done.stdout
+
+    return run
+
+
+def counts(trace):
+    return {kind.name: kind.count for kind in trace.summary().steps.kinds}

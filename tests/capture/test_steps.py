@@ -1,48 +1,19 @@
 """What `run` and `profile` record of a PyTorch program's steps, checked against PyTorch itself."""
 
 import json
-import sys
 import textwrap
 
 import pytest
 
-import dnntool
+from tests.capture.conftest import MODEL, counts
 
 pytestmark = pytest.mark.usefixtures("needs_torch")
-
-MODEL = """
-import json, torch
-from torch import nn
-torch.manual_seed(0)
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv, self.act, self.fc = nn.Conv2d(8, 16, 3), nn.ReLU(), nn.Linear(900, 512)
-    def forward(self, x):
-        return self.fc(self.act(self.conv(x)).flatten(2))
-model, x = Net().eval(), torch.randn(4, 8, 32, 32)
-"""
-
-
-@pytest.fixture
-def record(cli, tmp_path):
-    def run(script, *options, model=MODEL):
-        (tmp_path / "x.py").write_text(model + textwrap.dedent(script))
-        log = tmp_path / "x.log"
-        done = cli("run", "-o", log, "--force", *options, "--", sys.executable, tmp_path / "x.py")
-        assert done.returncode == 0, done.stderr
-        assert "USDT" not in done.stderr and "failed" not in done.stderr
-        return dnntool.load(log), done.stdout
-
-    return run
-
-
-def counts(trace):
-    return {kind.name: kind.count for kind in trace.summary().steps.kinds}
 
 
 def test_each_pass_is_a_step_whose_time_is_all_accounted_for(record):
     trace, printed = record("""
+        from dnntool.capture.pytorch import onednn_lines
+        onednn_lines.LINE_SECONDS = 0  # so that every line is kept
         torch.randn(300, 300) @ torch.randn(300, 300)  # start-up
         with torch.no_grad():
             for _ in range(200):

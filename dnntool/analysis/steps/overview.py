@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -13,6 +14,7 @@ from dnntool.analysis.steps.recorded import selected_steps, thinned_from
 from dnntool.trace import Trace
 
 _MAX_KINDS = 20
+_ENOUGH_STEPS = 10
 _OPERATORS_IN_JSON = 10
 _ms = pl.col("ms")
 
@@ -86,11 +88,10 @@ def steps(trace: Trace) -> Steps | None:
         return None
     whole = anatomy(trace)
     rows = selected_steps(trace, whole.steps).filter(pl.col("step") != WHOLE_RECORDING)
-    ranked = ranked_kinds(rows)
-    kinds = [_step_kind(whole, rows.filter(step=name)) for name in ranked[:_MAX_KINDS]]
+    ranked, thinned = ranked_kinds(rows), thinned_from(trace)
+    kinds = [_step_kind(whole, rows.filter(step=name), thinned) for name in ranked[:_MAX_KINDS]]
     if not kinds:
         return None
-    thinned = thinned_from(trace)
     left_out = len(ranked) - len(kinds)
     return Steps(tuple(kinds), left_out, whole.unplaced_mkl_ms, thinned and thinned - trace.origin)
 
@@ -102,10 +103,12 @@ def ranked_kinds(rows: pl.DataFrame) -> list[str]:
     return totals.sort("repeats", "ms", "step", descending=[True, True, False])["step"].to_list()
 
 
-def _step_kind(whole: Anatomy, rows: pl.DataFrame) -> StepKind:
+def _step_kind(whole: Anatomy, rows: pl.DataFrame, thinned: float | None) -> StepKind:
     # Sampling slows a step, so the others give the time.
     doubt = pl.col("is_warm_up").cast(pl.Int8) * 2 + pl.col("is_sampled").cast(pl.Int8)
     timed = rows.filter(doubt == doubt.min())
+    unlogged = timed.filter(pl.col("start") >= (thinned or math.inf))  # so do oneDNN's lines
+    timed = unlogged if unlogged.height >= _ENOUGH_STEPS else timed
     medians = timed.select(pl.col("ms", "cpu_ms", "page_faults", "gap_ms").median().fill_null(0))
     counts = rows.group_by("source", "process").agg(pl.len(), pl.sum("is_warm_up"))
     pieces = whole.pieces.filter(typical_pieces(whole.pieces), step=rows["step"][0])

@@ -15,6 +15,8 @@ from typing import Any
 
 _SPIN_SECONDS = 0.03  # long enough to measure the clock well
 
+_programs_level = 0
+
 
 @cache
 def prepare(torch_folder: str) -> Any:
@@ -35,6 +37,12 @@ def prepare(torch_folder: str) -> Any:
     return busy
 
 
+def note_programs_level(level: int) -> None:
+    """Notes what the program has asked for with `torch.backends.mkl.verbose`."""
+    global _programs_level
+    _programs_level = level
+
+
 def set_verbose(is_on: bool) -> None:
     import torch
 
@@ -44,4 +52,4 @@ def set_verbose(is_on: bool) -> None:
         if is_on:
             with prepare(os.path.dirname(torch.__file__)):
                 pass
-        set_mkl_verbose(int(is_on))
+        set_mkl_verbose(_programs_level or int(is_on))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
+from itertools import count
 from typing import Any
 
 
@@ -14,12 +15,14 @@ class Names:
         self._names: dict[int, tuple[str, str]] = {}  # the name, and that of its model
         self._parents: dict[int, weakref.ref[Any]] = {}
         self._roots: Counter[str] = Counter()
+        self._optimizers: dict[int, str] = {}
         self._has_main_model = False
 
     def note_parent(self, parent: Any, name: str, child: Any) -> None:
         if child is not None:
+            if id(child) not in self._parents:  # a program may assign it again in every step
+                weakref.finalize(child, self._parents.pop, id(child), None)
             self._parents[id(child)] = weakref.ref(parent)
-            weakref.finalize(child, self._parents.pop, id(child), None)
 
     def add(self, root: Any) -> None:
         """Names a model's layers. From the second model on, the names start with its class."""
@@ -42,6 +45,16 @@ class Names:
         if id(module) not in self._names:  # it has left the parent that it once had
             self.add(module)
         return self._names[id(module)]
+
+    def of_optimizer(self, optimizer: Any) -> str:
+        """Returns `Adam`, or `Adam#2` if another of that class is alive, as in a GAN."""
+        if id(optimizer) not in self._optimizers:
+            title = type(optimizer).__name__
+            names = (f"{title}#{number}" if number > 1 else title for number in count(1))
+            taken = set(self._optimizers.values())
+            self._optimizers[id(optimizer)] = next(name for name in names if name not in taken)
+            weakref.finalize(optimizer, self._optimizers.pop, id(optimizer), None)
+        return self._optimizers[id(optimizer)]
 
     def _root_of(self, module: Any) -> Any:
         seen = {id(module)}

@@ -1,6 +1,11 @@
-"""Keeps the log of a long run bounded: from some point on, oneDNN logs only in samples."""
+"""Keeps oneDNN's lines from slowing the steps or filling the log: it then logs only in samples."""
 
 from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Hashable
+from contextlib import suppress
 
 import torch
 
@@ -8,10 +13,54 @@ from dnntool.capture import own_lines, switches
 from dnntool.capture.clock import now
 from dnntool.trace.formats.own_writer import span_line
 
-# A ResNet logs 4 MB a second. Both limits must be passed, so that benchmarks keep every line.
+# A ResNet logs 4 MB a second. A run that has passed both limits is thinned out in any case.
 MAX_STEPS, MAX_SECONDS = 500, 30.0
+WINDOW = 24  # steps of one kind, over which the cost of the lines is judged; the first is warm-up
+LINE_SECONDS = 5e-6  # to format and write one line, at least
+_BEARABLE_SHARE = 0.02
+_OTHER_WRITES = 3  # in each step: dnntool's own lines, and the program's progress report
+_MAX_INPUTS = 1000
 
 _is_thinned = False
+_is_in_sample = False
+
+
+class Cost:
+    """Judges whether oneDNN's lines slow a loop that does the same in each step."""
+
+    def __init__(self) -> None:
+        self._inputs: Counter[Hashable] = Counter()
+        self._readings: dict[Hashable, tuple[float, int]] = {}  # of the clock and the writes
+
+    def count_input(self, shapes: Hashable) -> int:
+        """Returns how often a model has now been given these shapes."""
+        if shapes not in self._inputs:
+            self._readings.clear()  # a sample cannot stand for steps that differ
+            if len(self._inputs) >= _MAX_INPUTS:
+                return 1
+        self._inputs[shapes] += 1
+        return self._inputs[shapes]
+
+    def is_high(self, kind: Hashable, number: int) -> bool:
+        """Call this when step `number` of a kind begins."""
+        if number % WINDOW or _is_thinned:
+            return False
+        reader, end, writes = (kind, threading.get_ident()), now(), _writes()
+        start, earlier_writes = self._readings.get(reader, (end, writes))
+        self._readings[reader] = end, writes
+        lines = writes - earlier_writes - _OTHER_WRITES * WINDOW
+        return lines * LINE_SECONDS > _BEARABLE_SHARE * (end - start)
+
+
+def _writes() -> int:
+    """Returns how often this thread has written, which oneDNN does for each line. Linux only."""
+    with suppress(OSError), open("/proc/thread-self/io") as counters:
+        return next((int(line.split()[1]) for line in counters if line.startswith("syscw")), 0)
+    return 0
+
+
+def is_thinned() -> bool:
+    return _is_thinned
 
 
 def thin_out() -> None:
@@ -23,8 +72,15 @@ def thin_out() -> None:
 
 
 def set_in_sample(is_in_sample: bool) -> None:
+    global _is_in_sample
+    _is_in_sample = is_in_sample
     if _is_thinned:
-        switches.set_torch_level(2 if is_in_sample else 0)
+        set_level()
+
+
+def set_level() -> None:
+    """Gives oneDNN the level that the recording needs now."""
+    switches.set_torch_level(0 if _is_thinned and not _is_in_sample else 2)
 
 
 def restore() -> None:

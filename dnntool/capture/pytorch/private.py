@@ -11,6 +11,7 @@ import torch
 from torch._C._dynamo import eval_frame
 from torch._C._profiler import ProfilerActivity, ProfilerConfig, ProfilerState, _ExperimentalConfig
 from torch._guards import CompileContext
+from torch.fx import _symbolic_trace
 from torch.utils._pytree import tree_leaves as tree_leaves
 
 # If this attribute of a module is not None, calling the module calls it in place of `plain_call`.
@@ -48,7 +49,11 @@ def never_compile(function: Callable[..., Any], *, nor_callees: bool = True) -> 
 def is_building() -> bool:
     """Returns whether PyTorch is tracing, exporting or compiling, and so not running a model."""
     is_compiling = torch.compiler.is_compiling() or CompileContext.try_get() is not None
-    return is_compiling or torch._C._is_tracing()
+    return is_compiling or torch._C._is_tracing() or _symbolic_trace._is_fx_tracing_flag
+
+
+def is_any_thread_profiling() -> bool:
+    return is_profiling() or torch.autograd.profiler._is_profiler_enabled
 
 
 def is_in_backward() -> bool:

@@ -12,8 +12,9 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from dnntool.capture import scopes
-from dnntool.capture.pytorch import calls, onednn_lines
+from dnntool.capture import own_lines, scopes
+from dnntool.capture.pytorch import calls, compiled, onednn_lines
+from dnntool.capture.pytorch.giving_way import giving_way
 from dnntool.capture.pytorch.names import Names
 from dnntool.capture.pytorch.sampler import Sampler, finish_samples
 from dnntool.capture.pytorch.steps import StepFinder
@@ -35,10 +36,12 @@ def recording(
     finish_samples()
     onednn_lines.restore()
     with ExitStack() as undo:
+        undo.enter_context(own_lines.kept_to_this_output())
         undo.callback(onednn_lines.restore)
         undo.enter_context(register_module_module_registration_hook(names.note_parent))
         undo.enter_context(calls.observing(finder.observe))
-        undo.enter_context(sampler.giving_way())
+        undo.enter_context(compiled.observing(finder.observe_compiled))
+        undo.enter_context(giving_way(sampler, owns_onednn=may_thin_out))
         undo.enter_context(scopes.sampled_by(sampler))
         undo.enter_context(register_optimizer_step_pre_hook(finder.before_update))
         undo.enter_context(register_optimizer_step_post_hook(finder.after_update))

@@ -8,15 +8,11 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import wraps
-from typing import Any
+from collections.abc import Hashable
 
-import torch
-
+from dnntool.capture import own_lines
 from dnntool.capture.clock import now
-from dnntool.capture.pytorch import onednn_lines, private
+from dnntool.capture.pytorch import calls, onednn_lines, private
 from dnntool.capture.pytorch.sample import Sample
 from dnntool.capture.pytorch.schedule import Schedule
 from dnntool.capture.scopes import ScopeKind
@@ -27,6 +23,7 @@ _RECORDING_COST = 1.5  # what a sample costs in all, as a multiple of the time t
 _PendingCall = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 
 _samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
+_this_thread = threading.local()
 
 
 class Sampler:
@@ -36,6 +33,9 @@ class Sampler:
         self._sample: Sample | None = None
         self._lock = threading.Lock()
         self._program_profiles = False
+        self._line_cost = onednn_lines.Cost()
+        self._needs_sample = False  # of the next step, whose input has new shapes
+        self._is_watched = False
         _samplers.add(self)
 
     @property
@@ -50,18 +50,34 @@ class Sampler:
             number = self._schedule.count(kind)
             if (sample := self.current) and sample.owner is None:
                 self.finish(is_kept=False)
-            if self._sample:
+            if sample := self._sample:
+                if sample.owner is None and not sample.is_idle:  # the steps are on this thread
+                    _ask_to_finish(sample)
                 return
-            is_long = self._schedule.steps > onednn_lines.MAX_STEPS
-            if is_long and self._may_thin_out and self._schedule.seconds > onednn_lines.MAX_SECONDS:
+            if self._may_thin_out and (self._is_long or self._line_cost.is_high(kind, number)):
                 onednn_lines.thin_out()
-            if not self._schedule.take(kind):
+            is_needed, self._needs_sample = self._needs_sample, False
+            if is_needed:
+                onednn_lines.set_in_sample(False)  # in case no sample is left
+            if not self._schedule.take(kind, is_needed=is_needed):
                 if self._schedule.wants_layers(number):
-                    self._sample = Sample(kind, _MAX_CALLS, has_operators=False)
+                    self._open(kind, _MAX_CALLS, has_operators=False)
                 return
             # A scope that is entered once may hold the whole run, which is too much to sample.
             may_be_long = number == 1 and isinstance(kind, ScopeKind)
             self._start(kind, 0 if may_be_long else _MAX_CALLS)
+
+    @property
+    def _is_long(self) -> bool:
+        has_many_steps = self._schedule.steps > onednn_lines.MAX_STEPS
+        return has_many_steps and self._schedule.seconds > onednn_lines.MAX_SECONDS
+
+    def note_input(self, shapes: Hashable) -> None:
+        """Keeps oneDNN's lines for an input with new shapes, until it is warm and sampled."""
+        count = self._line_cost.count_input(shapes)
+        if count <= 2 and onednn_lines.is_thinned() and not self._is_long:
+            onednn_lines.set_in_sample(True)
+            self._needs_sample = count == 2
 
     def count(self, kind: Hashable) -> None:
         """Notes a step that has passed without `begin`."""
@@ -90,42 +106,47 @@ class Sampler:
             )
 
     def _start(self, owner: Hashable, max_calls: int) -> None:
-        is_free = not (self._program_profiles or private.is_profiling() or private.is_in_backward())
-        self._sample = Sample(owner, max_calls, has_operators=is_free)
-        if is_free and threading.current_thread() is threading.main_thread():
-            _thread.start_new_thread(_end_when_idle, (weakref.ref(self._sample),))
+        if own_lines.is_redirected():  # MKL's lines would land in the program's file
+            return
+        is_taken = self._program_profiles or private.is_any_thread_profiling()
+        if is_main_thread() and not self._is_watched:
+            self._is_watched = True
+            _thread.start_new_thread(_end_when_idle, (weakref.ref(self),))
+            time.sleep(0.001)  # so that it does not take the GIL in the middle of the sample
+        self._open(owner, max_calls, has_operators=not (is_taken or private.is_in_backward()))
 
-    @contextmanager
-    def giving_way(self) -> Iterator[None]:
+    def _open(self, owner: Hashable, max_calls: int, *, has_operators: bool) -> None:
+        if not (is_main_thread() or hasattr(_this_thread, "at_end")):
+            _this_thread.at_end = _AtThreadEnd()
+        self._sample = Sample(owner, max_calls, has_operators)
+
+    def before_profiler(self) -> None:
         """Ends the sample when the program starts a profiler, since PyTorch allows only one."""
+        self._program_profiles = True
+        self.finish()
+        deadline = now() + _IDLE_SECONDS
+        while self._sample and not self.current and now() < deadline:  # another thread's
+            time.sleep(0.001)
 
-        def before_start() -> None:
-            self._program_profiles = True
+    def after_profiler(self) -> None:
+        self._program_profiles = False
+
+    def before_join(self) -> None:
+        """Lets the thread that the program waits for take samples, if this one has had no step."""
+        if (sample := self.current) and sample.owner is None:
             self.finish()
-            deadline = now() + _IDLE_SECONDS
-            while self._sample and not self.current and now() < deadline:  # another thread's
-                time.sleep(0.001)
-
-        def before_stop() -> None:
-            self._program_profiles = False
-
-        actions = ((private.PROFILER_STARTS, before_start), (private.PROFILER_STOPS, before_stop))
-        with ExitStack() as undo:
-            for functions, action in actions:
-                for module in (torch.autograd.profiler, torch.autograd.profiler_legacy):
-                    for name in functions[module.__name__.rpartition(".")[2]]:
-                        undo.callback(setattr, module, name, getattr(module, name))
-                        setattr(module, name, _preceded(getattr(module, name), action))
-            yield
 
 
-def _preceded(function: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:
-    @wraps(function)
-    def both(*args: Any, **kwargs: Any) -> Any:
-        action()
-        return function(*args, **kwargs)
+class _AtThreadEnd:
+    """Ends the sample of a thread that ends, which no other thread could do."""
 
-    return both
+    def __del__(self) -> None:
+        with calls.harmless():
+            finish_samples()
+
+
+def is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def finish_samples() -> None:
@@ -140,17 +161,21 @@ def _finish_if_idle(_: object) -> int:
     return 0
 
 
-def _end_when_idle(reference: weakref.ref[Sample]) -> None:
-    """Bounds the profiler's memory when a program goes on for long without calling a module.
+def _ask_to_finish(sample: Sample) -> None:
+    """Only the main thread can stop its profiler, so it is asked to, as if by a signal."""
+    sample.is_idle = True
+    ctypes.pythonapi.Py_AddPendingCall(_pending_finish, None)
 
-    Only the main thread can stop its profiler, so it is asked to, as if by a signal.
-    """
-    calls_left = None
-    while sample := reference():
-        sample.is_idle, calls_left = sample.calls_left == calls_left, sample.calls_left
-        if sample.is_idle:
-            ctypes.pythonapi.Py_AddPendingCall(_pending_finish, None)
-        del sample
+
+def _end_when_idle(reference: weakref.ref[Sampler]) -> None:
+    """Bounds the profiler's memory when a program goes on for long without calling a module."""
+    progress = None
+    while sampler := reference():
+        sample, earlier = sampler._sample, progress
+        progress = sample and (sample.start, sample.calls_left)
+        if sample and progress == earlier:
+            _ask_to_finish(sample)
+        del sampler, sample
         time.sleep(_IDLE_SECONDS)
 
 

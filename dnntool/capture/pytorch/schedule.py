@@ -50,9 +50,16 @@ class Schedule:
         kind.shortest, kind.last_start = min(kind.shortest, start - kind.last_start), start
         return kind.count
 
-    def take(self, key: Hashable) -> bool:
-        """Returns whether to sample the step of this kind that was counted last."""
+    def take(self, key: Hashable, *, is_needed: bool = False) -> bool:
+        """Returns whether to sample the step of this kind that was counted last.
+
+        A step that `is_needed` is sampled at any cost, up to the most samples of a run.
+        """
         kind = self._kind(key)
+        if is_needed and self._samples < _MAX_SAMPLES:
+            kind.due = max(kind.due, kind.count * _SPACING)
+            self._samples += 1
+            return True
         is_early = kind.due <= _FIRST_WARM_STEP
         # If later steps are much faster than the sampled one, that was still warming up.
         was_cold = kind.may_repeat and not is_early and kind.sample_seconds > _COLD * kind.shortest

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +14,13 @@ import torch
 from dnntool.capture import own_lines, scopes
 from dnntool.capture.pytorch import calls, private
 from dnntool.capture.pytorch.names import Names
-from dnntool.capture.pytorch.sampler import Sampler
+from dnntool.capture.pytorch.sampler import Sampler, is_main_thread
 from dnntool.capture.usage import Usage, usage, write_step
 
 _TRAINING = "training"
+_MAX_HELPER_CALLS = 2  # of a teacher or an encoder, before the trained model runs
 _TOKENS = ("decoder_input_ids", "input_ids")
-_CACHES = ("past_key_values", "cache_params")
+_CACHES = ("past_key_values", "cache_params", "cache")
 
 
 @dataclass
@@ -39,6 +41,9 @@ class _Thread(threading.local):
         self.training_start: Usage | None = None
         self.has_forward = False  # since the last optimizer step
         self.last_update: tuple[Usage, str, set[int]] | None = None  # start, name and optimizers
+        self.training_kind: Hashable = _TRAINING  # for the sampler: the optimizer that it follows
+        self.updating: int | None = None  # the optimizer whose `step` has begun
+        self.calls_without_grad: Counter[str] = Counter()  # since the last optimizer step
 
 
 class StepFinder:
@@ -52,7 +57,18 @@ class StepFinder:
         """Returns the context in which to run the call of a module."""
         if self._thread.depth or private.is_in_backward():
             return self._layer(call, self._names.of(call.module)[0])
-        return self._outermost(call)
+        return self._outermost(call, *self._names.of(call.module))
+
+    def observe_compiled(self, call: calls.Call) -> Any:
+        """Returns the context in which to run a compiled function, which `call.module` is."""
+        if (
+            self._thread.depth
+            or private.is_in_backward()
+            or calls.current_observer() != self.observe
+        ):
+            return nullcontext()
+        name = f"compiled {getattr(call.module, '__name__', type(call.module).__name__)}"
+        return self._outermost(call, name, name)
 
     @contextmanager
     def _layer(self, call: calls.Call, name: str) -> Iterator[None]:
@@ -71,23 +87,26 @@ class StepFinder:
             if sample:
                 sample.calls_left -= 1
                 if numbers := range(first_node, private.next_node_number()):
-                    sample.note_nodes(numbers, name, next(module.children(), None) is None)
+                    is_parent = (
+                        isinstance(module, torch.nn.Module)
+                        and next(module.children(), None) is not None
+                    )
+                    sample.note_nodes(numbers, name, not is_parent)
 
     @contextmanager
-    def _outermost(self, call: calls.Call) -> Iterator[None]:
+    def _outermost(self, call: calls.Call, name: str, root: str) -> Iterator[None]:
         if torch.utils.data.get_worker_info():  # its transforms are no steps of the program
             calls.this_thread.ignores_calls = True
             yield
             return
-        thread, (name, root) = self._thread, self._names.of(call.module)
+        thread, is_training = self._thread, getattr(call.module, "training", False)
         if thread.parts and (root != thread.parts.root or name in (root, thread.parts.first)):
             self.end_parts()
         kind = "decode" if self._is_decoding(name, call) else "model"
         if not thread.parts:
-            self._begin(
-                root, (kind, scopes.prefix() + name), getattr(call.module, "training", False)
-            )
-        start = usage()
+            self._begin(root, (kind, scopes.prefix() + name), is_training)
+            self._sampler.note_input((name, *_shapes(call)))
+        start, earlier_update = usage(), thread.last_update
         if name != root and not thread.parts:
             thread.parts = _Parts(root, name, start, start)
         own_seconds = calls.this_thread.own_seconds
@@ -98,11 +117,12 @@ class StepFinder:
             sample.note_own_time(own_seconds)
         if thread.parts:
             thread.parts.end, thread.parts.count = end, thread.parts.count + 1
-        elif not call.has_failed:
+        elif not call.has_failed and thread.last_update is earlier_update:  # else it is training
             write_step(kind, name, start, end)
         if node := _last_node(call.output):
             self._await_backward(node, root, thread.parts.start if thread.parts else start)
-        elif not thread.parts:
+        # A thread of a pool may idle for ever, and no other could end its sample.
+        if not (thread.parts or (node and (is_training or is_main_thread()))):
             self._sampler.end((kind, scopes.prefix() + name))
         if (sample := self._sampler.current) and sample.calls_left <= 0:
             self._sampler.finish()
@@ -110,9 +130,11 @@ class StepFinder:
 
     def _begin(self, root: str, kind: Hashable, is_training: bool) -> None:
         thread, sampler = self._thread, self._sampler
-        if root in self._trained and not (torch.is_grad_enabled() or thread.has_forward):
-            thread.training_start = None  # evaluation is no part of the next training step
-            sampler.end(_TRAINING)
+        if thread.training_start and not (torch.is_grad_enabled() or thread.has_forward):
+            thread.calls_without_grad[root] += 1
+            if root in self._trained or thread.calls_without_grad[root] > _MAX_HELPER_CALLS:
+                thread.training_start = None  # evaluation is no part of the next training step
+                sampler.end(thread.training_kind)
         if (sample := sampler.current) and sample.owner == kind:
             sample.passes_left -= 1  # a model may run several times before one backward pass
             if sample.passes_left <= 0 or not is_training:
@@ -166,6 +188,7 @@ class StepFinder:
     def before_update(self, optimizer: Any, args: object, kwargs: object) -> None:
         if self._is_in_charge():
             self._thread.training_start = self._thread.training_start or usage()
+            self._thread.updating = id(optimizer)
 
     def after_update(self, optimizer: Any, args: object, kwargs: object) -> None:
         """Ends a training step. The next begins at once, so it includes loading data."""
@@ -176,21 +199,37 @@ class StepFinder:
 
     def _end_training_step(self, optimizer: Any) -> None:
         thread, end = self._thread, usage()
-        start, name, optimizers = thread.training_start or end, type(optimizer).__name__, set()
+        start, name = thread.training_start or end, self._names.of_optimizer(optimizer)
+        optimizers: set[int] = set()
+        is_outer, thread.updating = thread.updating is None, None  # it has called another `step`
         if thread.last_update and not thread.has_forward:
             earlier_start, earlier_name, earlier = thread.last_update
+            if (
+                id(optimizer) in earlier and is_outer
+            ):  # that of its base class, which ended the step
+                return
             if id(optimizer) not in earlier:  # several optimizers share one backward pass
                 start, name, optimizers = earlier_start, f"{earlier_name}+{name}", earlier
         self.end_parts()
         write_step(_TRAINING, name, start, end)
+        thread.training_kind = _TRAINING, name
         if not thread.last_update:
-            self._sampler.count(_TRAINING)  # the first was sampled from its forward pass on
+            self._sampler.count(
+                thread.training_kind
+            )  # the first was sampled from its forward pass on
         thread.last_update = start, name, optimizers | {id(optimizer)}
         if (sample := self._sampler.current) and not isinstance(sample.owner, scopes.ScopeKind):
             self._sampler.finish()
         own_lines.flush()
-        self._sampler.begin(_TRAINING)
+        thread.calls_without_grad.clear()
+        self._sampler.begin(thread.training_kind)
         thread.training_start, thread.has_forward = usage(), False
+
+
+def _shapes(call: calls.Call) -> list[Hashable]:
+    """Returns the shapes of the tensors given. A mask is left out: it grows with each token."""
+    given = (*call.args, *(value for key, value in call.kwargs.items() if "mask" not in key))
+    return [each.shape for each in given if type(each) is torch.Tensor and not each.is_nested]
 
 
 def _last_node(output: object) -> Any:

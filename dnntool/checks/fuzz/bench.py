@@ -75,6 +75,10 @@ class Bench:
     stop: threading.Event = field(default_factory=threading.Event)
     _workers: dict[tuple[int, int, int], Worker] = field(default_factory=dict)
 
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return tuple(f"{engine.banner} on {engine.device}" for engine in self.engines)
+
     def close(self) -> None:
         for worker in self._workers.values():
             worker.close()

@@ -193,7 +193,7 @@ class _Campaign:
         notes += self.plan.refusals()
         return FuzzResult(
             engine=bench.engines[0].name,
-            devices=tuple(f"{each.banner} on {each.device}" for each in bench.engines),
+            devices=bench.devices,
             seed=bench.seed,
             seconds=self._elapsed,
             findings=self.triage.faults(),

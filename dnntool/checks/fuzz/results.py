@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from dnntool.checks.builds import verdict
 from dnntool.checks.results import Checked
 from dnntool.model import Finding, Result
 
@@ -41,6 +42,11 @@ class Fault:
     def problem(self) -> str:
         return self.case.problem
 
+    @property
+    def verdict(self) -> str:
+        """With several builds, how the fault came or went, such as `fixed in oneDNN v3.13.4`."""
+        return verdict(self.builds) if self.builds else ""
+
     def to_json(self) -> dict[str, Any]:
         return self.finding.to_json() | {
             "impl": self.impl,
@@ -49,6 +55,7 @@ class Fault:
             "impls": list(self.impls),
             "minimal": self.is_minimal,
             "builds": dict(self.builds),
+            "verdict": self.verdict,
         }
 
 

@@ -94,7 +94,7 @@ class Triage:
         return tuple(map(self._fault, found))
 
     def _fault(self, failure: Failure) -> Fault:
-        names, builds = build_names(self.bench.engines), {}
+        names, builds = build_names(self.bench.devices), {}
         if len(names) > 1:
             known = failure.builds | {failure.case.build: failure.checked}
             builds = {

@@ -36,7 +36,7 @@ def _group(fault: Fault) -> Iterator[RenderableType]:
         yield Text("  The run ended before this problem was fully shrunk.", "yellow")
     if fault.builds:
         statuses = (f"{name} {status}" for name, status in fault.builds.items())
-        yield plain(f"  Builds: {', '.join(statuses)}", "bold")
+        yield plain(f"  The fault is {fault.verdict}: {', '.join(statuses)}", "bold")
 
 
 def _reached(result: FuzzResult) -> RenderableType:

@@ -71,7 +71,7 @@ def check(
     Each of `threads` gives a case of its own, and `repeat` is the number of repeated calls.
     By default the engine is the one that wrote the logs or graphs, and otherwise numpy.
     """
-    chosen = _chosen(checks)
+    chosen = chosen_checks(checks)
     named, counts = _families(families), _thread_counts(threads)
     require_positive(timeout=timeout, repeat=repeat)
     if not isinstance(repeat, int | None):
@@ -116,7 +116,7 @@ def _with_logged_threads(inputs: targets.Inputs, engine: Engine) -> Engine:
     return replace(engine.spec, options=(*engine.spec.options, ("threads", count))).create()
 
 
-def _chosen(checks: str | Iterable[str]) -> tuple[str, ...]:
+def chosen_checks(checks: str | Iterable[str]) -> tuple[str, ...]:
     names = {name.strip() for name in (checks.split(",") if isinstance(checks, str) else checks)}
     if unknown := names - {*CHECKS} or ({""} if not names else set()):
         raise DnntoolError(f"there is no check {min(unknown)!r}; choose from {', '.join(CHECKS)}")

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dnntool.checks.findings import CheckFinding
 from dnntool.checks.fuzz.scout import Case, Coverage, Scout
+from dnntool.checks.problem_job import TAME
 from dnntool.checks.results import Checked
 from dnntool.checks.runner import check
+from dnntool.checks.stress.harder_calls import counted_threads
 from dnntool.errors import DnntoolError
 from dnntool.execute.outcome import Cancelled
 from dnntool.execute.runner import Runner
@@ -18,29 +22,26 @@ from dnntool.model.isa import X86_NAMES, included_in
 from dnntool.runtime import Engine, EngineSpec, InvalidArguments
 
 _ISAS_PER_WORKER = 3  # a process has room for only a few copies of libdnnl
+_LATE_CHECKS = ("calls", "state")  # they run last, and take most of the time
 _DISPATCH_TIMEOUT_S = 20.0
 _ENVIRONMENT = {**NO_SPINNING, "OPENBLAS_NUM_THREADS": "1"}  # every core has a worker already
 
 
 class _Elsewhere(Engine):
-    """Describes an engine with another instruction set and thread count, which a worker makes.
+    """Describes an engine with another instruction set, which only a worker makes.
 
     Making it here would load one more copy of its library into the caller's process for good.
     """
 
-    def __init__(self, engine: Engine, isa: str, threads: int | None) -> None:
-        self._like, self._threads = engine, threads or engine.threads
-        self.name, self.kind, self.index = engine.name, engine.kind, engine.index
-        self.option_names, self.registered = engine.option_names, engine.registered
-        self.options = engine.options | ({"threads": threads} if threads else {})
-        self.isa = isa
+    def __init__(self, engine: Engine, isa: str) -> None:
+        self._like, self.isa = engine, isa
+        self.name, self.kind, self.option_names = engine.name, engine.kind, engine.option_names
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._like, name)
 
-    @property
-    def threads(self) -> int:
-        return self._threads
+    def using_threads(self, count: int) -> Any:
+        return nullcontext()  # `varies_threads` has asked the real one
 
     @property
     def spec(self) -> EngineSpec:
@@ -57,19 +58,28 @@ def isas_of(engine: Engine) -> list[str]:
     return list(dict.fromkeys([engine.isa, *common, *lower]))
 
 
-def has_thread_option(engine: Engine) -> bool:
-    """Return whether a worker's engine can be given another thread count."""
+def varies_threads(engine: Engine) -> bool:
+    """Return whether the kernels under test can be given another thread count."""
+    if "threads" not in engine.option_names:
+        return bool(engine.registered) and engine.is_host  # through `call.parallel`
     try:
         with engine.using_threads(engine.threads + 1):
-            return "threads" in engine.option_names
+            return True
     except InvalidArguments:  # some builds have a fixed count
         return False
+
+
+def _needs_late_checks(checked: Checked) -> bool:
+    finding = checked.findings[0]
+    way = finding.way if isinstance(finding, CheckFinding) else ""
+    is_plain_call = way in ("", counted_threads(checked.threads or 0))
+    return not is_plain_call or finding.rule in ("memory-growth", "float-state")
 
 
 @dataclass
 class Bench:
     engines: Sequence[Engine]
-    checks: str | Iterable[str]
+    checks: Sequence[str]
     seed: int
     timeout: float | None
     stop: threading.Event = field(default_factory=threading.Event)
@@ -84,10 +94,11 @@ class Bench:
             worker.close()
 
     def spec(self, build: int, isa: str) -> EngineSpec:
-        return _Elsewhere(self.engines[build], isa, None).spec
+        return _Elsewhere(self.engines[build], isa).spec
 
     def _worker(self, build: int, isa: str) -> Worker:
-        group = isas_of(self.engines[build]).index(isa) // _ISAS_PER_WORKER
+        engine = self.engines[build]
+        group = isas_of(engine).index(isa) // _ISAS_PER_WORKER if "lib" in engine.options else 0
         key = threading.get_ident(), build, group
         return self._workers.setdefault(key, Worker(_ENVIRONMENT, preload=check))
 
@@ -103,13 +114,24 @@ class Bench:
                 raise DnntoolError(f"no {job.kind} could be generated: {outcome.reason}")
             job = replace(job, fatal=job.fatal | {phase})
 
-    def check(self, case: Case) -> Checked:
-        """Check a case as `dnntool check` does. Raises Cancelled once `stop` is set."""
+    def check(self, case: Case, like: Checked | None = None) -> Checked:
+        """Check a case as `dnntool check` does. Raises Cancelled once `stop` is set.
+
+        With `like`, inputs and ways of calling that its finding did not need are left out.
+        """
+        checks, families = self.checks, None
+        finding = like.findings[0] if like else None
+        if like and isinstance(finding, CheckFinding):
+            families = [TAME, finding.family or TAME]
+            if not _needs_late_checks(like):
+                checks = [name for name in checks if name not in _LATE_CHECKS] or checks
         result = check(
             case.problem,
-            _Elsewhere(self.engines[case.build], case.isa, case.threads),
+            _Elsewhere(self.engines[case.build], case.isa),
             impl=case.impl,
-            checks=self.checks,
+            checks=checks,
+            families=families,
+            threads=case.threads,
             seed=self.seed,
             timeout=self.timeout,
             cancel=self.stop,

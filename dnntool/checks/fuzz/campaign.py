@@ -19,6 +19,7 @@ from dnntool.checks.fuzz.results import FuzzResult, Reached
 from dnntool.checks.fuzz.scout import Case
 from dnntool.checks.fuzz.triage import Triage
 from dnntool.checks.results import CHECKS, Checked
+from dnntool.checks.runner import chosen_checks
 from dnntool.errors import DnntoolError
 from dnntool.execute import libc
 from dnntool.execute.builds import Lib
@@ -66,7 +67,7 @@ def fuzz(
     for each in threads or ():
         require_positive(threads=each)
     engines = _engines(engine, lib, isa, list(kernels))
-    bench = Bench(engines, checks if isinstance(checks, str) else tuple(checks), seed, timeout)
+    bench = Bench(engines, chosen_checks(checks), seed, timeout)
     plan = Plan(bench, kinds_to_fuzz(engines[0], kind), scale, isa is None, threads)
     seconds = budget or (math.inf if count else DEFAULT_BUDGET_S)
     jobs = jobs or len(os.sched_getaffinity(0))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from dnntool.checks.fuzz.bench import Bench, has_thread_option, isas_of
+from dnntool.checks.fuzz.bench import Bench, isas_of, varies_threads
 from dnntool.checks.fuzz.scout import THREAD_COUNTS, Case, Coverage, Scout
 from dnntool.checks.fuzz.sketch import examples_of
 from dnntool.errors import DnntoolError
@@ -44,6 +44,7 @@ class Plan:
     _coverage: dict[tuple[int, str], Coverage] = field(
         default_factory=lambda: defaultdict(Coverage)
     )
+    _answered: set[str] = field(default_factory=set)  # the kinds that have given a case
     _round: int = 0
     _empty_rounds: int = 0
     _found: dict[str, list[Case] | None] = field(default_factory=dict)  # None: still being scouted
@@ -65,11 +66,11 @@ class Plan:
         # A third of the rounds each: the best, the second, and one of the others.
         others = isas[2:] or isas[:1]
         isa = (*(isas * 2)[:2], others[turn // 3 % len(others)])[turn % 3]
-        counts = tuple(self.thread_counts or THREAD_COUNTS) if has_thread_option(engine) else ()
+        counts = tuple(self.thread_counts or THREAD_COUNTS) if varies_threads(engine) else ()
         spec, scouts = self.bench.spec(build, isa), []
         for kind in self.kinds:
             coverage, seed = self._coverage[build, kind], f"{self.bench.seed} {kind} {turn}"
-            if coverage.accepted or coverage.refused or turn < _EMPTY_ROUNDS:
+            if kind in self._answered or coverage.refused or turn < _EMPTY_ROUNDS:
                 scouts.append(Scout(spec, kind, coverage, seed, self.scale, counts, build))
         self._found = {scout.kind: None for scout in scouts}
         self._empty_rounds += 1
@@ -80,6 +81,7 @@ class Plan:
         self._found[scout.kind], self._coverage[scout.build, scout.kind] = found
         if found[0]:
             self._empty_rounds = 0
+            self._answered.add(scout.kind)
         if None not in self._found.values():
             rows = zip_longest(*filter(None, self._found.values()))
             self.ready.extend(case for row in rows for case in row if case)

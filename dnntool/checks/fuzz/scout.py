@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from random import Random
 
@@ -19,6 +20,7 @@ THREAD_COUNTS = (1, 1, 1, 2, 2, 3, 4, 7)
 _DRAWS_PER_CASE = 3  # accepted problems, of which the one for the least tested kernel is kept
 _MOST_DRAWS_PER_CASE = 30
 _KEPT = 4  # problems for each implementation, to vary further
+_PATIENCE = 8  # cases in a row for which nothing is accepted
 _FEWEST_CASES, _MOST_CASES = 4, 24
 
 
@@ -79,9 +81,13 @@ class Scout:
         for number in range(min(max(wanted, _FEWEST_CASES), _MOST_CASES)):
             if found := self._best(engine, rng, number):
                 key, case = found
+                cases.append(case)
+                if case.impl is None:
+                    break  # each further crash would cost a worker
                 coverage.chosen[key] += 1
                 coverage.accepted[key] = [*coverage.accepted.get(key, []), case.sketch][-_KEPT:]
-                cases.append(case)
+            elif not cases and number >= _PATIENCE:
+                break
         return cases, coverage
 
     def _best(self, engine: Engine, rng: Random, number: int) -> tuple[str, Case] | None:
@@ -113,7 +119,8 @@ class Scout:
             return None
         journal.tell(journal.Phase(phase))
         try:
-            with engine.using_threads(threads or engine.threads):
+            is_used = threads and "threads" in engine.option_names
+            with engine.using_threads(threads or 1) if is_used else nullcontext():
                 if engine.registered:
                     return self._users_offers(engine, sketch)
                 return list(dict.fromkeys(each.name for each in engine.offers(sketch.problem)))

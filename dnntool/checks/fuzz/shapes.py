@@ -12,7 +12,7 @@ from dnntool.model import Problem
 from dnntool.model.shape import Axis
 
 _BLOCKS = (4, 8, 16, 16, 32, 64)
-_USUAL_ELEMENTS, _FLOPS_PER_ELEMENT = 20_000, 200
+_USUAL_ELEMENTS, _FLOPS_PER_ELEMENT, _FLOPS_PER_TAP = 12_000, 100, 10
 
 
 def _size(rng: Random, scale: float) -> int:
@@ -86,11 +86,12 @@ def shortened(axis: Axis, output: int, has_kernel: bool) -> Axis:
 
 def _cost(problem: Problem) -> float:
     elements = max(argument.desc.elements for argument in problem.arguments.values())
-    taps = math.prod(axis.kernel for axis in problem.shape.axes)
-    work = (
-        problem.flops or problem.tensor("dst").elements * taps * 20 if taps > 1 else problem.flops
-    )
-    return max(elements, (work or 0) / _FLOPS_PER_ELEMENT)
+    axes = problem.shape.axes
+    taps = math.prod(axis.kernel for axis in axes)
+    if size := problem.shape.sizes.get("ls"):  # its gradient has a window for each tap
+        taps = size ** (max(len(axes), 1) * (1 if problem.is_forward else 2))
+    work = problem.flops or elements * taps * _FLOPS_PER_TAP
+    return max(elements, work / _FLOPS_PER_ELEMENT)
 
 
 def vary_rank(sketch: Sketch, rng: Random) -> Sketch:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dnntool.checks.builds import build_names
-from dnntool.checks.fuzz.bench import Bench, has_thread_option, isas_of
+from dnntool.checks.fuzz.bench import Bench, isas_of, varies_threads
 from dnntool.checks.fuzz.causes import Failure, symptom
 from dnntool.checks.fuzz.results import Fault
 from dnntool.checks.fuzz.scout import Case
@@ -47,8 +47,8 @@ class Triage:
         """Shrink a failure in place, so that a run that is stopped keeps the steps so far."""
         wanted = symptom(failure.checked)
 
-        def fails(case: Case) -> bool:
-            checked = self.bench.check(case)
+        def fails(case: Case, like: Checked | None = failure.checked) -> bool:
+            checked = self.bench.check(case, like)
             # `check` opens a layout that the implementation refuses, which is another problem.
             is_as_asked = not any("was not kept" in note for note in checked.notes)
             if not (checked.findings and is_as_asked and symptom(checked) == wanted):
@@ -61,13 +61,14 @@ class Triage:
         shrink(start, fails, self.bench.engines[start.build].isa)
         failure.is_minimal = True
         if failure.case is not start:
+            fails(failure.case, like=None)  # for a command without the options of shrinking
             self._compare_builds(failure)
 
     def _compare_builds(self, failure: Failure) -> None:
         found, case = {}, failure.case
         for build, engine in enumerate(self.bench.engines):
             isa = case.isa if case.isa in isas_of(engine) else engine.isa
-            threads = case.threads if has_thread_option(engine) else None
+            threads = case.threads if varies_threads(engine) else None
             there = replace(case, build=build, isa=isa, threads=threads)
             found[build] = failure.checked if build == case.build else self.bench.check(there)
             if found[build].status == "skipped":  # names change between versions

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from multiprocessing import connection
-from typing import Self
+from typing import Protocol, Self
 
 from dnntool.errors import DnntoolError, InternalError
 from dnntool.execute import faults, libc
@@ -31,6 +31,17 @@ NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
+class Process(Protocol):
+    """What a Worker needs of its process. `subprocess.Popen` has it."""
+
+    pid: int
+    returncode: int | None
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int | None: ...
+    def send_signal(self, number: int, /) -> None: ...
+
+
 class Worker:
     """A process that runs jobs. It starts on first use and after a death, and ends with its parent.
 
@@ -44,7 +55,7 @@ class Worker:
         self.is_used = False  # the running process has finished a job
         self._overrides = environment
         self._preload = [preload.__module__] if preload else []
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
         self._environment: dict[str, str] = {}
         self._resources = ExitStack()
 
@@ -63,7 +74,7 @@ class Worker:
         self.is_used = False
         self._resources.close()
 
-    def start(self) -> subprocess.Popen[bytes]:
+    def start(self) -> Process:
         """Start the process unless it is running, without waiting for it to get ready."""
         libc.require_linux()
         environment = {**os.environ, **self._overrides}
@@ -80,18 +91,29 @@ class Worker:
         self._traceback = keep(tempfile.TemporaryFile("a+b", buffering=0))  # noqa: SIM115
         with channel, fault_pipe:
             inherited = [channel.fileno(), fault_pipe.fileno(), self._traceback.fileno()]
-            program = ["-P", "-u", "-m", "dnntool.execute.worker_main", str(os.getpid())]
-            self._process = subprocess.Popen(
-                [sys.executable, *program, *map(str, inherited), *self._preload],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=inherited,
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the parent
-            )
+            self._process = self.launch(inherited, self._output.fileno(), environment)
         self._modules_sent = 0
         return self._process
+
+    def launch(self, files: list[int], output: int, environment: Mapping[str, str]) -> Process:
+        """Return a new process that serves jobs over `files` and prints to `output`."""
+        words = ["dnntool.execute.worker_main", *map(str, [os.getpid(), *files]), *self._preload]
+        return self.start_python(words, files, output, environment)
+
+    @staticmethod
+    def start_python(
+        words: list[str], files: list[int], output: int, environment: Mapping[str, str]
+    ) -> subprocess.Popen[bytes]:
+        """Run the module `words[0]` with the other words as its arguments."""
+        return subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", *words],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=files,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the parent
+        )
 
     def run(
         self,
@@ -130,7 +152,7 @@ class Worker:
 
     def _follow(
         self,
-        process: subprocess.Popen[bytes],
+        process: Process,
         journal: Journal,
         timeout: float,
         cancel: threading.Event | None,
@@ -164,12 +186,12 @@ class Worker:
                 return Death(f"did not finish in {limit:.3g} s", self._frames(process), hung=True)
         raise Cancelled
 
-    def _faulted(self, process: subprocess.Popen[bytes], fault: faults.Fault) -> Death:
+    def _faulted(self, process: Process, fault: faults.Fault) -> Death:
         native = [faults.locate(process.pid, fault.instruction)] if fault.instruction else []
         cause = f"got {signal.Signals(fault.signal).name} at address {fault.address:#x}"
         return Death(cause, (*native, *self._frames(process)), fault)
 
-    def _exited(self, process: subprocess.Popen[bytes]) -> Death:
+    def _exited(self, process: Process) -> Death:
         frames, status = self._frames(process, ask=False), process.returncode
         if status is None:
             return Death("closed the worker's pipe", frames)
@@ -178,7 +200,7 @@ class Worker:
         name = {int(each): each.name for each in signal.Signals}.get(-status, f"signal {-status}")
         return Death(f"was killed by {name}", frames)
 
-    def _frames(self, process: subprocess.Popen[bytes], ask: bool = True) -> tuple[str, ...]:
+    def _frames(self, process: Process, ask: bool = True) -> tuple[str, ...]:
         """Return the Python frames that the worker prints as SIGUSR1 or an abort ends it."""
         if ask:
             process.send_signal(signal.SIGUSR1)

@@ -18,13 +18,18 @@ from dnntool.execute.outcome import Outcome, attempt
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
+def end_with(parent: int) -> bool:
+    """Have this process killed when its parent ends. Return whether the parent is still there."""
+    libc.call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    return os.getppid() == parent
+
+
 def serve(
     parent: int, channel_fd: int, fault_fd: int, traceback_fd: int, preload: list[str]
 ) -> None:
     import resource
 
-    libc.call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    if os.getppid() != parent:
+    if not end_with(parent):
         return
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGUSR1, signal.SIG_DFL)

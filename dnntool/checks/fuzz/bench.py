@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dnntool.checks.findings import CheckFinding
+from dnntool.checks.fuzz.forking import ForkingWorker
 from dnntool.checks.fuzz.scout import Case, Coverage, Scout
 from dnntool.checks.problem_job import TAME
 from dnntool.checks.results import Checked
@@ -17,9 +18,11 @@ from dnntool.checks.stress.harder_calls import counted_threads
 from dnntool.errors import DnntoolError
 from dnntool.execute.outcome import Cancelled
 from dnntool.execute.runner import Runner
-from dnntool.execute.worker import NO_SPINNING, Worker
+from dnntool.execute.worker import NO_SPINNING
 from dnntool.model.isa import X86_NAMES, included_in
 from dnntool.runtime import Engine, EngineSpec, InvalidArguments
+from dnntool.runtime.arrays import numpy_type
+from dnntool.runtime.plugins import engine_factory
 
 _ISAS_PER_WORKER = 3  # a process has room for only a few copies of libdnnl
 _LATE_CHECKS = ("calls", "state")  # they run last, and take most of the time
@@ -83,7 +86,7 @@ class Bench:
     seed: int
     timeout: float | None
     stop: threading.Event = field(default_factory=threading.Event)
-    _workers: dict[tuple[int, int, int], Worker] = field(default_factory=dict)
+    _workers: dict[tuple[int, int, int], ForkingWorker] = field(default_factory=dict)
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -91,16 +94,20 @@ class Bench:
 
     def close(self) -> None:
         for worker in self._workers.values():
-            worker.close()
+            worker.shut_down()
 
     def spec(self, build: int, isa: str) -> EngineSpec:
         return _Elsewhere(self.engines[build], isa).spec
 
-    def _worker(self, build: int, isa: str) -> Worker:
+    def _worker(self, build: int, isa: str) -> ForkingWorker:
         engine = self.engines[build]
         group = isas_of(engine).index(isa) // _ISAS_PER_WORKER if "lib" in engine.options else 0
         key = threading.get_ident(), build, group
-        return self._workers.setdefault(key, Worker(_ENVIRONMENT, preload=check))
+        if key not in self._workers:
+            preload = [check, Scout, numpy_type("bf16").type, engine_factory("numpy")]
+            preload += [type(engine)] if engine.name == "onednn" else []
+            self._workers[key] = ForkingWorker(_ENVIRONMENT, preload, self.stop)
+        return self._workers[key]
 
     def scout(self, job: Scout) -> tuple[list[Case], Coverage]:
         """Run a scout. A problem whose dispatch ends the worker comes back as a case to check."""

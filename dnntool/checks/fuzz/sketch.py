@@ -161,6 +161,7 @@ class Sketch:
             all(0 < len(d.dims) <= _MAX_RANK and min(d.dims) > 0 for d in descs)
             and all(desc.is_any or desc.has_layout for desc in descs)
             and _groups_divide(problem)
+            and _has_defined_layouts(problem)
             and (not self.has_kernel or all(map(self._window_fits, self.windows)))
         )
 
@@ -175,6 +176,13 @@ class Sketch:
         starts = (at * axis.stride - axis.padding for at in range(axis.output))
         taps = range(0, axis.extent, axis.dilation + 1)
         return all(any(0 <= start + tap < axis.input for tap in taps) for start in starts)
+
+
+def _has_defined_layouts(problem: Problem) -> bool:
+    if not kinds.of(problem.kind).has_fixed_layouts:
+        return True
+    known = {(name, desc.tag) for each in examples_of(problem.kind) for name, desc in each.descs}
+    return all((name, d.tag) in known and not d.strides for _, name, d in edits.tensors(problem))
 
 
 def _groups_divide(problem: Problem) -> bool:

@@ -78,6 +78,11 @@ def _may_be_open(kind: str) -> frozenset[str]:
 
 
 def _layouts(problem: Problem, rng: Random) -> Problem:
+    if kinds.of(problem.kind).has_fixed_layouts:
+        like = dict(rng.choice(examples_of(problem.kind)).descs)
+        found = edits.tensors(problem)
+        tags = {at: edits.with_tag(desc, like.get(name, desc).tag) for at, name, desc in found}
+        return edits.with_tensors(problem, tags)
     weighted, is_mixed = kinds.of(problem.kind).multiplies_weights, rng.random() < 0.25
     all_open = weighted and rng.random() < 0.3
     by_rank: dict[int, str] = {}
@@ -137,10 +142,11 @@ def _post_ops(problem: Problem, rng: Random) -> Problem:
 
 
 @cache
-def _quantized(kind: str, field: str) -> tuple[str, ...]:
-    """Return the arguments that have scales, or zero points, in some example."""
-    entries = (each for example in examples_of(kind) for each in getattr(example.attrs, field))
-    return tuple(dict.fromkeys(each.arg for each in entries))
+def _quantized(kind: str, field: str) -> dict[str, bool]:
+    """Map the arguments with scales, or zero points, in some example to whether they may vary."""
+    entries = [each for example in examples_of(kind) for each in getattr(example.attrs, field)]
+    by_channel = field == "zero_points" and kinds.of(kind).is_convolution
+    return {e.arg: by_channel or any(o.mask for o in entries if o.arg == e.arg) for e in entries}
 
 
 def _quantization(problem: Problem, rng: Random) -> Problem:
@@ -149,7 +155,7 @@ def _quantization(problem: Problem, rng: Random) -> Problem:
     kind = kinds.of(problem.kind)
     found: dict[str, list[Quantization]] = {"scales": [], "zero_points": []}
     for field, entries in found.items():
-        for arg in _quantized(problem.kind, field):
+        for arg, may_vary in _quantized(problem.kind, field).items():
             target = problem.arguments.get(quantized_argument(arg, problem.arguments))
             if not target or rng.random() < 0.5:
                 continue
@@ -159,7 +165,7 @@ def _quantization(problem: Problem, rng: Random) -> Problem:
             channels = 2 if kind.has_channels and rank > 1 else 1 << rank - 1
             if arg == "wei" and kind.has_channels:  # output channels, with their groups
                 channels = 3 if rank > len(problem["src"].dims) else 1
-            varies = rng.random() < (0.6 if arg == "wei" or kind.only_moves_data else 0.15)
+            varies = may_vary and rng.random() < 0.5
             entries.append(Quantization(arg, channels if varies else 0))
     return problem.but(attrs=problem.attrs.but(**found))
 

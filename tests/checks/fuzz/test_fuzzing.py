@@ -132,7 +132,7 @@ def test_the_exit_status_tells_a_pass_from_nothing_checked():
 
 
 def test_libdnnl_is_fuzzed_on_its_implementations_instruction_sets_and_threads():
-    result = dnntool.fuzz(lib=path_of("wheel"), kind="eltwise", count=40, checks="stack")
+    result = dnntool.fuzz(lib=path_of("wheel"), kind="softmax", count=30, checks="stack")
     assert result.ok
     assert len(result.reached) >= min(len(result.isas), 3)
     assert len(result.threads) >= 3

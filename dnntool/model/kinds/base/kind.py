@@ -65,6 +65,7 @@ class Kind:
     has_backward_pass = True
     has_weights_pass = False  # the gradient of its weights is a pass of its own
     only_moves_data = False
+    has_fixed_layouts = False  # it is defined only in the layouts that its examples have
     spoils_workspace = False  # its backward pass writes to the workspace
     sized_by: tuple[str, ...] = ("src",)  # the arguments whose dimensions make up the shape
 

@@ -76,7 +76,7 @@ def _argument(logged: str) -> str:
 class Rnn(Kind):
     name = driver = "rnn"
     is_compute_heavy = ref_is_fast = needs_own_inputs = spoils_workspace = True
-    has_channels = False
+    has_channels, has_fixed_layouts = False, True
     inner_kinds = ("matmul", "gemm", "reorder")
     benchdnn_options, benchdnn_sizes = OPTIONS, RnnSizes()
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from dnntool.checks.builds import compare_builds
 from dnntool.checks.results import CHECKS, Checked, CheckFailed, CheckResult
 
 if TYPE_CHECKING:
@@ -9,7 +10,16 @@ if TYPE_CHECKING:
     from dnntool.checks.sanitizers.guard import GuardPages
     from dnntool.checks.sanitizers.poison import Poison
 
-__all__ = ["CHECKS", "CheckFailed", "CheckResult", "Checked", "GuardPages", "Poison", "check"]
+__all__ = [
+    "CHECKS",
+    "CheckFailed",
+    "CheckResult",
+    "Checked",
+    "GuardPages",
+    "Poison",
+    "check",
+    "compare_builds",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -25,7 +25,7 @@ def _counts(context: click.Context, option: click.Parameter, texts: tuple[str, .
 
 @click.command()
 @click.argument("inputs", metavar="[LOG|BATCH|GRAPH.json|FOLDER]...", nargs=-1)
-@shared.engine_options("the one that wrote the log or graph, else numpy")
+@shared.engine_options("the one that wrote the log or graph, else numpy", several_libs=True)
 @click.option("--problem", "problems", multiple=True, help="As printed, or a benchdnn command.")
 @shared.kernels_option
 @click.option(
@@ -84,10 +84,12 @@ def command(
     unaligned, concurrently and with other thread counts. Exits with 1 on a finding, and with 2 if
     nothing could be checked.
     """
+    from dnntool.checks.builds import compare_builds
     from dnntool.checks.runner import check
     from dnntool.checks.targets import from_text, gather, split_paths
     from dnntool.execute.kernels import user_code
     from dnntool.execute.worker import Worker
+    from dnntool.report.text import builds
     from dnntool.report.text.check import render
 
     if not (inputs or problems or functions):
@@ -100,15 +102,21 @@ def command(
             from dnntool.trace import Selection
 
             targets.append(load_problems(logs, (), Selection.of(kind=kind, match=match)))
-        engine = request.choose(gather(targets).traces, graphs=graphs)
-        with shared.progress("Checking") as update:
-            result = check(targets, engine, progress=update, worker=worker, **options)
+        engines, results = request.choose_each(gather(targets).traces, graphs=graphs), []
+        for engine in engines:
+            with shared.progress("Checking") as update:
+                results.append(check(targets, engine, progress=update, worker=worker, **options))
+            worker.close()  # a process has room for only a few builds
+    several = compare_builds(results) if len(results) > 1 else None
     if as_json:
-        print_json(result.to_json())
+        print_json((several or results[0]).to_json())
+    elif several:
+        console().print(builds.render(several, one_line=True), crop=False)
     else:
-        console().print(render(result, one_line=True), crop=False)
-    save_programs(result.findings, output, force)
-    _exit(result, len({kernel.name for kernel in engine.registered}))
+        console().print(render(results[0], one_line=True), crop=False)
+    save_programs([finding for each in results for finding in each.findings], output, force)
+    for result in sorted(results, key=lambda each: not each.failed):
+        _exit(result, len({kernel.name for kernel in engines[0].registered}))
 
 
 def _exit(result: CheckResult, kernels: int) -> None:

@@ -10,7 +10,7 @@ import click
 
 from dnntool.checks.results import CHECKS
 from dnntool.cli import engine_options as shared
-from dnntool.cli.options import console, json_option, print_json
+from dnntool.cli.options import console, json_option, print_json, progress_bar
 from dnntool.cli.program_options import programs_options, save_programs
 from dnntool.errors import DnntoolError
 
@@ -54,7 +54,7 @@ def command(
     if not (request.name or request.kernels):
         request = replace(request, name="onednn")
     engines = request.choose_each()
-    with shared.progress("Fuzzing") as update:
+    with progress_bar("Fuzzing") as update:
         result = fuzz(engines, isa=request.isa, progress=update, **options)
     if as_json:
         print_json(result.to_json())

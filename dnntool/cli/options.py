@@ -99,8 +99,11 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[float, float | None], None]]:
-    """Yields `update(done, total)`, which draws a bar on a terminal's stderr if work is slow."""
+def progress_bar(description: str) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, total, text)`, which draws a bar on a terminal's stderr if work is slow.
+
+    `text` is optional, and is shown after the description as markup.
+    """
     shown_from = time.monotonic() + _QUIET_SECONDS if sys.stderr.isatty() else math.inf
     with ExitStack() as stack:
 
@@ -113,9 +116,9 @@ def progress_bar(description: str) -> Iterator[Callable[[float, float | None], N
                 stack.enter_context(progress).update, progress.add_task(description, total=None)
             )
 
-        def update(done: float, total: float | None) -> None:
+        def update(done: float, total: float | None, text: str = "") -> None:
             if time.monotonic() > shown_from:
-                bar()(completed=done, total=total)
+                bar()(completed=done, total=total, description=f"{description} {text}".rstrip())
 
         yield update
 

@@ -12,6 +12,7 @@ from dnntool.analysis.roofline import Roofline
 from dnntool.analysis.summary import Summary
 from dnntool.analysis.summary.breakdown import Breakdown
 from dnntool.checks import CheckResult
+from dnntool.checks.builds import BuildComparison
 from dnntool.checks.conformance import Conformance
 from dnntool.checks.fuzz import FuzzResult
 from dnntool.lab.optimize.result import Optimization
@@ -20,6 +21,7 @@ from dnntool.lab.replay.compare import Comparison
 from dnntool.lab.tune import Tuning
 from dnntool.model import Finding, MemoryDesc, Problem
 from dnntool.report.text import (
+    builds,
     check,
     conformance,
     diff,
@@ -38,6 +40,7 @@ from dnntool.trace import Trace
 
 RENDERERS: dict[type, Callable[[Any], RenderableType]] = {
     Breakdown: top.render,
+    BuildComparison: builds.render,
     CheckResult: check.render,
     Comparison: replay.render,
     Conformance: conformance.render,

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import cache
 from random import Random
 
 from dnntool.checks.fuzz import edits
 from dnntool.checks.fuzz.sketch import Sketch, examples_of
+from dnntool.errors import NotationError
 from dnntool.model import Problem
 from dnntool.model.shape import Axis
 
@@ -95,9 +97,18 @@ def _cost(problem: Problem) -> float:
 
 
 def vary_rank(sketch: Sketch, rng: Random) -> Sketch:
-    if sketch.removable_dims and rng.random() < 0.5:
-        return sketch.without_dim(rng.choice(sketch.removable_dims))
-    return sketch.with_dim(rng.choice([0, *sketch.shared_dims]))
+    """Add or remove dimensions to reach a random rank, as far as the kind allows."""
+    rank = rng.choice((1, 2, 2, 3, 3, 4, 4, 5, 5, 6))
+    shape = sketch.problem.shape
+    has_rank = shape.tensors or "ic" in shape.sizes
+    for _ in range(abs(rank - len(shape.data)) if has_rank else 0):
+        with suppress(NotationError, IndexError):
+            if rank < len(sketch.problem.shape.data):
+                other = sketch.without_dim(rng.choice(sketch.removable_dims))
+            else:
+                other = sketch.with_dim(rng.choice([0, *sketch.shared_dims]))
+            sketch = other if other.is_valid else sketch
+    return sketch
 
 
 @cache

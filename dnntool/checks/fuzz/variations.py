@@ -228,7 +228,7 @@ def generate(kind: str, rng: Random, scale: float = 1, like: Sketch | None = Non
 
 def _varied(sketch: Sketch, rng: Random, scale: float, like: Sketch | None) -> Sketch:
     share = 0.35 if like else 1.0
-    while rng.random() < 0.35 * share:
+    if rng.random() < 0.55 * share:
         sketch = shapes.vary_rank(sketch, rng)
     if rng.random() < 0.5 * share:
         sketch = shapes.vary_broadcast(sketch, rng)

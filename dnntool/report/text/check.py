@@ -143,7 +143,7 @@ def _grouped(remarks: Iterable[tuple[str, str]]) -> list[tuple[int, str, str]]:
     problems: dict[str, list[str]] = {}
     for remark, problem in remarks:
         problems.setdefault(remark, []).append(problem)
-    rows = [(len(each), remark, _brief(each[0])) for remark, each in problems.items()]
+    rows = [(len(each), remark, brief(each[0])) for remark, each in problems.items()]
     return sorted(rows, key=lambda row: -row[0])
 
 
@@ -157,7 +157,8 @@ def _section(title: str, headers: list[str], rows: list[Any]) -> Iterator[Render
     yield Text()
 
 
-def _brief(problem: str) -> str:
+def brief(problem: str) -> str:
+    """Return a problem's kind and shape."""
     fields = problem.split(",")
     return f"{fields[0]} {fields[-1]}" if len(fields) == 6 else problem
 

@@ -36,12 +36,16 @@ class Failure:
     def site(self) -> tuple[str, ...]:
         """The kernel, for whichever instruction set, with its direction and what went wrong."""
         problem = self.case.problem
-        direction = "forward" if problem.is_forward else problem.prop
+        direction = "forward" if problem.is_forward else "backward"
+        if problem.prop == "backward_weights":
+            direction = problem.prop
         kernel = _ISA_OR_TYPE.sub("", self.checked.impl)
         return problem.kind, direction, kernel, symptom(self.checked)
 
     def explains(self, other: Failure) -> bool:
         """Return whether `other` fails in the same way, and has all that this one needs to."""
+        if self.case.problem == other.case.problem:  # kernels that share the faulty code
+            return symptom(self.checked) == symptom(other.checked)
         return self.site == other.site and {*_traits(self.case)} <= {*_traits(other.case)}
 
 

@@ -183,7 +183,8 @@ def _form_moves(problem: Problem) -> Moves[Problem]:
     yield "f32", map(retyped, [[at for at, _, _ in listed]], ["f32"])
     for at, name, desc in listed:
         same_type = [other for other, _, each in listed if each.dtype == desc.dtype]
-        same_tag = [other for other, _, each in listed if each.tag == desc.tag]
+        alike = ((other, each) for other, _, each in listed if len(each.dims) == len(desc.dims))
+        same_tag = [other for other, each in alike if each.tag == desc.tag]
         tags = _before(desc.tag, _simple_tags(desc))
         if desc.strides:
             tags.append(desc.tag)

@@ -55,6 +55,8 @@ def test_each_way_of_calling_a_model_is_taken(tmp_path, capfd):
             direct = Direct()
             for _ in range(3):
                 direct.forward(torch.ones(4))
+            direct(torch.ones(2, 4), pause=0.3)  # a rare shape, slow as a first call is
+            direct(torch.ones(4))
             Writer().generate(torch.ones(1000, 4)[0], length=3)
         for model in (Trained(), Twice()):
             optimizer = torch.optim.SGD(model.parameters(), 0.0)
@@ -77,7 +79,7 @@ def test_each_way_of_calling_a_model_is_taken(tmp_path, capfd):
     assert len(writer.run(writer.samples[0])) == 3
     assert writer.samples[0].args[0].untyped_storage().nbytes() == 16
     assert trained.run(trained.samples[0]).item() == float(output.split()[0])
-    assert found["Direct"][1]["samples"]
+    assert [each.args[0].dim() for each in Workload(*found["Direct"]).samples] == [1, 1, 1, 2]
     assert "more than one call" in found["Twice"][1]["obstacle"]
     with pytest.raises(DnntoolError, match=r"cannot take Locked: it cannot be copied.*build_model"):
         costliest(tmp_path / "copies")

@@ -20,7 +20,10 @@ _DESCRIBE_EVERY_S = 1.0
 _OTHER_LOSS = "its training step is more than one call of it, a loss and one optimizer"
 
 
-def shapes_of(arguments: object) -> tuple[Any, ...]:
+Shapes = tuple[Any, ...]
+
+
+def shapes_of(arguments: object) -> Shapes:
     leaves = tree_leaves(arguments)
     return tuple(each.shape for each in leaves if torch.is_tensor(each) and not each.is_nested)
 
@@ -28,6 +31,7 @@ def shapes_of(arguments: object) -> tuple[Any, ...]:
 @dataclass
 class _Shape:
     calls: int = 0
+    values: int = 0  # in the inputs of all its calls. Unlike time, this has no warm-up in it
     fastest_s: float = float("inf")
     samples: list[str] = field(default_factory=list)
 
@@ -74,10 +78,10 @@ class Candidate:
     def add_loss(self, sample: str, loss: object, optimizer: str) -> None:
         self._losses[sample], self._optimizer = self.write(loss, "its loss"), optimizer
 
-    def count(self, shapes: object, seconds: float, sample: str = "") -> None:
-        if len(self._shapes) >= _COUNTED_SHAPES and shapes not in self._shapes:
-            shapes = None
-        shape = self._shapes.setdefault(shapes, _Shape())
+    def count(self, shapes: Shapes, seconds: float, sample: str = "") -> None:
+        has_room = len(self._shapes) < _COUNTED_SHAPES or shapes in self._shapes
+        shape = self._shapes.setdefault(shapes if has_room else None, _Shape())
+        shape.values += max(sum(each.numel() for each in shapes), 1)
         self.seconds -= shape.seconds
         shape.calls, shape.fastest_s = shape.calls + 1, min(shape.fastest_s, seconds)
         self.seconds += shape.seconds
@@ -97,7 +101,8 @@ class Candidate:
             return
         self._described = time.monotonic() + _DESCRIBE_EVERY_S
         shapes = [each for each in self._shapes.values() if each.samples]
-        shapes.sort(key=lambda each: -each.seconds)
+        shapes.sort(key=lambda each: -each.values)
+        values = sum(each.values for each in self._shapes.values())
         others = [each.samples[0] for each in shapes[1:3]]
         self.folder.mkdir(exist_ok=True)
         samples = shapes[0].samples + others if shapes else []
@@ -111,7 +116,7 @@ class Candidate:
             "obstacle": obstacle,
             "samples": samples,
             "losses": self._losses,
-            "shape_share": shapes[0].seconds / self.seconds if shapes and self.seconds else 1.0,
+            "shape_share": shapes[0].values / values if shapes else 1.0,
         }
         copies.describe(self.folder, self._about | about)
 

@@ -23,7 +23,7 @@ from torch.optim.optimizer import (
 )
 
 from dnntool.capture.models import copies
-from dnntool.capture.models.candidate import Candidate, shapes_of
+from dnntool.capture.models.candidate import Candidate, Shapes, shapes_of
 from dnntool.capture.models.loss_tape import LossTape
 from dnntool.capture.models.methods import Methods
 from dnntool.capture.pytorch import calls, private
@@ -38,7 +38,7 @@ class _Pass:
 
     candidate: Candidate
     model: Any
-    shapes: object
+    shapes: Shapes
     sample: str  # the file with its inputs, if they were saved
     start: float
     end: float = 0.0

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from threading import Event
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from dnntool.errors import DnntoolError
@@ -21,6 +21,7 @@ from dnntool.lab.optimize.result import Trial
 F32_ERROR = 1e-4  # summing in another order stays well below this, and bf16 is well above
 F32_UPDATE_ERROR = 1e-2  # Adam blows up the rounding errors of gradients that are nearly zero
 _TURN_S = 0.1
+_SETTLE_S = 0.03  # OpenMP's threads spin for a while after a turn
 _ROUNDS_TO_GIVE_UP, _MOST_ROUNDS = 3, 11
 _WORTH_MORE_ROUNDS = 1.1
 _WORTH_A_CHANGE = 1.04  # over the best so far
@@ -195,6 +196,7 @@ class Bench:
         self._round += 1
         first, turns = self._round % len(entrants), []
         for each in entrants[first:] + entrants[:first]:
+            sleep(_SETTLE_S if self.facts.threads > 1 else 0)
             try:
                 turns.append((each, each.process.ask("turn", _TURN_S, timeout=self._patience)))
             except Failed as failure:

@@ -18,9 +18,10 @@ class Facts:
 
     kind: Literal["inference", "generate", "training"] = "inference"
     shapes: str = ""  # of the input that is timed
-    shape_share: float = 1.0  # of the model's time in the script that inputs of this shape took
+    shape_share: float = 1.0  # of all the values that the script gave the model
     dtype: str = "float32"  # of most weights
     autocast: bool = False
+    is_scripted: bool = False  # TorchScript, whose layers cannot be seen or changed
     keeps_gradients: bool = False  # inference with autograd on
     linear_layers: int = 0
     # The most rows that one is given. Weights packed for many rows also serve few, while those

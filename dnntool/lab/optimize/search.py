@@ -100,6 +100,8 @@ class _Search:
         recipes, broken = catalog.find(wanted)
         self.trials += [Trial(name, "failed", reason) for name, reason in broken.items()]
         self._prepare()
+        if bench.facts.is_scripted:
+            self.notes.append("The model is TorchScript, so the recipes cannot see its layers.")
         before = self._record(None)
         if before:
             bench.facts = replace(bench.facts, operators=operator_shares(before))

@@ -64,6 +64,7 @@ def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tempfile, "tempdir", str(path))
         patch.setattr(bench, "_TURN_S", 0.01)
+        patch.setattr(bench, "_SETTLE_S", 0)
         patch.setattr(bench, "_HANG_SHARE", 0)
         yield path
 
@@ -192,7 +193,8 @@ def test_a_model_that_cannot_be_copied_is_built_in_the_workers(unrecorded):
     with pytest.raises(dnntool.DnntoolError, match=r"cannot be copied.*lock.*build_model"):
         dnntool.optimize(build(), torch.ones(4, 8))
     one_shape = planted("one-shape", after("len(x) != 4", "1 / 0"))
-    result = dnntool.optimize(build, {"x": torch.randn(4, 8)}, recipes=[one_shape])
+    result = dnntool.optimize(build, [{"x": torch.randn(4, 8)}] * 2, recipes=[one_shape])
+    assert result.compared["real_inputs"] == 1
     assert (result.best.one_shape, result.model.first) == ("4x8", 0)
 
 

@@ -80,7 +80,8 @@ class Session:
         """Compares with the original. Returns the largest error, where it is, and any limit."""
         samples, expected = load(self._folder / "samples.pt"), load(self._folder / "answers.pt")
         usual = {variants.shapes_of(each) for each in samples if not each.is_derived}
-        usual.add(variants.shapes_of(samples[min(1, len(samples) - 1)]))
+        if usual == {""}:  # the caller's step holds the inputs, and the next sample has their shape
+            usual.update(map(variants.shapes_of, samples[1:2]))
         errors, refusal, ties = [], "", 0
         self._workload.rewind()
         for number, (sample, theirs) in enumerate(zip(samples, expected, strict=True), 1):
@@ -138,7 +139,7 @@ class Session:
 
     def _samples(self, call: Sample | None) -> list[Sample]:
         """Returns the real inputs, and made-up ones that the original accepts."""
-        real = self._workload.samples
+        real = variants.distinct(self._workload.samples)
         source = real[0] if variants.tensors_of(real[0]) or self._workload.optimizer else call
         if source is None:
             return real

@@ -68,6 +68,7 @@ def survey(workload: Workload) -> tuple[dict[str, Any], Sample | None]:
         "kind": "training" if workload.optimizer else "inference" if is_inference else "generate",
         "shapes": shapes_of(call or sample),
         "dtype": max(weights, key=weights.__getitem__, default="float32"),
+        "is_scripted": is_scripted,
         "autocast": bool(sample.modes["autocast"]),
         "keeps_gradients": not workload.optimizer and any(each.modes["grad"] for each in found)
         if is_inference

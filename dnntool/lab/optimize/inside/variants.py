@@ -21,6 +21,21 @@ def shapes_of(sample: Sample) -> str:
     return ", ".join("x".join(map(str, each.shape)) or "scalar" for each in tensors_of(sample))
 
 
+def distinct(samples: list[Sample]) -> list[Sample]:
+    """Leaves out each sample whose tensors repeat those of an earlier one."""
+    kept: list[Sample] = []
+    for sample in samples:
+        if sample.loss or not any(_has_same_tensors(sample, each) for each in kept):
+            kept.append(sample)
+    return kept
+
+
+def _has_same_tensors(one: Sample, other: Sample) -> bool:
+    ours, theirs = tensors_of(one), tensors_of(other)
+    is_dense = all(each.layout == torch.strided for each in ours + theirs)
+    return is_dense and len(ours) == len(theirs) > 0 and all(map(torch.equal, ours, theirs))
+
+
 def other_values(sample: Sample) -> Iterator[Sample]:
     """Yields inputs of the same shape. Each tensor stays within its own range."""
     if tensors_of(sample):

@@ -68,7 +68,7 @@ class GraphFusion(Recipe):
         if facts.branch:
             return f"a trace would fix what the model decides from its input at {facts.branch}"
         if facts.shape_share < 0.5:
-            return f"for one shape only, and none has over {facts.shape_share:.0%} of the time"
+            return f"for one shape only, and none has over {facts.shape_share:.0%} of the input"
         if facts.autocast:
             return "a trace would ignore autocast"
         return needs_inference(facts) or needs_single_call(facts)

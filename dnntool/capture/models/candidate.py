@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from dnntool.capture.models import copies
+from dnntool.capture.models.private import tree_leaves
 
 _SAMPLES_OF_A_SHAPE = 3
 _SAMPLED_SHAPES = 4

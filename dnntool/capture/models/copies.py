@@ -21,7 +21,8 @@ from typing import Any
 
 import cloudpickle
 import torch
-from torch.utils._pytree import tree_map_only
+
+from dnntool.capture.models.private import tree_map_only
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _INSTALLED = {"site-packages", "dist-packages"}

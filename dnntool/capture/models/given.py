@@ -70,7 +70,7 @@ class Builder:
             self._original = _duplicate(model, optimizer) if is_module else (model, None)
         except Exception as error:  # the trials are still worth having
             self._failure = f"the model cannot be copied in this process ({error}); use best.code"
-        self._example = (
+        self._example: Any = (
             torch.load(folder / "example.pt", weights_only=False) if folder else ((), {})
         )
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.overrides import TorchFunctionMode
+
+from dnntool.capture.models.private import current_function_mode, tree_leaves, tree_map
 
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward)
 _MAX_OPERATIONS = 5000
@@ -73,7 +74,7 @@ class LossTape(TorchFunctionMode):
     def stop(self) -> bool:
         """Stops watching. Returns False if the script's own modes keep it from leaving yet."""
         self._finish([])
-        if _get_current_function_mode() is not self:
+        if current_function_mode() is not self:
             return False
         self.__exit__(None, None, None)
         return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from threading import Event
 from time import monotonic, sleep
@@ -101,16 +101,17 @@ class Bench:
         trial = replace(trial, code=code, environment=environment)
         entrant = _Entrant(self.process(environment), trial)
         entrant.process.runner.deadline = deadline
-        with ExitStack() as undo:
-            undo.callback(lambda: entrant is self._leader or entrant.process.close())
-            try:
-                self._build(entrant)
-                if entrant.trial.status != "wrong":
-                    self._race(entrant)
-            except OutOfTime:
-                return replace(trial, status="skipped", reason="the time budget ended first")
-            except Failed as failure:
-                return replace(trial, reason=str(failure))
+        try:
+            self._build(entrant)
+            if entrant.trial.status != "wrong":
+                self._race(entrant)
+        except OutOfTime:
+            return replace(trial, status="skipped", reason="the time budget ended first")
+        except Failed as failure:
+            return replace(trial, reason=str(failure))
+        finally:
+            if entrant is not self._leader:
+                entrant.process.close()
         return self._timed(entrant)
 
     def own_error(self) -> float:

@@ -124,7 +124,7 @@ class Workload:
 
 
 def _own_loss(model: Any, output: Any) -> Any:
-    loss = output.get("loss") if isinstance(output, dict) else output
+    loss: Any = output.get("loss") if isinstance(output, dict) else output
     if not (torch.is_tensor(loss) and loss.numel() == 1):
         raise DnntoolError("the model returns no loss; give the whole training step as step=")
     return loss

@@ -85,14 +85,30 @@ class Plan:
     def _on_top(self, settings: list[Recipe]) -> Iterator[Combination | Trial]:
         """Adds each process-wide setting to the best, whose step is what it has to shorten."""
         for recipe in settings:
-            best, facts = self._best(), self._facts
-            base = best.recipes if best else ()
-            if best and best.ms:
-                facts = replace(facts, step_ms=best.ms, page_faults=best.page_faults)
-            if _can_join(recipe, base):
-                yield self._unpromising(recipe, facts) or (*base, recipe)
+            best = self._best()
+            if best and _can_join(recipe, best.recipes):
+                yield self._unpromising(recipe, self._facts_of(best)) or (*best.recipes, recipe)
             else:
                 yield self._unpromising(recipe, self._facts) or (recipe,)
+            if best and (held_back := self._held_back(recipe, best)):
+                yield (*held_back.recipes, recipe)
+
+    def _held_back(self, setting: Recipe, best: Trial) -> Trial | None:
+        """Returns a win that the setting may help more than the best, as one with page faults."""
+
+        def saving(trial: Trial) -> float:
+            return setting.promise(self._facts_of(trial))
+
+        def hoped_for(trial: Trial) -> float:
+            return (trial.speedup or 0) / max(1 - saving(trial), 0.01)
+
+        wins = [each for each in self._trials() if each.status == "faster"]
+        helped = [t for t in wins if saving(t) > saving(best) and _can_join(setting, t.recipes)]
+        found = max(helped, key=hoped_for, default=None)
+        return found if found and hoped_for(found) > hoped_for(best) else None
+
+    def _facts_of(self, trial: Trial) -> Facts:
+        return replace(self._facts, step_ms=trial.ms or 0.0, page_faults=trial.page_faults)
 
     def _unpromising(self, recipe: Recipe, facts: Facts) -> Trial | None:
         if self._tries_all or recipe.promise(facts) >= _WORTH_A_TRIAL:

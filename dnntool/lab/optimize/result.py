@@ -76,6 +76,7 @@ class Trial:
             **{name: getattr(self, name) for name in names},
             "recipes": [each.name for each in self.recipes],
             "environment": dict(self.environment),
+            "page_faults": self.page_faults,
             "rounds": len(self.times_ms),
         }
 

@@ -128,3 +128,13 @@ def test_the_recorded_step_chooses_and_orders_the_recipes():
 @pytest.mark.parametrize("facts", [{"branch": "model.py:3"}, {"shape_share": 0.2}])
 def test_a_model_is_not_traced_if_it_branches_or_has_many_shapes(facts):
     assert "graph-fusion" not in planned(**facts)
+
+
+@pytest.mark.parametrize(("page_faults", "is_tried"), [(30_000, True), (0, False)])
+def test_the_allocator_is_tried_on_a_win_that_page_faults_hold_back(page_faults, is_tried):
+    packed, fusion, allocator = recipes.find(["packed-linear", "graph-fusion", "allocator"])[0]
+    won = {"status": "faster", "baseline_times_ms": (200,)}
+    best = Trial(packed.name, recipes=(packed,), times_ms=(90,), **won)
+    other = Trial(fusion.name, recipes=(fusion,), times_ms=(130,), page_faults=page_faults, **won)
+    plan = Plan(Facts(), lambda: [best, other], lambda: best, tries_all=False)
+    assert ((fusion, allocator) in list(plan.steps([allocator], allows_loss=False))) == is_tried

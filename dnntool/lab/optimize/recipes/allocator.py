@@ -4,7 +4,7 @@ import platform
 
 from dnntool.lab.optimize.recipe import Facts, Recipe, Stage
 
-_FAULT_MS = 0.001  # with zeroing the page
+_FAULT_MS = 0.002  # with zeroing the page and giving it back, in a virtual machine
 _TUNABLES = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4294967296"
 
 

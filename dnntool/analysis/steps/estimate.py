@@ -11,8 +11,8 @@ _ALIKE = ["source", "step"]
 
 
 def typical_pieces(pieces: pl.DataFrame) -> pl.Series:
-    """Returns whether each piece is among the best of its kind of step: warm, and then whole."""
-    merit = (~pl.col("is_warm_up")).cast(pl.Int8) * 2 + pl.col("is_whole").cast(pl.Int8)
+    """Returns whether each piece is among the best of its kind: warm, whole, and not stalled."""
+    merit = 4 * ~pl.col("is_warm_up") + 2 * pl.col("is_whole") + ~pl.col("is_stalled")
     return pieces.select(merit == merit.max().over(_ALIKE)).to_series()
 
 

@@ -23,6 +23,7 @@ PATH_SEPARATOR = " → "
 _THREAD = ["source", "thread"]
 _IN_ONEDNN = ["exec", "create", "graph_exec", "graph_compile"]
 _UNSAMPLED_PIECES = 5
+_STALL_FACTOR = 3
 _MAX_DEPTH = 12
 
 _start, _end, _ms = pl.col("start"), pl.col("end"), pl.col("ms")
@@ -34,7 +35,8 @@ class Anatomy:
 
     steps: pl.DataFrame  # see `recorded.all_steps`
     # A piece is the sampled stretch of one step, usually all of it: piece (its row), step, source,
-    # thread, start, end, ms, step_line, step_ms, is_warm_up, is_whole, has_operators, settings.
+    # thread, start, end, ms, step_line, step_ms, is_warm_up, is_stalled, is_whole, has_operators
+    # and settings.
     pieces: pl.DataFrame
     # piece, start, module, call (numbers one call of an operator), operator, path (with the
     # operators around it), phase, tensors, options, library, sig, op, line and ms.
@@ -108,13 +110,18 @@ def _pieces(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
     steps = steps.select(
         *_THREAD, "step", "start", "end", "is_warm_up", "is_sampled", step_line="line", step_ms="ms"
     )
+    usual_ms = pl.col("step_ms").median().over("source", "step")
+    # Sampling alone makes a tiny step several times as long, so the fastest sample counts too.
+    fastest_ms = pl.col("step_ms").filter("is_sampled", ~pl.col("is_warm_up")).min()
+    limit_ms = _STALL_FACTOR * pl.max_horizontal(usual_ms, fastest_ms.over("source", "step"))
+    steps = steps.with_columns(is_stalled=pl.col("step_ms") > limit_ms)
     windows = sampled.select(*_THREAD, "sample", "settings", first="start", last="end")
     pieces = steps.filter("is_sampled").join(windows, on=_THREAD)
     pieces = pieces.with_columns(start=_start.clip(pl.col("first")), end=_end.clip(None, "last"))
     pieces = pieces.filter(_end - _start > pl.min_horizontal(pl.col("step_ms") / 2, 1.0))
     # Without operators, a step can still be divided into oneDNN and the rest.
     others = steps.join(pieces, on=["source", "step"], how="anti")
-    distance = (pl.col("step_ms") - pl.col("step_ms").median().over("source", "step")).abs()
+    distance = (pl.col("step_ms") - usual_ms).abs()
     typical = others.sort("is_warm_up", distance).group_by("source", "step").head(_UNSAMPLED_PIECES)
     pieces = pl.concat([pieces.drop("first", "last"), typical], how="diagonal")
     return (

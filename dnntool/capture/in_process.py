@@ -118,7 +118,9 @@ class Recording:
             warnings.warn(f"this PyTorch is too old to record steps: {error}", stacklevel=5)
         else:
             is_ours = not self._user_logs
-            undo.enter_context(recording(self._model, samples_at_once=True, may_thin_out=is_ours))
+            undo.enter_context(
+                recording(AfterImport, self._model, samples_at_once=True, may_thin_out=is_ours)
+            )
 
     def _settings(self) -> dict[str, str]:
         if self._user_logs:

@@ -9,19 +9,17 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from dnntool.capture.startup.dnntool_hooks import identity
-
 _ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
 _FLUSH_EVERY = 512
 
 _waiting: deque[str] = deque()
-_outputs: list[str] = []  # the identities of the outputs of nested recordings; the last one counts
+_outputs: list[object] = []  # the files on descriptor 1 of nested recordings; the last one counts
 
 
 @contextmanager
 def kept_to_this_output() -> Iterator[None]:
     """Drops the lines while the program has put a file of its own on descriptor 1."""
-    _outputs.append(identity(1))
+    _outputs.append(_output())
     try:
         yield
     finally:
@@ -30,7 +28,14 @@ def kept_to_this_output() -> Iterator[None]:
 
 
 def is_redirected() -> bool:
-    return bool(_outputs) and identity(1) != _outputs[-1]
+    return bool(_outputs) and _output() != _outputs[-1]
+
+
+def _output() -> object:
+    with suppress(OSError):
+        status = os.fstat(1)
+        return status.st_dev, status.st_ino
+    return None
 
 
 def this_thread() -> str:

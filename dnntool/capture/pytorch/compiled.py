@@ -14,14 +14,16 @@ from types import FrameType
 from typing import Any
 
 from dnntool.capture.pytorch import calls, private
-from dnntool.capture.startup.dnntool_hooks import AfterImport
+
+# Takes a module's name and what to do once it is imported. The result has a `cancel` method.
+ImportHook = Callable[[str, Callable[[Any], object]], Any]
 
 _HOOKS = "enter_exit_hooks"
 _observers: list[calls.Observer] = []  # of nested recordings; the last one counts
 
 
 @contextmanager
-def observing(observer: calls.Observer) -> Iterator[None]:
+def observing(observer: calls.Observer, after_import: ImportHook) -> Iterator[None]:
     """Runs each compiled function inside the context that `observer` returns for its call."""
     with ExitStack() as undo:
 
@@ -32,7 +34,7 @@ def observing(observer: calls.Observer) -> Iterator[None]:
 
         _observers.append(observer)
         undo.callback(_observers.remove, observer)
-        undo.callback(AfterImport("torch._dynamo.eval_frame", install).cancel)
+        undo.callback(after_import("torch._dynamo.eval_frame", install).cancel)
         yield
 
 

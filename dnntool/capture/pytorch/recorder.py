@@ -22,7 +22,11 @@ from dnntool.capture.pytorch.steps import StepFinder
 
 @contextmanager
 def recording(
-    model: Any = None, *, samples_at_once: bool = False, may_thin_out: bool = True
+    after_import: compiled.ImportHook,
+    model: Any = None,
+    *,
+    samples_at_once: bool = False,
+    may_thin_out: bool = True,
 ) -> Iterator[None]:
     """Records until the block ends. The layers of `model` get the short names.
 
@@ -40,7 +44,7 @@ def recording(
         undo.callback(onednn_lines.restore)
         undo.enter_context(register_module_module_registration_hook(names.note_parent))
         undo.enter_context(calls.observing(finder.observe))
-        undo.enter_context(compiled.observing(finder.observe_compiled))
+        undo.enter_context(compiled.observing(finder.observe_compiled, after_import))
         undo.enter_context(giving_way(sampler, owns_onednn=may_thin_out))
         undo.enter_context(scopes.sampled_by(sampler))
         undo.enter_context(register_optimizer_step_pre_hook(finder.before_update))

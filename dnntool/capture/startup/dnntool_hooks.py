@@ -147,7 +147,7 @@ def _record_pytorch(torch: Any) -> None:
         _load_dnntool()
         from dnntool.capture.pytorch.recorder import recording
 
-        recorder = recording()
+        recorder = recording(AfterImport)
         recorder.__enter__()
         atexit.register(recorder.__exit__, None, None, None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
@@ -30,7 +31,7 @@ class Cost:
 
     def __init__(self) -> None:
         self._inputs: Counter[Hashable] = Counter()
-        self._readings: dict[Hashable, tuple[float, int]] = {}  # of the clock and the writes
+        self._readings: dict[Hashable, tuple[float, int]] = {}  # of the CPU time and the writes
 
     def count_input(self, shapes: Hashable) -> int:
         """Returns how often a model has now been given these shapes."""
@@ -45,7 +46,8 @@ class Cost:
         """Call this when step `number` of a kind begins."""
         if number % WINDOW or _is_thinned:
             return False
-        reader, end, writes = (kind, threading.get_ident()), now(), _writes()
+        # CPU time leaves out the pauses between steps, as when a server waits for a request.
+        reader, end, writes = (kind, threading.get_ident()), time.thread_time(), _writes()
         start, earlier_writes = self._readings.get(reader, (end, writes))
         self._readings[reader] = end, writes
         lines = writes - earlier_writes - _OTHER_WRITES * WINDOW

@@ -72,9 +72,9 @@ def static_buffer(a, bug):
 def lock_taken_too_late(a, bug):
     lock = a.state.setdefault("lock", threading.Lock())
     early = a.state if bug else {}
-    early["peak"] = a.src.max(1, keepdims=True)
+    early["shifted"] = a.src - a.src.max(1, keepdims=True)
     with lock:
-        a.state["powers"] = np.exp(a.src - early["peak"])
+        a.state["powers"] = np.exp(early["shifted"])
         return a.state["powers"] / a.state["powers"].sum(1, keepdims=True)
 
 

@@ -67,17 +67,22 @@ class GuardedBuffer:
         self.address = libc.round_up(base + self.guard, page) + lead
         self._first = self.address - self.address % libc.PAGE
         self._length = libc.round_up(self.address + size) - self._first
+        self._protection = libc.NO_ACCESS
         self.protect(libc.READ_WRITE)
         for slack in self._slack():
             slack[:] = self._canary
         self.__array_interface__ = _interface(self.address, size)
 
     def protect(self, protection: int) -> None:
-        libc.call("mprotect", self._first, self._length, protection)
+        if protection != self._protection:
+            libc.call("mprotect", self._first, self._length, protection)
+            self._protection = protection
 
     def stray_write(self) -> int | None:
         """Return the offset of the nearest overwritten canary byte, if there is one."""
         before, after = self._slack()
+        if before.tobytes() + after.tobytes() == bytes([self._canary]) * (before.size + after.size):
+            return None
         if (changed := np.flatnonzero(after != self._canary)).size:
             return self.size + int(changed[0])
         changed = np.flatnonzero(before != self._canary)

@@ -77,11 +77,11 @@ class MemoryDesc:
         """Whether the program left the layout open. This is logged from 3.2 on."""
         return "a" in self.props
 
-    @property
+    @cached_property
     def has_runtime_dims(self) -> bool:
         return RUNTIME_DIM in self.dims or RUNTIME_DIM in self.strides or self.tag == "*"
 
-    @property
+    @cached_property
     def has_layout(self) -> bool:
         """Whether the address of every element is known."""
         known = layout.rank_of(self.tag) == len(self.dims) and not self.has_runtime_dims

@@ -51,7 +51,7 @@ class Memory:
         """The buffer's bytes: the buffer itself on the host, and a copy on a device."""
         return self.engine.download(self)
 
-    @property
+    @cached_property
     def address(self) -> int:
         """The address of a host buffer, to pass to a C kernel."""
         self._require_host("an address")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from dnntool_onednn.library import Library, LibraryEngine, LibraryError
 
 REGION = "libdnnl"  # the whole scratchpad: the library does not say how it divides it
 _QUERY_NAME, _QUERY_ARGUMENT = 8, 255
+
+_native_desc = lru_cache(maxsize=256)(to_native)  # a memory object takes a copy
 
 
 class Offer(Implementation):
@@ -67,7 +70,7 @@ class Offer(Implementation):
                 desc = call.problem[name]
                 if name.startswith(("scales_", "zero_points_")):  # the library wants vectors
                     desc = MemoryDesc.plain((math.prod(desc.dims),), desc.dtype)
-                md = to_native(self.library, desc)
+                md = _native_desc(self.library, desc)
                 binding.add(number_of(self.problem, name), md, memory.address)
         if not self.problem.is_forward:
             for name in UNUSED_IN_BACKWARD.get(self.problem.kind, set()) - call.args.keys():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import sys
+from array import array
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from time import monotonic
 from dnntool.execute import libc
 from dnntool.runtime import Engine
 
-_FIRST_LOOK = 3  # calls
+_FIRST_LOOKS = (3, 8, 24)  # calls; these spare a sound kernel the garbage collections
 # A cache that fills up stops growing; a leak grows in every one of these runs of calls.
 _WINDOWS = (8, 16, 32, 64, 128, 256, 512, 1024)
 _LEAST_WINDOWS, _PATIENCE_S = 3, 2.0
@@ -43,7 +44,7 @@ def _in_use(engine: Engine) -> tuple[int, ...]:
 
 
 def _growth(engine: Engine, call: Callable[[], None], calls: int, collect: bool) -> int:
-    before = _in_use(engine)
+    before = array("q", _in_use(engine))  # holds no objects, which would count as growth
     for _ in range(calls):
         call()
     if collect:
@@ -54,12 +55,9 @@ def _growth(engine: Engine, call: Callable[[], None], calls: int, collect: bool)
 def bytes_per_call(engine: Engine, call: Callable[[], None]) -> tuple[int, int]:
     """Return the bytes that each call keeps, or 0, and how many calls showed it."""
     call()
-    # The measurement itself holds a few objects, which only the longer runs average out.
-    own = _growth(engine, lambda: None, _FIRST_LOOK, collect=False)
-    if _growth(engine, call, _FIRST_LOOK, collect=False) - own < _LEAST_BYTES // 2:
-        return 0, 0
-    if _growth(engine, call, _WINDOWS[0], collect=False) < _LEAST_BYTES:
-        return 0, 0
+    for calls in _FIRST_LOOKS:
+        if _growth(engine, call, calls, collect=False) < _LEAST_BYTES:
+            return 0, 0
     gc.collect()
     deadline, calls, growth = monotonic() + _PATIENCE_S, 0, 0
     for number, window in enumerate(_WINDOWS):

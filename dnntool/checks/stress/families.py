@@ -10,7 +10,8 @@ import math
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class Input:
     @cached_property
     def is_integer(self) -> bool:
         return dtypes.is_integer(self.desc.dtype)
+
+    @cached_property
+    def is_positive(self) -> bool:
+        return needs_positive(self.problem) and not self.name.startswith("diff_")
 
     @cached_property
     def is_source(self) -> bool:
@@ -272,8 +277,7 @@ class Drawer:
             return make_inputs(problem, self.seed + 1) if name == "full" else None
         full = self._full
         # A family gets the same values whichever others ran before it.
-        start = np.random.PCG64([self.seed % 2**64, zlib.crc32(name.encode())])
-        self._rng.bit_generator.state = start.state
+        self._rng.bit_generator.state = _start(self.seed, name)
         drawn = {
             argument: _stored(x, values)
             for argument, x in self._arguments.items()
@@ -283,9 +287,16 @@ class Drawer:
             return None
         inputs = {**self.tame, **({} if family.has_few_bits else full), **drawn}
         source = inputs.pop("src") if self._keeps_dst else None
+        if problem.is_forward:
+            return inputs
         arithmetic = replace(arithmetic_for(problem), errors_align=family.errors_align)
         follow_forward(problem, inputs, self.seed, source=source, arithmetic=arithmetic)
         return inputs
+
+
+@lru_cache(maxsize=64)
+def _start(seed: int, family: str) -> Any:
+    return np.random.PCG64([seed % 2**64, zlib.crc32(family.encode())]).state
 
 
 def _is_parameter(x: Input) -> bool:
@@ -321,12 +332,11 @@ def _stored(x: Input, values: Array) -> Array:
     problem = x.problem
     if _is_parameter(x):
         return convert(values, x.desc.dtype)
-    is_positive = needs_positive(problem) and not x.name.startswith("diff_")
-    if is_positive:
+    if x.is_positive:
         values = np.abs(values)
     bounded = np.minimum(np.maximum(values, x.limits[0]), x.limits[1])
     stored = convert(np.where(np.isinf(values), values, bounded), x.desc.dtype)
-    if (is_positive and x.is_source) or _is_divisor(problem, x.name):
+    if (x.is_positive and x.is_source) or _is_divisor(problem, x.name):
         stored[stored == 0] = 1
     return stored
 

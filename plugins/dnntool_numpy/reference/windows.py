@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from dnntool.model import Axis
 
 Index = tuple[Any, ...]  # an ellipsis, then an entry for each spatial axis
+_TAPS_KEPT = 1024
 
 
 class Tap(NamedTuple):
@@ -32,9 +35,19 @@ def _axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
             yield position, slice(first, last + 1), read
 
 
-def taps(axes: Sequence[Axis]) -> Iterator[Tap]:
+def taps(axes: Sequence[Axis]) -> Iterable[Tap]:
+    is_few = math.prod(axis.kernel for axis in axes) <= _TAPS_KEPT
+    return _kept_taps(tuple(axes)) if is_few else _taps(axes)
+
+
+def _taps(axes: Sequence[Axis]) -> Iterator[Tap]:
     for combination in itertools.product(*map(_axis_taps, axes)):
         yield Tap(*((..., *entries) for entries in zip(*combination, strict=True)))
+
+
+@lru_cache(maxsize=8)
+def _kept_taps(axes: tuple[Axis, ...]) -> list[Tap]:
+    return list(_taps(axes))
 
 
 def window_sums(

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from threading import Event
 
-from dnntool.checks import targets
+from dnntool.checks import crew, targets
 from dnntool.checks.findings import Origin
 from dnntool.checks.job import CheckJob
 from dnntool.checks.problem_job import TAME, ProblemJob, offered
@@ -96,7 +96,10 @@ def check(
             raise DnntoolError("there is nothing to check: the input has no primitive or graph")
         runner = Runner(process, progress, cancel)
         run = _Run(runner, engine, impl, settings, timeout, len(todo) > 1)
-        done = runner.map(run.check, todo, title_of)
+        # A user's kernels may keep files or count their calls, so they get one worker.
+        may_share = len(todo) > 1 and engine.is_host and not (forced or engine.registered)
+        with crew.shared(run.check_with, runner, todo, may_share) as cases_of:
+            done = runner.map(cases_of, range(len(todo)), lambda index: title_of(todo[index]))
     left = [Checked(title_of(each), reason="cancelled") for each in todo[len(done) :]]
     cases = (*(case for each in done for case in each), *left)
     # When a user's kernel refuses a problem, another takes it, and it is that one that passes.
@@ -159,6 +162,9 @@ class _Run:
     @property
     def wanted(self) -> str | None:
         return self.impl if isinstance(self.impl, str) else None
+
+    def check_with(self, runner: Runner, target: Target) -> list[Checked]:
+        return replace(self, runner=runner).check(target)
 
     def check(self, target: Target) -> list[Checked]:
         try:

@@ -149,14 +149,14 @@ def _offset(x: Input) -> Array | None:
 
 
 def _one_sided(x: Input) -> Array | None:
-    if not x.is_source:
+    if not (x.is_source or (x.is_integer and x.name == "weights")):
         return None
-    end = x.limits[1 if x.problem.short_alg == "min" or needs_positive(x.problem) else 0]
-    return (
-        end - math.copysign(1, end - 1) * np.floor(x.uniform(0, 6))
-        if x.is_integer
-        else (end * x.uniform(0.5, 1))
-    )
+    end = x.limits[1 if x.problem.short_alg == "min" or x.is_positive else 0]
+    if not x.is_integer:
+        return end * x.uniform(0.5, 1)
+    if x.kind.multiplies_weights:  # the largest sums
+        end = end or x.limits[1]
+    return end - math.copysign(1, end - 1) * x.among(0, 0, 0, 0, 1, 5)
 
 
 def _constant(x: Input) -> Array | None:

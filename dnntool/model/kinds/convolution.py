@@ -133,7 +133,7 @@ class Convolution(Weighted):
                     yield f"{shape}-{tag}", make(shape, "f32:f32:f32", tag, prop=prop)
                 if shape in ("2d", "whole"):
                     yield f"{shape}-bf16", make(shape, "bf16:bf16:bf16", "any", prop=prop)
-        # No strides here: oneDNN 3.13 gets the border of a strided int8 deconvolution wrong.
+        # No strides here: oneDNN 3.13 has a race at the border of a strided s8 deconvolution.
         for shape, mask in ("2d", 1), ("halves", 3), ("whole", 1):
             for index, attrs in enumerate(POST_OPS):
                 yield f"{shape}-post{index}", make(shape, "f32:f32:f32", "last", attrs=attrs)

@@ -18,7 +18,8 @@ _PARAMETERS: dict[str, tuple[float, ...]] = {  # alpha and beta for the examples
 }
 # The others multiply powers and exponentials of their input, which overflow long before it does.
 _REACH = {
-    **dict.fromkeys(["abs", "clip", "clip_v2", "linear", "relu", "round", "square"], 60),
+    **dict.fromkeys(["abs", "clip", "clip_v2", "relu", "round"], 120),
+    **dict.fromkeys(["linear", "square"], 60),
     **dict.fromkeys(["hardsigmoid", "hardswish", "log", "logistic", "sqrt", "tanh"], 60),
 }
 _INFINITIES = {

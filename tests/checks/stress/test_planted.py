@@ -1,9 +1,9 @@
 import pytest
 
 from dnntool.runtime import get_engine
-from tests.checks.stress import planted_calls, planted_numerics
+from tests.checks.stress import planted_calls, planted_numerics, planted_unseen
 
-PLANTED = planted_numerics.PLANTED | planted_calls.PLANTED
+PLANTED = planted_numerics.PLANTED | planted_calls.PLANTED | planted_unseen.PLANTED
 
 
 @pytest.mark.parametrize("name", PLANTED)

@@ -15,6 +15,7 @@ from dnntool.analysis.steps.recorded import thinned_from
 from dnntool.trace import Selection, Trace
 
 _CHUNK = 1 << 19  # events at a time, which bounds the memory
+_MANY_SOURCES = 16
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,22 @@ def _earliest(rows: pl.DataFrame) -> list[tuple[Any, ...]]:
 
 
 def _measured(trace: Trace) -> pl.DataFrame:
-    chunks = list(trace.events.select("source", "start", "ms").iter_slices(_CHUNK))
+    measure = _all_at_once if len(trace.sources) > _MANY_SOURCES else _chunk_by_chunk
+    spans = measure(trace.events)
+    return spans.with_columns(pl.col("span_ms") - _between_runs(trace, spans["source"]))
+
+
+def _all_at_once(events: pl.DataFrame) -> pl.DataFrame:
+    """Measures as `_Union` does, in one query. That takes more memory, and less time."""
+    calls = events.lazy().select("source", "start", end=pl.col("start") + pl.col("ms").clip(0))
+    starts, ends = pl.col("start").sort(), pl.col("end").sort()
+    inside = ends - pl.max_horizontal(starts, ends.shift())
+    by_source = calls.drop_nulls().group_by("source")
+    return by_source.agg(inside_ms=inside.sum(), span_ms=pl.max("end") - pl.min("start")).collect()
+
+
+def _chunk_by_chunk(events: pl.DataFrame) -> pl.DataFrame:
+    chunks = list(events.select("source", "start", "ms").iter_slices(_CHUNK))
     earliest: dict[int, list[float]] = defaultdict(list)  # of a source, in each chunk that has it
     for source, start in chain.from_iterable(map(_earliest, chunks)):
         earliest[source].append(math.inf if start is None else start)
@@ -131,8 +147,7 @@ def _measured(trace: Trace) -> pl.DataFrame:
                 unions[source].add(rows["start"], ends, min(later, default=math.inf))
     schema = {"source": pl.UInt32, "inside_ms": pl.Float64, "span_ms": pl.Float64}
     totals = [(source, u.total_ms, u.last - u.first) for source, u in unions.items()]
-    spans = pl.DataFrame(totals, schema, orient="row")
-    return spans.with_columns(pl.col("span_ms") - _between_runs(trace, spans["source"]))
+    return pl.DataFrame(totals, schema, orient="row")
 
 
 def _between_runs(trace: Trace, sources: pl.Series) -> pl.Series:

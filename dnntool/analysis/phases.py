@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
-from functools import cache
+from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any, TypeVar
 
 import polars as pl
 
-from dnntool.analysis.identity import layer_key
-from dnntool.analysis.repeats import Repeat, repeats
+from dnntool.analysis.cycles import INTERLEAVED, Cycle, CycleFinder
 from dnntool.analysis.steps.overview import ranked_kinds
 from dnntool.analysis.steps.parts import anatomy, has_steps
 from dnntool.analysis.steps.recorded import selected_steps
@@ -22,7 +18,6 @@ AnyTrace = TypeVar("AnyTrace", bound=Trace)
 
 _SLOW = 1.5  # a leading iteration this far above the median is still warming up
 _TIMED_ITERATIONS = 2000
-_TELLING_CALLS = 12
 _LAST_LINE = 2**32 - 1
 
 
@@ -94,10 +89,6 @@ class Phases:
 
 
 def phases(trace: Trace) -> Phases:
-    @cache
-    def layers() -> pl.Series:
-        return trace.signatures.select(layer_key().rank("dense")).to_series()
-
     calls = trace.events.lazy().filter(pl.col("op").is_in(["exec", "graph_exec"]))
     table = calls.select("source", "sig", "ms", "line", "start", is_exec=pl.col("op") == "exec")
     rows = table.collect()
@@ -107,10 +98,12 @@ def phases(trace: Trace) -> Phases:
         loops = [loop for loop in phases(trace.whole).loops if loop.source in sources]
     else:
         loops = _recorded_loops(trace, rows)
+        finder = CycleFinder(trace.signatures)
         recorded = {loop.source for loop in loops}
         for part in rows.partition_by("source") if len(trace.sources) > 1 else [rows]:
             if part.height > 1 and part["source"][0] not in recorded:
-                loops += _loops(part, layers, loops[-1].period if loops else None)
+                cycles = finder.cycles(part["sig"], loops[-1].period if loops else None)
+                loops += [_loop(part, cycle) for cycle in cycles]
     found = Phases(tuple(loops))
     ms, steady = pl.col("ms"), found.is_steady
     totals = rows.lazy().filter("is_exec").group_by(steady.alias("steady")).agg(pl.len(), ms.sum())
@@ -123,13 +116,14 @@ def _recorded_loops(trace: Trace, calls: pl.DataFrame) -> list[Loop]:
     if not has_steps(trace):
         return []
     loops = []
+    by_source = calls.partition_by("source", as_dict=True)
     for steps in selected_steps(trace, anatomy(trace).steps).partition_by("source"):
         main = steps.filter(step=ranked_kinds(steps)[0])
         main = main.filter(process=main["process"][0])
         steady = main.filter(~pl.col("is_warm_up"))
         if main.height < 2 or steady.is_empty():
             continue
-        own = calls.filter(source=main["source"][0])
+        own = by_source.get((main["source"][0],), calls.clear())
         start, since = pl.col("start"), steady["start"][0]
         run = own.filter(start.is_between(main["start"][0], steps["end"].max()))
         later = run.filter(start >= since)
@@ -157,95 +151,38 @@ def _recorded_loops(trace: Trace, calls: pl.DataFrame) -> list[Loop]:
     return loops
 
 
-def _loops(calls: pl.DataFrame, layers: Callable[[], pl.Series], likely: int | None) -> list[Loop]:
-    def share(found: list[Repeat]) -> float:
-        return sum(repeat.covered for repeat in found) / calls.height
-
-    sigs = calls["sig"]
-    order, found = "exact", repeats(sigs, likely)
-    if calls.height > 2:  # one call made twice among others is two equal layers
-        found = [repeat for repeat in found if repeat.covered > 2]
-    if share(found) < 0.8:
-        varying = [each for each in repeats(layers().gather(sigs)) if _is_telling(each)]
-        if share(varying) > max(share(found) + 0.1, 0.8):
-            order, found = "shapes vary", [_whole_passes(sigs, repeat) for repeat in varying]
-    if share(found) < 0.5:
-        return _interleaved(calls)
-    return [_loop(calls, repeat, order) for repeat in found]
-
-
-def _is_telling(repeat: Repeat) -> bool:
-    """Tests whether like calls recur too often to be mere neighbours in a single pass."""
-    return repeat.covered >= min(3 * repeat.period, _TELLING_CALLS)
-
-
-def _whole_passes(sigs: pl.Series, repeat: Repeat) -> Repeat:
-    """Lengthens a period of one layer to a whole pass, going by where the shapes change."""
-    period = repeat.period
-    run = sigs.slice(repeat.begin, repeat.runs["end"][0] - repeat.begin)
-    changes = ((run != run.shift(period)).arg_true() // period).unique()
-    layers = math.gcd(*changes.head(_TIMED_ITERATIONS), len(run) // period)
-    return replace(repeat, period=period * layers) if len(changes) >= 3 else repeat
-
-
 def _own_ms(calls: pl.DataFrame) -> pl.Series:
     """Returns each call's time, with 0 for a graph whose primitives are logged too."""
-    ms = calls["ms"].fill_null(0)
+    ms = calls["ms"].fill_null(0) if calls["ms"].has_nulls() else calls["ms"]
     return ms * calls["is_exec"] if calls["is_exec"].any() else ms
 
 
-def _loop(calls: pl.DataFrame, repeat: Repeat, order: str) -> Loop:
-    period, (begin, end) = repeat.period, repeat.runs.row(0)
-    # A first iteration that also packs weights repeats only in part, so count back from the end.
-    begin += (end - begin) % period if begin else 0
-    count = min((end - begin) // period, _TIMED_ITERATIONS)
-    total = _own_ms(calls.slice(begin, count * period)).cum_sum()
-    ends = total.gather_every(period, period - 1)
-    times = (ends - ends.shift(fill_value=0)).to_list()
-    first = calls.slice(begin, period)
-    warmup = 0 if first["sig"].is_in(calls["sig"].head(begin).unique().implode()).all() else 1
-    typical = median(times[warmup:] or times)
-    while warmup < count // 4 + 1 < count and times[warmup] > _SLOW * typical:
-        warmup += 1
-    lengths = repeat.runs["end"] - repeat.runs["begin"]
-    last = repeat.end - ((repeat.end - begin) % period if len(lengths) == 1 else 0)
-    steady = min(begin + warmup * period, last - 1)
+def _loop(calls: pl.DataFrame, cycle: Cycle) -> Loop:
+    period, begin, warmup = cycle.period, cycle.begin, cycle.warmup
+    if cycle.order == INTERLEAVED:
+        steady, calls_each = cycle.settled, period
+        rest = calls.slice(steady)
+        iteration_ms = float(_own_ms(rest).sum()) * period / rest.height
+    else:
+        count = min(cycle.unbroken, _TIMED_ITERATIONS)
+        ms = _own_ms(calls.slice(begin, count * period))
+        times = [float(ms.slice(nth * period, period).sum()) for nth in range(count)]
+        typical = median(times[warmup:] or times)
+        while warmup < count // 4 + 1 < count and times[warmup] > _SLOW * typical:
+            warmup += 1
+        steady = min(begin + warmup * period, cycle.end - 1)
+        calls_each = int(calls["is_exec"].slice(begin, period).sum()) or period
+        iteration_ms = median(times[warmup:] or times)
+    lines = calls["line"]
     return Loop(
         source=calls["source"][0],
-        order=order,
-        period=int(first["is_exec"].sum()) or period,
-        iterations=int((lengths // period).sum()),
+        order=cycle.order,
+        period=calls_each,
+        iterations=cycle.iterations,
         warmup_iterations=warmup,
-        iteration_ms=median(times[warmup:] or times),
-        first_line=calls["line"][begin],
-        steady_line=calls["line"][steady - 1] + 1,
-        last_line=calls["line"][last - 1],
+        iteration_ms=iteration_ms,
+        first_line=lines[begin],
+        steady_line=lines[steady - 1] + 1,
+        last_line=lines[cycle.end - 1],
         steady_start=calls["start"][steady],
     )
-
-
-def _interleaved(calls: pl.DataFrame) -> list[Loop]:
-    """Finds a loop among calls in no fixed order. Its warm-up ends when each call has run once."""
-    seen = calls.lazy().with_row_index().group_by("sig").agg(pl.len(), pl.col("index").min())
-    recurring = seen.filter(pl.col("len") >= 3).collect()
-    if recurring["len"].sum() < 0.8 * calls.height:
-        return []
-    steady, usual = recurring.select(pl.max("index") + 1, pl.col("len").quantile(0.1)).row(0)
-    if steady > calls.height / 2:
-        return []
-    iterations = int(usual)
-    period = round(recurring["len"].sum() / iterations)
-    rest = calls.slice(steady)
-    loop = Loop(
-        source=calls["source"][0],
-        order="interleaved",
-        period=period,
-        iterations=iterations,
-        warmup_iterations=math.ceil(steady / period),
-        iteration_ms=float(_own_ms(rest).sum()) * period / rest.height,
-        first_line=calls["line"][0],
-        steady_line=calls["line"][steady - 1] + 1,
-        last_line=calls["line"][-1],
-        steady_start=rest["start"][0],
-    )
-    return [loop]

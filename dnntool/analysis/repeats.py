@@ -2,65 +2,72 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import polars as pl
 
 WINDOW = 1 << 17  # periods are looked for in this many items, and then checked on all
 _MIN_SHARE = 0.25  # of the sequence; below it lie the repeated blocks of a single forward pass
 _ANCHORS = 5
+_SHORT = 10_000  # Python searches fewer items sooner than Polars starts its queries
+
+Items = pl.Series | list[int]
 
 
 @dataclass(frozen=True)
 class Repeat:
     period: int
-    runs: pl.DataFrame  # begin, end: each holds at least two periods
+    runs: list[tuple[int, int]]  # begin and end; each holds at least two periods
     covered: int
 
     @property
     def begin(self) -> int:
-        return self.runs["begin"][0]
+        return self.runs[0][0]
 
     @property
     def end(self) -> int:
-        return self.runs["end"][-1]
+        return self.runs[-1][1]
 
 
-def repeats(items: pl.Series, likely_period: int | None = None) -> list[Repeat]:
-    """Returns the repeats that cover a large part of `items`, in order and without overlap."""
+def repeats(sequence: pl.Series, likely_period: int | None = None) -> list[Repeat]:
+    """Returns the repeats that cover a large part of `sequence`, in order and without overlap."""
+    items = sequence.to_list() if len(sequence) < _SHORT else sequence
     if likely_period and likely_period < len(items):
         likely = _with_period(items, likely_period)
-        if likely.runs.height == 1 and likely.covered > (1 - _MIN_SHARE) * len(items):
+        if len(likely.runs) == 1 and likely.covered > (1 - _MIN_SHARE) * len(items):
             return [likely]
     return _search(items, 0, max(2, len(items) * _MIN_SHARE))
 
 
-def _search(items: pl.Series, offset: int, least: float) -> list[Repeat]:
+def _search(items: Items, offset: int, least: float) -> list[Repeat]:
     if len(items) < least:
         return []
-    window = items.slice(max(0, len(items) - WINDOW) // 2, WINDOW)
-    tried = [_with_period(window, period) for period in _candidates(window)]
+    window = items[max(0, len(items) - WINDOW) // 2 :][:WINDOW]
+    tried = [_with_period(window, period) for period in _candidates(list(window))]
     most = max((repeat.covered for repeat in tried), default=0)
     if not most:
         return []
     # The layers of a model repeat too, but with a break in every iteration.
     good = (repeat for repeat in tried if repeat.covered >= 0.97 * most)
-    best = min(good, key=lambda repeat: (repeat.runs.height, repeat.period))
+    best = min(good, key=lambda repeat: (len(repeat.runs), repeat.period))
     if len(window) < len(items):
         best = _with_period(items, best.period)
     if best.covered < least:
         return []
     return [
-        *_search(items.head(best.begin), offset, least),
-        replace(best, runs=best.runs.select(pl.all() + offset)),
-        *_search(items.slice(best.end), offset + best.end, least),
+        *_search(items[: best.begin], offset, least),
+        replace(best, runs=[(begin + offset, end + offset) for begin, end in best.runs]),
+        *_search(items[best.end :], offset + best.end, least),
     ]
 
 
-def _candidates(items: pl.Series) -> set[int]:
+def _candidates(items: list[int]) -> set[int]:
     """Returns likely periods: the distances at which the 1, 2, 4... items at a few places recur."""
-    text = "".join(map(chr, (items % sys.maxunicode).to_list()))
+    codes = items if max(items) <= sys.maxunicode else [item % sys.maxunicode for item in items]
+    text = "".join(map(chr, codes))
     periods = set()
     for sequence in (text, text[::-1]):
         for anchor in range(_ANCHORS):
@@ -74,16 +81,27 @@ def _candidates(items: pl.Series) -> set[int]:
     return {period for period in periods if 2 * period <= len(text)}
 
 
-def _with_period(items: pl.Series, period: int) -> Repeat:
+def _with_period(items: Items, period: int) -> Repeat:
+    runs = _runs(items, period)
+    if len(runs) > 1:  # other loops may have the same period
+        longest = max(runs, key=lambda run: run[1] - run[0])[0]
+        body = set(items[longest : longest + period])
+        runs = [run for run in runs if items[run[0]] in body]
+    runs = [(max(begin, before), end) for (_, before), (begin, end) in pairwise([(0, 0), *runs])]
+    return Repeat(period, runs, sum(end - begin for begin, end in runs))
+
+
+def _runs(items: Items, period: int) -> list[tuple[int, int]]:
+    """Returns the stretches of two periods or more in which each item comes again after one."""
+    if isinstance(items, list):
+        is_same = bytes(map(operator.eq, items, items[period:])) + b"\0"
+        runs, end = [], 0
+        while (begin := is_same.find(b"\1" * period, end)) >= 0:
+            end = is_same.index(0, begin)
+            runs.append((begin, end + period))
+        return runs
     count = len(items) - period
     differs = (items.head(count) != items.tail(count)).arg_true().cast(pl.Int64)
-    begin = pl.concat([pl.Series([0]), differs + 1])
-    end = pl.concat([differs, pl.Series([count])]) + period
-    whole = end - begin >= 2 * period
-    begin, end = begin.filter(whole), end.filter(whole)
-    if len(begin) > 1:  # other loops may have the same period
-        body = items.slice(begin[(end - begin).arg_max() or 0], period)
-        same = items.gather(begin).is_in(body.implode())
-        begin, end = begin.filter(same), end.filter(same)
-    begin = begin.clip(lower_bound=end.shift(fill_value=0))
-    return Repeat(period, pl.DataFrame({"begin": begin, "end": end}), int((end - begin).sum()))
+    begins = pl.concat([pl.Series([0]), differs + 1])
+    ends = pl.concat([differs, pl.Series([count])]) + period
+    return pl.DataFrame({"begin": begins, "end": ends}).filter(ends - begins >= 2 * period).rows()

@@ -32,6 +32,7 @@ def recording_warnings(trace: Trace) -> list[str]:
     notes = messages.filter(messages["text"].str.starts_with(_NOT_RECORDED))
     warnings = notes["text"].to_list()
     headers = trace.messages.filter(level="info").select("source", "text")
+    headers = headers.filter(headers["text"].str.contains_any(list(_BROKEN_BUILDS)))
     for index, line in headers.unique(maintain_order=True).rows():
         if not (build := broken_build(line)) or index in notes["source"]:
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import cycle, islice
@@ -113,21 +114,19 @@ def _require_a_whole_step(run: Run, loops: list[Steps], other: Run, others: list
     """Raises if `run` stopped before it had done twice what `other` does in its last loop."""
     last = others[-1]
     calls, other_calls = run.calls[loops[0].source], other.calls[last.source]
-    needed = other_calls["line"].search_sorted(last.first_line) + 2 * len(last.sigs)
-    expected = other.computed(other_calls["sig"].head(needed))["layer"]
+    needed = bisect_left(other_calls["line"], last.first_line) + 2 * len(last.sigs)
+    is_short = False
     # Reorders aside, a log that long has got further, and need not be looked at.
-    done = run.computed(calls["sig"].head(4 * needed))["layer"]
-    is_prefix = calls.height < 4 * needed and done.equals(expected.head(len(done)))
-    is_short = is_prefix and len(done) < len(expected)
+    if calls.height < 4 * needed:
+        expected = other.computed(other_calls["sig"].slice(0, needed))["layer"]
+        done = run.computed(calls["sig"])["layer"]
+        is_short = len(done) < len(expected) and done.equals(expected.slice(0, len(done)))
     if not is_short and last.order != "whole" and loops[-1].count < last.count:
         # What repeats in a run that ended early may be a block of the model, and not its step.
-        def weighted(rows: pl.DataFrame) -> set[int]:
-            return set(rows.filter("has_weights")["layer"])
-
-        looped = weighted(run.layers[pl.concat([steps.sigs for steps in loops])])
-        unrepeated = weighted(run.layers[calls["sig"].unique()]) - looped
+        looped = run.weighted(pl.concat([steps.sigs for steps in loops]))
+        unrepeated = run.weighted(calls["sig"]) - looped
         is_ordered = "interleaved" not in (last.order, loops[-1].order)
-        is_short = is_ordered and bool(unrepeated & weighted(other.layers[last.sigs]))
+        is_short = is_ordered and bool(unrepeated & other.weighted(last.sigs))
     if is_short:
         raise NotComparable(
             f"the {run.name} run ends early, after {counted(calls.height, 'call')}: it does not "
@@ -137,8 +136,7 @@ def _require_a_whole_step(run: Run, loops: list[Steps], other: Run, others: list
 
 def _are_related(old: pl.DataFrame, new: pl.DataFrame) -> bool:
     """Tests whether two steps share a layer, or have the same kinds of layer in other sizes."""
-    name = pl.when("has_weights").then("layer").otherwise("sized")
-    names = [set(rows.select(name).to_series()) for rows in (old, new)]
+    names = [set(rows["layer"].zip_with(rows["has_weights"], rows["sized"])) for rows in (old, new)]
     return bool(names[0] & names[1]) or Counter(old["kind"]) == Counter(new["kind"])
 
 

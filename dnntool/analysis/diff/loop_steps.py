@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 
 import polars as pl
@@ -29,7 +30,7 @@ class Steps:
 
 
 def find_steps(trace: Trace, calls: dict[int, pl.DataFrame]) -> dict[int, list[Steps]]:
-    """Returns the loops of each source that has any, given its `calls` from `by_source`.
+    """Returns the loops of each source that has any, given its `calls` from `calls_by_source`.
 
     A step is an iteration of the calls that repeat. Recorded steps are ignored, so that a recorded
     run is cut in the same way as the plain log that it is compared with.
@@ -48,11 +49,27 @@ def find_steps(trace: Trace, calls: dict[int, pl.DataFrame]) -> dict[int, list[S
     return found
 
 
-def by_source(trace: Trace, *ops: str) -> dict[int, pl.DataFrame]:
-    """Returns the events with one of `ops`, for each source that has any."""
+def by_source(trace: Trace, *ops: str, **running: pl.Expr) -> dict[int, pl.DataFrame]:
+    """Returns the events with one of `ops`, for each source that has any.
+
+    `running` adds columns, which are worked out source by source.
+    """
     rows = trace.events.filter(pl.any_horizontal(pl.col("op") == op for op in ops))
+    if len(trace.sources) > 1:
+        running = {name: column.over("source") for name, column in running.items()}
+    rows = rows.with_columns(**running)
     parts = rows.partition_by("source") if len(trace.sources) > 1 else [rows]
     return {part["source"][0]: part for part in parts if part.height}
+
+
+def calls_by_source(trace: Trace, op: str) -> dict[int, pl.DataFrame]:
+    """Returns each source's calls, with the `latest_end` of any call so far."""
+    end = pl.col("start") + pl.col("ms").fill_null(0)
+    return by_source(trace, op, latest_end=end.cum_max().forward_fill())
+
+
+def differences(values: pl.Series) -> pl.Series:
+    return values.slice(1) - values.slice(0, len(values) - 1)
 
 
 def as_one_step(events: pl.DataFrame, calls: pl.DataFrame) -> Steps:
@@ -80,15 +97,16 @@ def _cut_into_steps(
 
     A step lasts from the end of the previous step's last call to the end of its own.
     """
-    first = max(calls["line"].search_sorted(loop.steady_line), 1)
-    stop = calls["line"].search_sorted(loop.last_line, "right")
+    # This runs for each rank, so it avoids the methods of a Series that start a query.
+    first = max(bisect_left(calls["line"], loop.steady_line), 1)
+    stop = bisect_right(calls["line"], loop.last_line)
     count = min(loop.steady_iterations, stop - first)
     if count < 1:
         return None
-    last_calls = pl.int_range(count + 1, eager=True) * (stop - first) // count + first - 1
-    lines = calls["line"][last_calls]
-    ends = (calls["start"] + calls["ms"].fill_null(0)).cum_max().forward_fill()[last_calls]
-    wall_ms = ends.diff().tail(-1)
+    places = [n * (stop - first) // count + first - 1 for n in range(count + 1)]
+    last_calls = pl.Series(places, dtype=pl.UInt32)
+    lines, ends = calls["line"][last_calls], calls["latest_end"][last_calls]
+    wall_ms = differences(ends)
     if trace.sources[loop.source].header.processes > 1:
         # A step that has a header in it spans the pause between two runs in one file.
         headers = trace.messages.filter(level="info", source=loop.source)["line"]
@@ -98,10 +116,10 @@ def _cut_into_steps(
         begun = own["start"].search_sorted(ends.tail(-1) - ROUNDING_MS)
         is_slowed = begun > own["end"].sort().search_sorted(ends.head(-1) + ROUNDING_MS)
         wall_ms = wall_ms if is_slowed.all() else wall_ms.set(is_slowed, None)
-    pause_ms = calls["start"][last_calls.head(-1) + 1] - ends.head(-1)
-    begin = calls["line"].search_sorted(loop.first_line)
+    pause_ms = calls["start"].slice(1)[last_calls.slice(0, count)] - ends.slice(0, count)
+    begin = bisect_left(calls["line"], loop.first_line)
     sigs, rest = calls["sig"].slice(begin, loop.period), calls["sig"].slice(stop)
-    is_cut = 0 < len(rest) < len(sigs) and rest.equals(sigs.head(len(rest)))
+    is_cut = 0 < len(rest) < len(sigs) and rest.equals(sigs.slice(0, len(rest)))
     return Steps(
         loop.source,
         loop.iterations,

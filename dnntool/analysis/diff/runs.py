@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from dataclasses import replace
 from functools import cached_property
 
 import polars as pl
 
-from dnntool.analysis.diff.loop_steps import Steps, as_one_step, by_source, find_steps
+from dnntool.analysis.diff.loop_steps import (
+    Steps,
+    as_one_step,
+    by_source,
+    calls_by_source,
+    find_steps,
+)
 from dnntool.analysis.identity import weights_dims
 from dnntool.analysis.select import select
 from dnntool.analysis.untrusted import exit_statuses
 from dnntool.trace import Trace
+
+_FEW_CALLS = 2000  # Python goes through these sooner than Polars starts a query
 
 
 class Run:
@@ -22,15 +31,22 @@ class Run:
         self.creation = "create" if op == "exec" else "graph_compile"
         of_sources = trace.selection.with_terms(lambda term: term.field == "source")
         self.unfiltered = select(trace.whole, replace(of_sources, steady=False))
-        self.calls = by_source(self.unfiltered, op)
+        self.calls = calls_by_source(self.unfiltered, op)
         self.selected = trace  # with its warm-up, which the steps leave out themselves
         if trace.selection.steady:
             self.selected = select(trace.whole, replace(trace.selection, steady=False))
 
     @cached_property
     def events(self) -> dict[int, pl.DataFrame]:
-        """Returns the selected executions and creations of each source."""
-        return by_source(self.selected, self.op, self.creation)
+        """Returns the selected executions and creations of each source.
+
+        `exec_ms` and `create_ms` are their times added up so far.
+        """
+        executed, created = (
+            (pl.col("ms").fill_null(0) * (pl.col("op") == op)).cum_sum()
+            for op in (self.op, self.creation)
+        )
+        return by_source(self.selected, self.op, self.creation, exec_ms=executed, create_ms=created)
 
     @cached_property
     def layers(self) -> pl.DataFrame:
@@ -50,8 +66,21 @@ class Run:
 
     def computed(self, sigs: pl.Series) -> pl.DataFrame:
         """Returns the `layers` of these calls, without reorders, which come and go with layouts."""
-        computes = (self.layers["kind"] != "reorder")[sigs]
+        computes = self._computes[sigs]
         return self.layers[sigs.filter(computes) if computes.any() else sigs]
+
+    def weighted(self, sigs: pl.Series) -> set[int]:
+        """Returns the distinct layers with weights among these calls."""
+        distinct = sigs.unique() if len(sigs) > _FEW_CALLS else sigs
+        return {self._weighted_layers[sig] for sig in distinct if sig in self._weighted_layers}
+
+    @cached_property
+    def _computes(self) -> pl.Series:
+        return self.layers["kind"] != "reorder"
+
+    @cached_property
+    def _weighted_layers(self) -> dict[int, int]:
+        return dict(self.layers.with_row_index().filter("has_weights")["index", "layer"].rows())
 
     @cached_property
     def loops(self) -> dict[int, list[Steps]]:
@@ -84,12 +113,12 @@ class Run:
     def _is_one_pass(self, loops: list[Steps]) -> bool:
         """Tests whether what repeats is only the blocks in the middle of one pass of a model."""
         calls = self.calls[loops[0].source]
-        begin = calls["line"].search_sorted(loops[0].first_line)
-        stop = calls["line"].search_sorted(loops[-1].lines[-1], "right")
+        begin = bisect_left(calls["line"], loops[0].first_line)
+        stop = bisect_right(calls["line"], loops[-1].lines[-1])
         if not begin or stop == calls.height:
             return False
         before, inside, after = (
-            set(self.layers[calls["sig"][part].unique()].filter("has_weights")["layer"])
+            self.weighted(calls["sig"][part])
             for part in (slice(begin), slice(begin, stop), slice(stop, None))
         )
         return bool(before - inside and after - inside - before)

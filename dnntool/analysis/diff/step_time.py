@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
 from dnntool.analysis.diff.align import NotComparable, Weights
-from dnntool.analysis.diff.loop_steps import Steps
+from dnntool.analysis.diff.loop_steps import Steps, differences
 from dnntool.analysis.diff.runs import Run
 from dnntool.analysis.identity import is_compute_heavy
 
@@ -77,15 +79,17 @@ def averaged(loops: list[tuple[pl.DataFrame, float]], in_onednn_ms: float) -> St
     means, variance, one_off_ms, steady_ms = [0.0] * 3, 0.0, 0.0, 0.0
     warm_up_ms = in_onednn_ms
     for rows, weight in loops:
-        *rest, slowest = rows.top_k(2, by="ms").sort("ms").rows()
-        cap = rest[0] if rest else slowest
-        sums = rows.sum().row(0)
+        times = rows["ms"].to_list()
+        worst = heapq.nlargest(2, range(len(times)), key=times.__getitem__)
+        slowest, cap = rows.row(worst[0]), rows.row(worst[-1])
+        sums = [float(column.sum()) for column in rows]
         for at, (total, was, counted) in enumerate(zip(sums, slowest, cap, strict=True)):
             means[at] += weight * (total - was + counted) / rows.height
         one_off_ms += slowest[0] - cap[0]
         steady_ms += sums[0]
         warm_up_ms -= sums[1] + sums[2]
-        spread = rows.select(pl.col("ms").clip(upper_bound=cap[0]).var()).item() or 0.0
+        times[worst[0]] = cap[0]
+        spread = cast(float, pl.Series(times).var() or 0.0)
         variance += weight**2 * spread / rows.height
     return StepTime(means[0], means[1], means[2], variance**0.5, one_off_ms, steady_ms, warm_up_ms)
 
@@ -97,15 +101,17 @@ def _has_wall(steps: Steps) -> bool:
 
 def _times(run: Run, steps: Steps, basis: str) -> pl.DataFrame:
     """Returns ms, exec_ms and create_ms for each steady step."""
-    events = run.events.get(steps.source, run.trace.events.clear())
-    bounds = events["line"].search_sorted(steps.lines, "right")
-
-    def by_step(op: str) -> pl.Series:
-        ms = events["ms"].fill_null(0) * (events["op"] == op)
-        return pl.concat([pl.Series([0.0]), ms.cum_sum()])[bounds].diff().tail(-1)
-
-    executed, created = by_step(run.op), by_step(run.creation)
+    events = run.events.get(steps.source)
+    if events is None:
+        executed = created = pl.Series([0.0] * len(steps.wall_ms))
+    else:
+        bounds = events["line"].search_sorted(steps.lines, "right")
+        executed, created = (
+            differences(pl.Series([0.0]).append(events[name])[bounds])
+            for name in ("exec_ms", "create_ms")
+        )
     if basis == EXECUTION:
-        created *= 0
+        created = created * 0
     ms = steps.wall_ms if basis == WALL else executed + created
-    return pl.DataFrame({"ms": ms, "exec_ms": executed, "create_ms": created}).drop_nulls()
+    rows = pl.DataFrame({"ms": ms, "exec_ms": executed, "create_ms": created})
+    return rows.drop_nulls() if ms.has_nulls() else rows

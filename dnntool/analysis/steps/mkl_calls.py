@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 CALLERS = (
     r"^aten::(?:(?:add)?(?:mm|mv|bmm)_?|baddbmm_?|_addmm_activation|_int_mm|v?dot)$"
@@ -27,15 +28,7 @@ class Caller:
 
     @classmethod
     def of(cls, row: int, name: str, tensors: str, own_ms: float) -> Caller:
-        dims = [_sizes(tensor.partition(":")[2]) for tensor in tensors.split()]
-        matrices = [each for each in dims if len(each) in (2, 3)]
-        if name.endswith("slow_conv2d_forward") and len(dims) > 1 and dims[0] and dims[1]:
-            weights = frozenset([dims[1][0], math.prod(dims[1][1:])])
-            return cls(row, own_ms, dims[0][0], weights)
-        if name.startswith("aten::") and _PRODUCT.search(name) and matrices:
-            sizes = frozenset(size for each in matrices for size in each[-2:]) - {1}
-            return cls(row, own_ms, matrices[-1][0] if len(matrices[-1]) == 3 else 1, sizes)
-        return cls(row, own_ms)
+        return cls(row, own_ms, *_products(name, tensors))
 
     def has_room(self, ms: float) -> bool:
         return self.calls > 0 and ms <= self.ms + _SLACK_MS
@@ -43,6 +36,19 @@ class Caller:
     def expects(self, sizes: frozenset[int]) -> bool:
         """Returns whether the call has this operator's sizes. A batch of products shows none."""
         return self.sizes is not None and (self.sizes <= sizes or (not sizes and self.calls > 1))
+
+
+@lru_cache(maxsize=4096)
+def _products(name: str, tensors: str) -> tuple[float, frozenset[int] | None]:
+    """Returns how many products an operator makes, and the sizes that each has if known."""
+    dims = [_sizes(tensor.partition(":")[2]) for tensor in tensors.split()]
+    matrices = [each for each in dims if len(each) in (2, 3)]
+    if name.endswith("slow_conv2d_forward") and len(dims) > 1 and dims[0] and dims[1]:
+        return dims[0][0], frozenset([dims[1][0], math.prod(dims[1][1:])])
+    if name.startswith("aten::") and _PRODUCT.search(name) and matrices:
+        sizes = frozenset(size for each in matrices for size in each[-2:]) - {1}
+        return matrices[-1][0] if len(matrices[-1]) == 3 else 1, sizes
+    return math.inf, None
 
 
 def callers_of(
@@ -77,5 +83,6 @@ def _next_caller(
     return None
 
 
-def _sizes(text: str) -> list[int]:
-    return [int(size) for size in re.findall(r"[0-9]{1,18}", text)]
+@lru_cache(maxsize=4096)
+def _sizes(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]{1,18}", text)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -147,6 +148,8 @@ def _with_paths(operators: pl.DataFrame) -> pl.DataFrame:
     )
     path, above = rows["name"], rows["parent"]
     for _ in range(_MAX_DEPTH):
+        if not above.count():
+            break
         path = (rows["name"][above] + PATH_SEPARATOR + path).fill_null(path)
         above = rows["parent"][above]
     return rows.with_columns(path=path)
@@ -196,15 +199,7 @@ def _with_mkl(
     own = parts.filter(pl.col("sig").is_null()).drop_nulls("call").unique("call", keep="first")
     own = own.with_columns(pieces["sample"][own["piece"]], *operators["name", "mds"][own["call"]])
     own = own.filter(pl.col("name").str.contains(CALLERS)).sort("call")
-    by_sample = own.partition_by("sample", as_dict=True)
-    placed = [calls.clear().with_columns(row=pl.lit(None, pl.UInt32))]
-    for sample, source, *lines in sampled.select("sample", "source", "first_line", "line").rows():
-        inside = calls.filter(pl.col("line").is_between(*lines), source=source)
-        rows = by_sample.get((sample,), own.clear()).select("row", "name", "mds", "ms").rows()
-        found = callers_of(inside["problem", "ms"].rows(), [Caller.of(*row) for row in rows])
-        schema = {"row": pl.UInt32, "ms": pl.Float64}
-        placed.append(inside.with_columns(pl.DataFrame(list(found), schema, orient="row")))
-    calls = pl.concat(placed)
+    calls = _with_callers(calls, own, sampled)
     unplaced_ms = float(calls.filter(pl.col("row").is_null())["ms"].sum())
     calls = calls.drop_nulls("row").select("row", "sig", "op", "line", "ms")
     moved = calls.hstack(parts.select("piece", "module", "call", "start")[calls["row"]])
@@ -212,6 +207,24 @@ def _with_mkl(
     parts = parts.join(taken, on="row", how="left")
     parts = parts.with_columns(ms=(_ms - pl.col("taken").fill_null(0)).clip(0)).drop("taken")
     return pl.concat([parts, moved], how="diagonal").drop("row"), unplaced_ms
+
+
+def _with_callers(calls: pl.DataFrame, own: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
+    """Returns MKL's calls within samples, each with the `row` of its operator's `own` part."""
+    callers: dict[int, list[Caller]] = {}
+    for sample, *row in own.select("sample", "row", "name", "mds", "ms").rows():
+        callers.setdefault(sample, []).append(Caller.of(*row))
+    calls = calls.sort("source", "line", maintain_order=True)
+    places, details = calls["source", "line"].rows(), calls["problem", "ms"].rows()
+    inside: list[int] = []
+    found: list[tuple[int | None, float]] = []
+    for sample, source, *lines in sampled.select("sample", "source", "first_line", "line").rows():
+        begin = bisect_left(places, (source, lines[0]))
+        end = bisect_right(places, (source, lines[1]))
+        inside += range(begin, end)
+        found += callers_of(details[begin:end], callers.get(sample, []))
+    placed = pl.DataFrame(found, {"row": pl.UInt32, "ms": pl.Float64}, orient="row")
+    return calls[pl.Series(inside, dtype=pl.UInt32)].with_columns(placed)
 
 
 def _described(parts: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:

@@ -14,6 +14,7 @@ from dnntool.report.export.spans import json_members, spans
 from dnntool.report.style import counted
 from dnntool.report.text.summary import describe_header
 from dnntool.trace import Trace, tables
+from dnntool.trace.read.in_order import process_in_order
 
 # An interval may nest within one of a lower rank. Steps, scopes and operators have rank 0.
 _RANKS = {
@@ -22,6 +23,7 @@ _RANKS = {
 }  # fmt: skip
 _DETAILS = ("impl", "problem", "prop", "mds", "attrs", "aux")
 _ROWS_AT_ONCE = 20_000
+_THREADS = 2  # one writes while the other makes text
 _COMFORTABLE_EVENTS = 1_000_000
 _COLUMNS = ("source", "thread", "offset", "ms", "rank", "op", "cache", "line", "label")
 
@@ -45,10 +47,7 @@ def write_perfetto(trace: Trace, stream: BinaryIO) -> tuple[str, ...]:
             name = f"scopes of thread {thread}" if thread else main_track
             name += f", lane {lane + 1}" if count > 1 else ""
             stream.write(f",\n{_named('thread_name', source + 1, next_tid + lane, name)}".encode())
-        for part in track.iter_slices(_ROWS_AT_ONCE):
-            lines, buffer = _slices(part, labels, next_tid), BytesIO()
-            lines.write_csv(buffer, include_header=False, quote_style="never", line_terminator="")
-            stream.write(buffer.getbuffer())
+        _write_slices(track, labels, next_tid, stream)
         next_tid += count
     stream.write("".join([*_messages(trace, origin), "\n]}\n"]).encode())  # type: ignore[arg-type]
     return tuple(_notes(trace, calls))
@@ -130,23 +129,61 @@ def _intervals(
     return rows.with_columns(first=first, last=first + length.clip(0)).drop("offset", "ms")
 
 
-def _slices(rows: pl.DataFrame, labels: pl.DataFrame, first_tid: int) -> pl.DataFrame:
+def _write_slices(
+    rows: pl.DataFrame, labels: pl.DataFrame, first_tid: int, stream: BinaryIO
+) -> None:
+    """Writes one track. Text that repeats is made once, and the CSV writer adds the numbers."""
+    style = pl.col("label").cast(pl.Int64)
+    for column in ("op", "cache", "lane"):  # one number for each combination of the four
+        code = (pl.col(column).to_physical().cast(pl.Int64) + 1).fill_null(0)
+        style = style * (code.max() + 1) + code
+
+    def as_text(part: pl.DataFrame) -> BytesIO:
+        part = part.with_columns(style=style)
+        styles = part.filter(part["style"].is_first_distinct()).sort("style")
+        texts = _around_numbers(styles.hstack(labels[styles["label"]]), first_tid)
+        texts = texts[styles["style"].search_sorted(part["style"])]
+        columns = part.hstack(texts).select(
+            "head",
+            pl.col("first") / 1e3,
+            pl.lit(',"dur":'),
+            (pl.col("last") - pl.col("first")) / 1e3,
+            "args",
+            "line",
+            "tail",
+        )
+        columns.write_csv(
+            text := BytesIO(),
+            include_header=False,
+            separator=" ",
+            quote_style="never",
+            line_terminator="",
+        )
+        return text
+
+    def write(text: BytesIO) -> None:
+        stream.write(text.getbuffer())
+
+    process_in_order(rows.iter_slices(_ROWS_AT_ONCE), as_text, write, _THREADS)
+
+
+def _around_numbers(rows: pl.DataFrame, first_tid: int) -> pl.DataFrame:
+    """Returns each event's text before its time, before its line number, and after it."""
     is_creation = pl.col("op").is_in(["create", "create_nested", "graph_compile"])
     name = pl.col("name")
-    text = pl.concat_str(
+    head = pl.concat_str(
         pl.lit(',\n{"ph":"X",'),
         pl.when(is_creation)
         .then(name.str.replace(':"', ':"create ', literal=True))
         .otherwise(name),
         pl.format(',"cat":"{}","pid":{}', "op", pl.col("source") + 1),
-        pl.format(',"tid":{},"ts":{}', pl.col("lane") + first_tid, pl.col("first") / 1e3),
-        pl.format(',"dur":{},"args":', (pl.col("last") - pl.col("first")) / 1e3),
-        pl.lit("{"),
-        pl.format('{},"line":{}', "args", "line"),
-        pl.format(',"cache":"{}"', "cache").fill_null(""),
-        pl.lit("}}"),
+        pl.format(',"tid":{},"ts":', pl.col("lane") + first_tid),
     )
-    return rows.hstack(labels[rows["label"]]).lazy().select(text).collect()
+    return rows.select(
+        head=head,
+        args=',"args":{' + pl.col("args") + ',"line":',
+        tail=pl.format(',"cache":"{}"', "cache").fill_null("") + "}}",
+    )
 
 
 def _messages(trace: Trace, origin: float) -> Iterator[str]:

@@ -18,7 +18,7 @@ from logs import CACHE, SAMPLES, build, filled
 Lines = Iterable[str]  # each with its line break
 
 _STAMP = re.compile(r"(?<=^\w{6}_verbose,v1,)\d+\.\d+|(?<=^\w{7}_verbose,v1,)\d+\.\d+")
-_SHEET_COLUMNS = 14
+_SHEET_COLUMNS = 16
 
 
 def _clean(megabytes: int, kind: str = "clean") -> Lines:
@@ -47,6 +47,12 @@ def _repeated(sample: str) -> Iterator[str]:
 def _ranks(ranks: int, megabytes: int) -> Lines:
     """Every rank prints the same lines, in turns."""
     return (f"[rank{rank}]:{line}" for line in _clean(megabytes) for rank in range(ranks))
+
+
+def _unlike_ranks(ranks: int, megabytes: int) -> Lines:
+    """Each rank prints another stretch of the clean log."""
+    each = sum(1 for _ in _clean(megabytes)) // ranks + 1
+    return (f"[rank{n // each}]:{line}" for n, line in enumerate(_clean(megabytes)))
 
 
 def _recorded_ranks(_megabytes: int) -> Lines:
@@ -152,6 +158,7 @@ def _tar(text: bytes) -> bytes:
 _LINES: dict[str, Callable[[int], Lines]] = {
     "2000-ranks": partial(_ranks, 2000),
     "200-ranks": partial(_ranks, 200),
+    "200-unlike-ranks": partial(_unlike_ranks, 200),
     "problems": partial(_clean, kind="distinct"),
     "scopes": _scopes,
     "long-record": _long_record,

@@ -14,6 +14,7 @@ from reshaped import SHAPES, reshape
 _COMMANDS = {
     "2000-ranks": ("summary", "doctor"),
     "200-ranks": ("diff",),
+    "200-unlike-ranks": ("doctor", "diff"),
     "problems": ("summary", "doctor", "diff"),
     "recorded": ("summary", "doctor", "diff"),
     "recorded-ranks": ("summary", "doctor"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 from pathlib import PurePath
 
@@ -69,8 +70,9 @@ def describe_sources(
     lines: dict[int, list[tuple[str, int]]] = {}
     for source, text, count in info.group_by("source", "text", maintain_order=True).len().rows():
         lines.setdefault(source, []).append((text, count))
+    parse = cache(Header.parse)  # ranks print the same header
     return tuple(
-        Source(name, *origin, Header.parse(lines.get(index, ())))
+        Source(name, *origin, parse(tuple(lines.get(index, ()))))
         for index, (name, origin) in enumerate(zip(source_names(origins), origins, strict=True))
     )
 

@@ -1,6 +1,7 @@
 """How a record starts, and what may stand before it."""
 
 import re
+from functools import lru_cache
 
 from dnntool.trace.formats.registry import FORMATS
 
@@ -32,5 +33,6 @@ _STRONG_TAG = f"(?:(?:{'|'.join(_STRONG_TAGS)})[: ]*)+"
 TAG = f"{_WEAK_TAG}[: ]*(?:{_STRONG_TAG}|{MARKER.replace(MARKER_TAIL, '')}?$)|{_STRONG_TAG}"
 
 
+@lru_cache(maxsize=65536)
 def tidy_tag(tag: str) -> str:
     return re.sub("^Z |<std(out|err)>", "", tag).strip(" :|")

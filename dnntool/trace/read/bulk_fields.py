@@ -10,7 +10,8 @@ from dnntool.trace.read.text_views import Array
 HEAD_BYTES = 48  # holds the marker, the version and a timestamp
 TAIL_BYTES = 16  # holds a time
 _FEW = 0.05  # the share of lines whose time may be left in their key
-_HEAD = re.compile(rb"(onednn_verbose,(?:v1,)?)([0-9]{1,16}\.[0-9]{6},)?")
+_HEAD = re.compile(rb"((?:onednn|mkldnn|dnnl)_verbose,(?:v1,)?)([0-9]{3,16}[.,][0-9]{6},)?")
+_DECIMAL_COMMA = re.compile(rb",[0-9]+,[0-9]+\r?\n")
 _EPOCH_STAMP = b"0000000000000.000000,"
 
 
@@ -20,6 +21,11 @@ class Form(NamedTuple):
     opening: bytes
     stamp: bytes  # with its comma, and zeros for digits; a line need not have it
     has_prefix: bool
+    has_decimal_comma: bool = False
+
+    @property
+    def marker(self) -> str:
+        return self.opening.decode().removesuffix("v1,")
 
     @classmethod
     def of(cls, sample: bytes) -> "Form":
@@ -28,7 +34,8 @@ class Form(NamedTuple):
             return cls(b"onednn_verbose,v1,", _EPOCH_STAMP, False)
         stamp = re.sub(rb"\d", b"0", found[2] or _EPOCH_STAMP)
         before = sample[max(found.start() - 1, 0) : found.start()]
-        return cls(found[1], stamp, before not in (b"", b"\n"))
+        has_comma = len(_DECIMAL_COMMA.findall(sample)) > sample.count(b"\n") // 4
+        return cls(found[1], stamp, before not in (b"", b"\n"), has_comma)
 
 
 def _words(heads: Array, offset: int) -> Array:
@@ -38,7 +45,7 @@ def _words(heads: Array, offset: int) -> Array:
 def opens(heads: Array, form: Form) -> Array:
     """Tells whether each row of `heads` starts with the form's opening."""
     matches = np.ones(len(heads), bool)
-    for at in {0, 7, len(form.opening) - 8}:
+    for at in {0, min(7, len(form.opening) - 8), len(form.opening) - 8}:
         matches &= _words(heads, at) == int.from_bytes(form.opening[at : at + 8], "little")
     return matches
 
@@ -77,8 +84,11 @@ def _timestamps(heads: Array, form: Form) -> tuple[Array, Array]:
     return high * 10**8 + low + fraction / 1e7, too_large & np.uint64(0x8080808080808080) == 0
 
 
-def time_sizes(tails: Array, wanted: Array) -> tuple[Array, Array]:
-    """Returns the length of each time (0 leaves it in the key), and whether the cut is certain."""
+def time_sizes(tails: Array, wanted: Array, form: Form) -> tuple[Array, Array]:
+    """Returns the length of each time (0 leaves it in the key), and whether the cut is certain.
+
+    Where the form has a decimal comma, only the digits after it are cut.
+    """
 
     def bits(found: Array) -> Array:
         """Packs the 16 flags of each line into a number, whose lowest bit is the last byte."""
@@ -93,7 +103,10 @@ def time_sizes(tails: Array, wanted: Array) -> tuple[Array, Array]:
     earlier = commas & (commas - np.uint16(1))
     follows_text = letters & ((earlier & -earlier) - np.uint16(1)) > 0
     is_time = (commas > 0) & ((digits | points) & field == field)
-    is_time &= np.bitwise_count(points) + (follows_text & (points == 0)) == 1
+    if form.has_decimal_comma:
+        is_time &= points == 0
+    else:
+        is_time &= np.bitwise_count(points) + (follows_text & (points == 0)) == 1
     is_time &= (digits & first > 0) & (digits & 1 > 0)
     # After a word or a source location nothing is cut. The parser also finds a time that is
     # left in, but then the key is one of its own, which is slow for more than a few lines.

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from dnntool.trace.formats.fields import TIME
+from dnntool.trace.formats.fields import NUMBER, TIME
 from dnntool.trace.formats.line_format import CUT, MARKER_END, NO_TIME, WHOLE_TIME, LineFormat
 from dnntool.trace.formats.markers import MARKER, TAG
 from dnntool.trace.formats.onednn import USUAL_MARKER
+from dnntool.trace.formats.own_writer import MARKER as OWN_MARKER
 from dnntool.trace.formats.registry import FORMATS
+from dnntool.trace.read.dictionary import parse_keys
 from dnntool.trace.read.saved.wrappings import Unwrapper
 
 BULK_BYTES = 1 << 20
@@ -30,10 +32,43 @@ class Block(NamedTuple):
     rows: pl.DataFrame  # see `cut_lines`
     places: pl.Series | None = None  # if `lines` were unwrapped, the line that each came from
     line_breaks: int = 0  # in the block as it was saved
+    is_mended: bool = False  # its wrapped lines are joined already
 
 
 def cut_block(data: memoryview) -> Block:
     """Cuts a block of whole lines that starts with a line break."""
+    if len(data) >= BULK_BYTES and (block := _cut_joined(data)):
+        return block
+    return _cut_unwrapped(data)
+
+
+def _cut_joined(data: memoryview) -> Block | None:
+    """Cuts a block that a terminal wrapped, if joining all of its full lines is right."""
+    from dnntool.trace.read.mend_bulk import joined_at_width  # numpy is slow to load
+
+    if not (joined := joined_at_width(data)):
+        return None
+    block = _cut_unwrapped(joined.data)
+    if block.places is not None or not _are_whole(block.rows):
+        return None
+    return block._replace(places=joined.places, line_breaks=joined.line_breaks, is_mended=True)
+
+
+def _are_whole(rows: pl.DataFrame) -> bool:
+    """Tells whether each row is one record, with nothing after its time."""
+    keys = rows["key"].unique()
+    records = parse_keys(keys).with_columns(key=keys)
+    has_more = pl.col("inner_ms").is_not_null() & ~pl.col("key").str.contains(f",{NUMBER.pattern}$")
+    has_more |= (pl.col("extra") != "") & (pl.col("component") == "primitive")
+    if not records.filter(pl.col("is_open") | has_more).is_empty():
+        return False
+    # oneDNN prints six digits, so more may be a number that the program printed.
+    times = rows.filter(~pl.col("key").str.starts_with(OWN_MARKER))["time"]
+    digits = times.str.strip_chars_start("0.").str.replace(r"\.|e.*", "")
+    return not (digits.filter(digits.str.len_bytes() > 6).str.contains("^[0-9]+$")).any()
+
+
+def _cut_unwrapped(data: memoryview) -> Block:
     lines, odd, cut = _prepared(data)
     unwrapper, places, line_count = Unwrapper(), None, 0
     while (plain := unwrapper.step(lines, odd)) is not None:

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from dnntool.trace.formats.line_format import MARKER_END, WHOLE_TIME
 from dnntool.trace.formats.markers import MARKER_TAIL, MARKERS
+from dnntool.trace.formats.onednn import USUAL_MARKER
 from dnntool.trace.read.bulk_fields import HEAD_BYTES, TAIL_BYTES, Form, bodies, opens, time_sizes
 from dnntool.trace.read.saved.wrappings import MAX_RECORD_BYTES
-from dnntool.trace.read.text_views import Array, TextViews
+from dnntool.trace.read.text_views import Array, TextViews, places_of
 
-_NAME_BYTES = len("onednn")
 _SAMPLE_BYTES = 4096
 _OTHER_MARKERS = [marker for marker in MARKERS if not marker.endswith(MARKER_TAIL)]
 
@@ -32,7 +33,7 @@ class Cut(NamedTuple):
 def cut_usual(data: memoryview) -> Cut | None:
     """Cuts a block, or returns None if it has terminal codes or is not valid UTF-8."""
     text = np.frombuffer(data, np.uint8)
-    breaks = _places(text.view(np.int8) < ord(" "))
+    breaks = places_of(text.view(np.int8) < ord(" "))
     unprintable = text[breaks]
     beyond_ascii = breaks[unprintable > 127]
     has_others = (unprintable != ord("\n")).any()
@@ -56,7 +57,8 @@ def _cut(data: memoryview, starts: Array, ends: Array, beyond_ascii: Array) -> C
         is_usual = opens(heads, form)
     if form.has_prefix or (is_left & ~is_usual).any():
         found = lines().cast(pl.Binary).bin.find(MARKER_TAIL.encode()).fill_null(0).to_numpy()
-        marker, is_left = starts + np.maximum(found, _NAME_BYTES) - _NAME_BYTES, found > 0
+        name_bytes = len(form.marker) - len(MARKER_TAIL)
+        marker, is_left = starts + np.maximum(found, name_bytes) - name_bytes, found > 0
         if form.has_prefix or (marker != starts).any():
             heads = views.windows(marker, HEAD_BYTES)
             is_usual = opens(heads, form)
@@ -65,7 +67,8 @@ def _cut(data: memoryview, starts: Array, ends: Array, beyond_ascii: Array) -> C
             is_left, is_usual = is_left | is_other, is_usual & ~is_other
     head_size, start, has_form = bodies(heads, form)
     is_usual &= has_form
-    time_size, is_sure = time_sizes(views.windows(ends - TAIL_BYTES, TAIL_BYTES).ravel(), is_usual)
+    tails = views.windows(ends - TAIL_BYTES, TAIL_BYTES).ravel()
+    time_size, is_sure = time_sizes(tails, is_usual, form)
     body, time = marker + head_size, ends - time_size
     is_usual &= is_sure & (time > body)
 
@@ -74,7 +77,7 @@ def _cut(data: memoryview, starts: Array, ends: Array, beyond_ascii: Array) -> C
     times = views.column(time[usual], ends[usual])
     columns = {
         "line": pl.Series(line.astype(np.uint32)),
-        "key": views.column(body[usual], time[usual]),
+        "key": _as_keys(views.column(body[usual], time[usual]), times, form),
         "time": times,
         "ms": times.cast(pl.Float64, strict=False),
         "start": pl.Series(start[usual], nan_to_null=True),
@@ -92,19 +95,13 @@ def _cut(data: memoryview, starts: Array, ends: Array, beyond_ascii: Array) -> C
     return Cut(lines, len(starts), pl.DataFrame(columns), pl.Series(left), odd)
 
 
-def _places(flags: Array) -> Array:
-    """Does what `np.flatnonzero` does, in half the time for flags as sparse as line breaks."""
-    packed = np.packbits(flags, bitorder="little")
-    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
-    at = np.flatnonzero(words != 0)
-    words, found = words[at], []
-    while len(at):
-        below_lowest = (words - np.uint64(1)) & ~words
-        found.append(at * 64 + np.bitwise_count(below_lowest))
-        words &= words - np.uint64(1)
-        more = np.flatnonzero(words != 0)
-        at, words = at[more], words[more]
-    return found[0] if len(found) == 1 else np.sort(np.concatenate(found), kind="stable")
+def _as_keys(bodies: pl.Series, times: pl.Series, form: Form) -> pl.Series:
+    """Adds what `cut.cut_lines` adds to the keys of older versions, and after a decimal comma."""
+    if form.marker != USUAL_MARKER:
+        bodies = form.marker + MARKER_END + bodies
+    if form.has_decimal_comma:
+        bodies = bodies.zip_with(times == "", bodies + WHOLE_TIME)
+    return bodies
 
 
 def _is_utf8(data: memoryview) -> bool:

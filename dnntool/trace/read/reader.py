@@ -96,7 +96,7 @@ class LogReader:
             return []
         rows = self._looked_up(block.rows)
         is_tidy = rows.height + 1 == block.line_count and not rows["is_open"].any()
-        if not is_tidy and (fixed := mended(block.lines(), rows)) is not None:
+        if not (is_tidy or block.is_mended) and (fixed := mended(block.lines(), rows)) is not None:
             redone = self._looked_up(cut_lines(fixed["text"]))
             redone = redone.with_columns(line=fixed["line"][redone["line"]])
             kept = rows.join(fixed, on="line", how="anti")

@@ -1,6 +1,10 @@
+import csv
+import io
 import random
+import re
 from itertools import pairwise
 
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +15,7 @@ from dnntool.analysis.summary.breakdown import top
 from dnntool.trace import LogReader, read_text
 from dnntool.trace.fields import FIELDS
 from dnntool.trace.read import cut, dictionary
+from dnntool.trace.read.saved import spreadsheets
 from tests.trace.read.test_saved_forms import CLEAN, FORMS
 from tests.trace.support import CASES, SAMPLES, assert_same_trace, damaged_lines, meaning
 
@@ -78,7 +83,15 @@ def test_the_size_of_blocks_does_not_matter(block_bytes):
     assert_same_trace(reader.trace(), read_text(REAL + b"\n\n" + REAL))
 
 
+TIMED = (SAMPLES / "resnet50_all_dispatch.log").read_bytes()[:40000]
+OLDER = {
+    "dnnl": re.sub(rb"onednn_verbose,v1,([\d.]+,)?(primitive,)?", rb"dnnl_verbose,\1", TIMED),
+    "mkldnn": (CASES / "mkldnn-0x-noheader.log").read_bytes() * 20,
+    "decimal commas": re.sub(rb"(?<=\d)\.(?=\d+\n|\d{6},)", b",", TIMED),
+}
 INPUTS = {
+    **OLDER,
+    **{f"fuzzed {name}": mutated(data, 0, 100) for name, data in OLDER.items()},
     **FORMS,
     "dialects": DIALECTS,
     "timestamps": (SAMPLES / "resnet50_all_dispatch.log").read_bytes() * 2,
@@ -109,3 +122,47 @@ def test_no_corruption_of_a_saved_form_breaks_the_reader(form, seed):
     events = read_text(mutated(data, seed, 20)).events
     assert events["line"].is_sorted() and not (events["ms"] < 0).any()
     assert events.height <= CLEAN.events.height * 2
+
+
+def wrapped(text, width, copy=str):
+    rows = (line[at : at + width] for line in text.split("\n") for at in range(0, len(line), width))
+    return "\n".join(map(copy, rows))
+
+
+def read_in_bulk(text, monkeypatch):
+    """Returns the Trace, and whether its wrapped lines were joined all at once."""
+    monkeypatch.setattr(cut, "BULK_BYTES", 100)
+    return read_text(text), cut.cut_block(memoryview(f"\n{text}".encode())).is_mended
+
+
+@pytest.mark.parametrize("copy", [str, str.rstrip, "{}\r".format])
+@pytest.mark.parametrize("width", [61, 80, 83, 132])
+@pytest.mark.parametrize("name", ["resnet50_all_dispatch", "cnn_train_f32"])
+def test_joining_all_at_once_is_joining_one_by_one(name, width, copy, monkeypatch):
+    lines = (SAMPLES / f"{name}.log").read_text().splitlines()[:300]
+    text = wrapped("\n".join(f"{line}\nEpoch {n}" for n, line in enumerate(lines)), width, copy)
+    expected = read_text(text)
+    trace, is_joined = read_in_bulk(text, monkeypatch)
+    assert_same_trace(trace, expected)
+    assert is_joined or width != 80
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_damage_among_wrapped_lines_is_found_in_bulk_too(seed, monkeypatch):
+    text = mutated(wrapped(REAL.decode(), 80).encode(), seed, 2).decode(errors="replace")
+    expected = read_text(text)
+    assert_same_trace(read_in_bulk(text, monkeypatch)[0], expected)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_plain_rows_of_a_spreadsheet_are_read_as_a_csv_parser_would(delimiter, quoting):
+    cells = [line.split(",") for line in mutated(REAL, 0, 30).decode(errors="replace").split("\n")]
+    cells[3][-1], cells[4][-1], cells[5][-1], cells[6][-1] = "1,234.5", 'a"', " ", "0,5"
+    writer = csv.writer(out := io.StringIO(), delimiter=delimiter, quoting=quoting)
+    writer.writerows([*row, "", ""] for row in cells)
+    rows = pl.Series(out.getvalue().split("\r\n"))
+    records = spreadsheets._plain_records(rows)
+    assert records.count() > len(rows) / 2
+    for row, record in zip(rows, records, strict=True):
+        assert record in (None, spreadsheets._record(row))

@@ -16,12 +16,42 @@ _PADDED = r"(?:.*(?:exec|create).*(?:,[0-9]+\.[0-9]+|\.[ch]pp:[0-9]+)|.*info,.*,
 _QUOTED_NUMBER = r'(?:.*,)?"[0-9][0-9., \'Ee+-]*"(?:,|\s*$)'
 SIGN = rf"{_SEPARATED}|(?:{_NAME}),(?:{_PADDED}|{_QUOTED_NUMBER})"
 
+_SAMPLE_ROWS = 20
+_PLAIN_START = rf'^"?(?:{_NAME})("[,;\t|]"|[,;\t|])'
+_MAY_BE_GROUPED = r"[0-9][,. '][0-9]{3}[,. ']"
 _SEPARATOR = re.compile(_SEPARATED)
 _GROUPED = re.compile(r"\d{1,3}([,. '])\d{3}(?:(?:\1\d{3})+|(?=[.,]))(?:(?!\1)[.,]\d+)?")
 
 
 def from_cells(rows: pl.DataFrame) -> pl.DataFrame:
-    return rewritten(rows, rf"{SIGN}|(?:{_NAME}),.*,\s*$", _record)
+    records = _plain_records(rows["text"])
+    others = records.is_null().arg_true()
+    if len(others):
+        slowly = rewritten(rows[others], rf"{SIGN}|(?:{_NAME}),.*,\s*$", _record)
+        records = records.scatter(others, slowly["text"])
+    return rows.with_columns(text=records)
+
+
+def _plain_records(rows: pl.Series) -> pl.Series:
+    """Does what `_record` does, at once, for rows that need no CSV parser. The others are null."""
+    starts = rows.slice(len(rows) // 2, _SAMPLE_ROWS).str.extract(_PLAIN_START).drop_nulls()
+    if starts.is_empty():
+        return rows.clear(len(rows))
+    separator = starts[0]
+    quote = '"' if separator.startswith('"') else ""
+    delimiter = separator.strip('"')
+    # A row starts with the marker, has no quote inside a cell, and no number with separators.
+    cell = f'[^"\\r{delimiter}]*'
+    between, start = re.escape(separator), f"^{quote}(?:{_NAME})"
+    is_plain = rows.str.contains(rf"{start}(?:{between}{cell})+{quote}$")
+    is_plain &= rows.str.contains(start + between + _NEXT_CELL)
+    if separator != ",":
+        is_plain &= ~rows.str.contains(_MAY_BE_GROUPED)
+    records = rows.str.strip_prefix(quote).str.strip_chars_end(separator)
+    if separator != ",":
+        records = records.str.replace_all(separator, ",", literal=True)
+    is_plain &= records.str.strip_chars_end().str.len_bytes() == records.str.len_bytes()
+    return records.zip_with(is_plain, rows.clear(len(rows)))
 
 
 def _record(row: str) -> str:

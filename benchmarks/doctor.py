@@ -1,9 +1,9 @@
 """`doctor` against `summary` of the same log, and `diff` against a summary of each side.
 
-python benchmarks/doctor.py [MEGABYTES]
+python benchmarks/doctor.py [--size MEGABYTES]
 """
 
-import sys
+import argparse
 
 from logs import build
 from measure import cost, dnntool, report
@@ -26,4 +26,6 @@ def main(megabytes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=1000, help="in MB (default: 1000)")
+    main(parser.parse_args().size)

@@ -8,20 +8,23 @@ from pathlib import Path
 from logs import DISTINCT_PROBLEMS, build
 from measure import cost, dnntool, peer, report
 
-MEGABYTES, DISTINCT_MEGABYTES = 1000, 50
+DISTINCT_MEGABYTES = 50
+_TARGETS = {"benchdnn": 1.5, "html": 8, "parquet": 8, "csv": 8, "perfetto": 4}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", nargs="?", type=Path, help="oneDNN's scripts/verbose_converter")
+    parser.add_argument("--size", type=int, default=1000, help="in MB (default: 1000)")
     options = parser.parse_args()
+    size = f"{options.size} MB"
 
     def theirs(log: Path) -> float:
         return cost(peer(options.peer, "-i", log, "-g", "benchdnn", "-o", os.devnull)).seconds
 
-    large, distinct = build("clean", MEGABYTES), build("distinct", DISTINCT_MEGABYTES)
+    large, distinct = build("clean", options.size), build("distinct", DISTINCT_MEGABYTES)
     ours = {log: cost(dnntool("export", log, "--to", "benchdnn"), 3) for log in (large, distinct)}
-    targets = (large, "1 GB", 30), (distinct, f"{DISTINCT_PROBLEMS:,} distinct problems", 5)
+    targets = (large, size, 30), (distinct, f"{DISTINCT_PROBLEMS:,} distinct problems", 5)
     for log, name, target in targets if options.peer else ():
         ratio = (seconds := theirs(log)) / ours[log].seconds
         detail = f"{ours[log].seconds:.2f} s; peer {seconds:.1f} s"
@@ -36,9 +39,9 @@ def main() -> None:
     costs |= {to: cost(dnntool("export", large, "--to", to)) for to in ("csv", "perfetto")}
     for to, (seconds, megabytes) in costs.items():
         report(
-            f"{to}, 1 GB: export / summary",
+            f"{to}, {size}: export / summary",
             seconds / summary,
-            at_most=1.5 if to == "benchdnn" else 8,
+            at_most=_TARGETS[to],
             detail=f"{seconds:.2f} s, {megabytes:.0f} MB",
         )
 

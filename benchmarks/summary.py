@@ -1,9 +1,9 @@
 """`dnntool summary` against oneDNN's verbose_converter, each as a whole process.
 
-usage: python benchmarks/summary.py PATH/TO/oneDNN/scripts/verbose_converter [--huge]
-`--huge` adds a 10 GB log.
+usage: python benchmarks/summary.py PATH/TO/oneDNN/scripts/verbose_converter [--size MB] [--huge]
 """
 
+import argparse
 import sys
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def both(mine: Cost, other: Cost) -> str:
     return " against ".join(f"{c.seconds:.2f} s, {c.megabytes:.0f} MB" for c in (mine, other))
 
 
-def main(converter: Path, huge: bool) -> None:
+def main(converter: Path, size: int, huge: bool) -> None:
     def theirs(log: Path) -> Cost:
         return cost(peer(converter, "-i", log, "-g", "breakdown", "-k", "prim_kind"))
 
@@ -28,17 +28,20 @@ def main(converter: Path, huge: bool) -> None:
     ratio = small.seconds / polars.seconds
     report("small log: time / import polars", ratio, at_most=2, detail=both(small, polars))
 
-    clean, other = ours(build("clean", 1000)), theirs(build("clean", 1000))
-    detail = both(clean, other)
-    report("1 GB: peer's time / ours", other.seconds / clean.seconds, at_least=35, detail=detail)
-    report("1 GB: peer's memory / ours", other.megabytes / clean.megabytes, at_least=8)
+    costs = {kind: ours(build(kind, size)) for kind in ("mixed", "clean")}
+    for kind, mine in costs.items():
+        other, what = theirs(build(kind, size)), f"{size} MB {kind}: peer's"
+        ratio = other.seconds / mine.seconds
+        report(f"{what} time / ours", ratio, at_least=40, detail=both(mine, other))
+        report(f"{what} memory / ours", other.megabytes / mine.megabytes, at_least=8)
+    clean = costs["clean"]
     for kind in ("prefixed", "dispatch"):
-        mine = ours(build(kind, 1000))
+        mine = ours(build(kind, size))
         ratio = mine.seconds / clean.seconds
-        report(f"1 GB {kind}: time / clean", ratio, at_most=2, detail=both(mine, clean))
+        report(f"{size} MB {kind}: time / clean", ratio, at_most=2, detail=both(mine, clean))
 
-    mine, other = ours(build("distinct", 200)), theirs(build("distinct", 200))
-    what = "200 MB, 100,000 problems: peer's time / ours"
+    mine, other = ours(build("distinct", size // 5)), theirs(build("distinct", size // 5))
+    what = f"{size // 5} MB, 100,000 problems: peer's time / ours"
     report(what, other.seconds / mine.seconds, at_least=10, detail=both(mine, other))
 
     if huge:
@@ -48,6 +51,9 @@ def main(converter: Path, huge: bool) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    main(Path(sys.argv[1]), "--huge" in sys.argv)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", type=Path)
+    parser.add_argument("--size", type=int, default=1000, help="in MB (default: 1000)")
+    parser.add_argument("--huge", action="store_true", help="add a 10 GB log")
+    options = parser.parse_args()
+    main(options.peer, options.size, options.huge)

@@ -57,7 +57,7 @@ def bodies(heads: Array, form: Form) -> tuple[Array, Array, Array]:
         return np.asarray(heads[:, at] - np.uint8(ord("a")) < 21)  # a to u, so no version
 
     size = len(form.opening)
-    if heads[:, size].min() > ord("9"):
+    if not (heads[:, size] - np.uint8(ord("0")) < 10).any():
         return np.full(len(heads), size), np.full(len(heads), np.nan), starts_word(size)
     start, is_stamped = _timestamps(heads, form)
     is_stamped &= starts_word(size + len(form.stamp))

@@ -138,9 +138,10 @@ def _in_line_order(parts: list[pl.DataFrame]) -> pl.DataFrame:
 
 def _steps(marker: str, line_format: LineFormat) -> list[dict[str, pl.Expr]]:
     """Returns the columns to compute, in turn, for the lines that start with `marker`."""
-    key, columns = pl.col("key"), {}
+    key, groups, columns = pl.col("key"), {}, {}
     for column, pattern in line_format.numbers.items():
-        value, unit = (pl.col("key").str.extract(pattern, group) for group in (1, 2))
+        groups[column] = pl.col("key").str.extract_groups(pattern)
+        value, unit = (pl.col(column).struct.field(group) for group in "12")
         scale = unit.replace_strict(line_format.units, default=1.0) if line_format.units else 1.0
         columns[column] = value.cast(pl.Float64, strict=False) * scale
         key = key.str.replace(pattern, CUT)
@@ -149,7 +150,8 @@ def _steps(marker: str, line_format: LineFormat) -> list[dict[str, pl.Expr]]:
     if marker != USUAL_MARKER:  # the usual keys are left bare, as `cut_bulk` cannot add to them
         key = marker + MARKER_END + key
     whole = [{"key": _text.str.slice(len(marker)), "time": pl.lit(None, pl.String)}]
-    return [*(_ONEDNN_LAYOUT if line_format.has_onednn_layout else whole), columns | {"key": key}]
+    layout = _ONEDNN_LAYOUT if line_format.has_onednn_layout else whole
+    return list(filter(None, [*layout, groups, columns | {"key": key}]))
 
 
 def _onednn_layout() -> list[dict[str, pl.Expr]]:

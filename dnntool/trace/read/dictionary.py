@@ -48,6 +48,11 @@ def parse_keys(keys: pl.Series, headers: frozenset[str] = frozenset()) -> pl.Dat
     return records.with_columns(problem=shape.zip_with(in_place, records["problem"]))
 
 
+def _gathered(rows: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
+    """Returns `rows[ids]` without waking Polars' threads, which costs more than it saves."""
+    return pl.DataFrame([column[ids] for column in rows.get_columns()])
+
+
 class Numbering:
     """Numbers strings in the order in which they first appear."""
 
@@ -81,6 +86,10 @@ class Interned:
         self._rows = self._rows.vstack(rows[new].select(self._fields))
         return ids
 
+    def at(self, ids: pl.Series) -> pl.DataFrame:
+        self._rows = self._rows.rechunk()
+        return _gathered(self._rows, ids)
+
     def frame(self) -> pl.DataFrame:
         self._rows = self._rows.rechunk()
         return self._rows.with_row_index(self._index)
@@ -106,7 +115,7 @@ class Dictionary:
         ids, new = self._numbering.number(keys)
         if len(new):
             self._keys.extend(self._learn(keys[new]))
-        return self._keys[ids]
+        return _gathered(self._keys, ids)
 
     def _learn(self, keys: pl.Series) -> pl.DataFrame:
         self._headers |= {text for text in _HEADERS if keys.str.contains(text).any()}

@@ -20,7 +20,9 @@ from dnntool.trace.tables import SCHEMAS
 from dnntool.trace.trace import Trace
 
 _LINE_NUMBER = r"^(?:Z | *)\[?L?([0-9]{1,10})(?:\]|: )[: ]*"
+_WITH_TEXT = {name for name, schema in SCHEMAS.items() if pl.String in schema.dtypes()}
 _SMALL_PART_ROWS = 20_000  # thousands of tiny parts would slow every query
+_MOST_CHUNKS = 32  # in one small part
 
 
 class LogReader:
@@ -87,8 +89,8 @@ class LogReader:
         for name, frame in self._tables(path, block):
             parts = self._parts[name]
             if parts and parts[-1].height + frame.height < _SMALL_PART_ROWS:
-                frame = pl.concat([parts.pop(), frame], rechunk=True)
-            parts.append(frame)
+                frame = parts.pop().vstack(frame)
+            parts.append(frame.rechunk() if frame.n_chunks() > _MOST_CHUNKS else frame)
         self._lines_read[path] = self._lines_read.get(path, 0) + block.line_breaks
 
     def _tables(self, path: str, block: Block) -> list[tuple[str, pl.DataFrame]]:
@@ -110,11 +112,11 @@ class LogReader:
         if "stamp" in rows and (lost := rounded(rows)).height:
             changed["start"] = rows["start"].clone().scatter(lost["index"], None)
             self._note_rounding(path, lost, changed["line"])
-        columns, table = rows.to_dict() | changed, rows["table"]
-        physical = table.to_physical()
-        if physical.min() == physical.max():
-            return [(table[0], self._table(table[0], columns, None))]
-        return [(name, self._table(name, columns, table == name)) for name in table.unique()]
+        columns, table = rows.to_dict() | changed, rows["table"].to_physical()
+        if table.min() == table.max():
+            return [(rows["table"][0], self._table(rows["table"][0], columns, None))]
+        wanted = {name: table == code for code, name in enumerate(SCHEMAS)}
+        return [(name, self._table(name, columns, at)) for name, at in wanted.items() if at.any()]
 
     def _note_rounding(self, path: str, lost: pl.DataFrame, lines: pl.Series) -> None:
         # oneDNN 2.7 to 3.1 round the timestamps of gemm_api themselves.
@@ -150,13 +152,13 @@ class LogReader:
 
         schema, ref = SCHEMAS[name], pick("ref")
         found = {"sig": ref, "reason": ref} | {c: pick(c) for c in schema if c in columns}
-        if pl.String in schema.dtypes():
-            found |= self._dictionary.texts[name].frame()[ref].to_dict()
-        if name == "messages" and (time := pick("time")).str.len_bytes().sum():
+        if name in _WITH_TEXT:
+            found |= self._dictionary.texts[name].at(ref).to_dict()
+        if name == "messages" and ((time := pick("time")) != "").any():
             whole = found["text"].str.strip_suffix(",") + "," + time  # what was cut was no time
             found["text"] = whole.zip_with(time.fill_null("") != "", found["text"])
         for column in schema.keys() - found.keys():
-            found[column] = pl.Series(dtype=schema[column]).clear(len(ref))
+            found[column] = pl.Series([None], dtype=schema[column]).new_from_index(0, len(ref))
         return pl.DataFrame({column: found[column] for column in schema})
 
 

@@ -35,8 +35,9 @@ def from_cells(rows: pl.DataFrame) -> pl.DataFrame:
 def _plain_records(rows: pl.Series) -> pl.Series:
     """Does what `_record` does, at once, for rows that need no CSV parser. The others are null."""
     starts = rows.slice(len(rows) // 2, _SAMPLE_ROWS).str.extract(_PLAIN_START).drop_nulls()
+    nulls = pl.Series([None], dtype=pl.String).new_from_index(0, len(rows))
     if starts.is_empty():
-        return rows.clear(len(rows))
+        return nulls
     separator = starts[0]
     quote = '"' if separator.startswith('"') else ""
     delimiter = separator.strip('"')
@@ -51,7 +52,7 @@ def _plain_records(rows: pl.Series) -> pl.Series:
     if separator != ",":
         records = records.str.replace_all(separator, ",", literal=True)
     is_plain &= records.str.strip_chars_end().str.len_bytes() == records.str.len_bytes()
-    return records.zip_with(is_plain, rows.clear(len(rows)))
+    return records.zip_with(is_plain, nulls)
 
 
 def _record(row: str) -> str:

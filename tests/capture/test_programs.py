@@ -136,3 +136,23 @@ def test_what_a_recorded_program_imports_suits_python_3_9(python):
         tree = ast.parse((ROOT / path).read_text(), feature_version=(3, 9))
         imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
         assert not newer & {alias.name for node in imports for alias in node.names}, path
+
+
+def test_no_region_that_can_span_two_samples_is_profiled(python):
+    """PyTorch writes such a region's end into the memory of the first, which is freed by then."""
+    python("""
+        import torch
+        from dnntool.capture.pytorch import private
+        class Custom(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                assert private.is_in_custom_function()
+                return x + 1
+        private.start_profiler()
+        with torch.profiler.record_function("region"):
+            Custom.apply(torch.ones(1))
+        names = {event.name() for event in private.stop_profiler()}
+        assert "aten::add" in names and "region" not in names
+        with torch.inference_mode():
+            assert not private.is_in_custom_function()
+    """)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dnntool.trace.formats.own_writer import escaped, operator_line, span_line
 
 _BACKWARD_NODE = "autograd::engine::evaluate_function: "
-_OPTIMIZER = "Optimizer."
 # These take under a microsecond and are most of the events. Their caller keeps their time.
 _BOOKKEEPING = frozenset(
     f"aten::{name}"
@@ -59,9 +59,16 @@ NodeNamer = Callable[[int, str, float], str]  # from number, name and start to a
 
 
 def operator_lines(
-    events: Sequence[Any], process: int, clock_offset: float, name_node: NodeNamer
+    events: Sequence[Any],
+    process: int,
+    clock_offset: float,
+    name_node: NodeNamer,
+    updates: Sequence[float],
 ) -> Iterator[str]:
-    """Yields a line for each operator, and a scope for each node of the backward pass."""
+    """Yields a line for each operator, and a scope for each node of the backward pass.
+
+    `updates` has the start and the end of each optimizer step, in order.
+    """
     keys = [(e.device_resource_id(), e.start_ns(), -e.duration_ns()) for e in events]
     last_thread, operator_ends, phase, phase_ends, node = None, 0, "", 0, ""
     for at in sorted(range(len(events)), key=keys.__getitem__):
@@ -74,16 +81,12 @@ def operator_lines(
         thread = f"{process}/{thread_id}"
         start, end = start_ns / 1e9 + clock_offset, end_ns / 1e9 + clock_offset
         if start_ns >= phase_ends:
-            phase = "forward"
+            phase = "optimizer" if bisect(updates, start) % 2 else "forward"
         if name.startswith(_BACKWARD_NODE):
             name = node = name[len(_BACKWARD_NODE) :]  # an event of that name follows inside
             phase, phase_ends = "backward", max(phase_ends, end_ns)
             if scope := name_node(event.sequence_nr(), name, start):
                 yield span_line("scope", thread, scope, start, end)
-        elif event.is_user_annotation():  # a region of Python code, and no operator
-            if name.startswith(_OPTIMIZER):
-                phase, phase_ends = "optimizer", end_ns
-            continue
         operator_ends = max(operator_ends, end_ns)
         yield operator_line(thread, phase, name, _tensors(event), _options(event, name), start, end)
 

@@ -9,7 +9,13 @@ from typing import Any
 
 import torch
 from torch._C._dynamo import eval_frame
-from torch._C._profiler import ProfilerActivity, ProfilerConfig, ProfilerState, _ExperimentalConfig
+from torch._C._profiler import (
+    ProfilerActivity,
+    ProfilerConfig,
+    ProfilerState,
+    RecordScope,
+    _ExperimentalConfig,
+)
 from torch._guards import CompileContext
 from torch.fx import _symbolic_trace
 from torch.utils._pytree import tree_leaves as tree_leaves
@@ -60,6 +66,11 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def is_in_custom_function() -> bool:
+    """Returns whether the `forward` of an autograd function is running, as in checkpointing."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     """Calls `callback` when the backward pass that is running ends."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
@@ -80,7 +91,10 @@ def start_profiler() -> None:
     )
     with _quiet_kineto():
         torch.autograd._prepare_profiler(config, {ProfilerActivity.CPU})
-    torch.autograd._enable_profiler(config, {ProfilerActivity.CPU})
+    # A region that begins under one profiler and ends under the next writes to freed memory. Those
+    # of `record_function`, as around an optimizer's step, can span samples, so they are left out.
+    kinds = set(RecordScope.__members__.values()) - {RecordScope.USER_SCOPE}
+    torch.autograd._enable_profiler(config, {ProfilerActivity.CPU}, kinds)
 
 
 def stop_profiler() -> list[Any]:

@@ -35,6 +35,7 @@ class Sample:
         self._has_operators = has_operators
         self._makers: dict[int, tuple[str, bool]] = {}  # by node: its module, and if that is a leaf
         self._backward_starts, self._backward_prefixes = [0.0], [""]
+        self._updates: list[float] = []  # the starts and ends of optimizer steps
         self._settings = _settings()
         onednn_lines.set_in_sample(True)
         if has_operators:
@@ -60,6 +61,11 @@ class Sample:
         self._backward_starts.append(now())
         self._backward_prefixes.append(prefix)
 
+    def note_update(self, *, begins: bool) -> None:
+        """Notes that an optimizer's step begins or ends."""
+        if begins == (len(self._updates) % 2 == 0):  # one step may call another
+            self._updates.append(now())
+
     def finish(self, is_kept: bool = True) -> None:
         end, events = now(), []
         onednn_lines.set_in_sample(False)
@@ -76,7 +82,8 @@ class Sample:
         if events or self.owner:
             own_lines.add(_description())
         if has_operators:
-            for line in operator_lines(events, os.getpid(), _clock_offset(), self._name_node):
+            offset = _clock_offset()
+            for line in operator_lines(events, os.getpid(), offset, self._name_node, self._updates):
                 own_lines.add(line)
         own_lines.flush()
 

@@ -113,7 +113,9 @@ class Sampler:
             self._is_watched = True
             _thread.start_new_thread(_end_when_idle, (weakref.ref(self),))
             time.sleep(0.001)  # so that it does not take the GIL in the middle of the sample
-        self._open(owner, max_calls, has_operators=not (is_taken or private.is_in_backward()))
+        # The operator that is running may have begun in the last sample: see `start_profiler`.
+        is_in_operator = private.is_in_backward() or private.is_in_custom_function()
+        self._open(owner, max_calls, has_operators=not (is_taken or is_in_operator))
 
     def _open(self, owner: Hashable, max_calls: int, *, has_operators: bool) -> None:
         if not (is_main_thread() or hasattr(_this_thread, "at_end")):

@@ -189,12 +189,16 @@ class StepFinder:
         if self._is_in_charge():
             self._thread.training_start = self._thread.training_start or usage()
             self._thread.updating = id(optimizer)
+            if sample := self._sampler.current:
+                sample.note_update(begins=True)
 
     def after_update(self, optimizer: Any, args: object, kwargs: object) -> None:
         """Ends a training step. The next begins at once, so it includes loading data."""
         if not self._is_in_charge() or private.is_in_backward():
             return
         with calls.harmless():
+            if sample := self._sampler.current:
+                sample.note_update(begins=False)
             self._end_training_step(optimizer)
 
     def _end_training_step(self, optimizer: Any) -> None:

@@ -6,11 +6,12 @@ import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from dnntool.checks.findings import CheckFinding
 from dnntool.checks.fuzz.forking import ForkingWorker
-from dnntool.checks.fuzz.scout import Case, Coverage, Scout
+from dnntool.checks.fuzz.scout import Case, Coverage, Scout, dispatch
 from dnntool.checks.problem_job import TAME
 from dnntool.checks.results import Checked
 from dnntool.checks.runner import check
@@ -120,6 +121,12 @@ class Bench:
             if not outcome.death or phase in job.fatal:
                 raise DnntoolError(f"no {job.kind} could be generated: {outcome.reason}")
             job = replace(job, fatal=job.fatal | {phase})
+
+    def refuses(self, case: Case) -> bool:
+        """Return whether dispatch refuses a case. `check` would go on to try other layouts."""
+        runner = Runner(self._worker(case.build, case.isa), cancel=self.stop)
+        job = partial(dispatch, self.spec(case.build, case.isa), case)
+        return runner.run(job, self.timeout or _DISPATCH_TIMEOUT_S).status == "skipped"
 
     def check(self, case: Case, like: Checked | None = None) -> Checked:
         """Check a case as `dnntool check` does. Raises Cancelled once `stop` is set.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from random import Random
 
@@ -37,6 +37,19 @@ class Case:
     @property
     def problem(self) -> Problem:
         return self.sketch.problem
+
+
+def dispatch(spec: EngineSpec, case: Case) -> None:
+    """Raise Unimplemented unless the case's implementation takes its problem as it is."""
+    engine = spec.create()
+    with _using_threads(engine, case.threads):
+        engine.dispatch(case.problem, impl=case.impl)
+
+
+def _using_threads(engine: Engine, count: int | None) -> AbstractContextManager[object]:
+    if count and "threads" in engine.option_names:
+        return engine.using_threads(count)
+    return nullcontext()
 
 
 @dataclass
@@ -119,8 +132,7 @@ class Scout:
             return None
         journal.tell(journal.Phase(phase))
         try:
-            is_used = threads and "threads" in engine.option_names
-            with engine.using_threads(threads or 1) if is_used else nullcontext():
+            with _using_threads(engine, threads):
                 if engine.registered:
                     return self._users_offers(engine, sketch)
                 return list(dict.fromkeys(each.name for each in engine.offers(sketch.problem)))

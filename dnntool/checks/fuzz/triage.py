@@ -48,10 +48,10 @@ class Triage:
         wanted = symptom(failure.checked)
 
         def fails(case: Case, like: Checked | None = failure.checked) -> bool:
+            if self.bench.refuses(case):
+                return False
             checked = self.bench.check(case, like)
-            # `check` opens a layout that the implementation refuses, which is another problem.
-            is_as_asked = not any("was not kept" in note for note in checked.notes)
-            if not (checked.findings and is_as_asked and symptom(checked) == wanted):
+            if not (checked.findings and symptom(checked) == wanted):
                 return False
             failure.case, failure.checked = case, checked
             return True
@@ -70,9 +70,14 @@ class Triage:
             isa = case.isa if case.isa in isas_of(engine) else engine.isa
             threads = case.threads if varies_threads(engine) else None
             there = replace(case, build=build, isa=isa, threads=threads)
-            found[build] = failure.checked if build == case.build else self.bench.check(there)
-            if found[build].status == "skipped":  # names change between versions
-                found[build] = self.bench.check(replace(there, impl=None))
+            if build == case.build:
+                found[build] = failure.checked
+                continue
+            # Names change between versions, so the first pick stands in for one that is not there.
+            for each in there, replace(there, impl=None):
+                if not self.bench.refuses(each):
+                    found[build] = self.bench.check(each)
+                    break
         failure.builds = found
 
     def finish(self, failure: Failure) -> None:

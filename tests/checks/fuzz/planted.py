@@ -1,5 +1,7 @@
 """Kernels with a bug that only some problems show, and their clean twins."""
 
+import os
+
 import numpy as np
 
 from dnntool.runtime import Implementation
@@ -80,8 +82,20 @@ class ExitsInSetup(Relu):
     name = "planted:exit"
 
     def setup(self):
-        import os
-
         super().setup()
         if self.problem.prop == "forward_training":
             os.abort()
+
+
+class CrashesInItsLayout(Implementation):
+    """`check` gives it `any` for a layout that it refuses, and then it crashes too."""
+
+    name, kind = "planted:transposed", "matmul"
+
+    def setup(self):
+        self.require_layout(weights="ba")
+        self.require(self.problem["weights"].tag == "ba", "only transposed weights")
+        self.choose_defaults()
+
+    def execute(self, call):
+        os.abort()

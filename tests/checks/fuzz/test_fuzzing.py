@@ -43,6 +43,11 @@ def test_a_bug_in_one_layout_is_found_once_and_shrunk():
     assert (src.dims, src.tag) == ((1, 1), "aB8b")
 
 
+def test_shrinking_keeps_to_problems_that_the_kernel_takes():
+    (fault,) = fuzz(planted.CrashesInItsLayout, count=1).findings
+    assert Problem.parse(fault.problem)["weights"].tag in ("ba", "any")
+
+
 def test_two_bugs_of_one_kernel_are_told_apart():
     assert sorted(f.rule for f in fuzz(planted.TwoBugs).findings) == ["exception", "mismatch"]
 

@@ -65,6 +65,8 @@ def command(
         raise KeyboardInterrupt
     if result.findings:
         sys.exit(1)
+    if result.errors:
+        raise result.errors[0]
     if not result.problems:
         reasons = [*result.skipped, *reversed(result.notes)]
         raise DnntoolError(f"nothing was checked: {reasons[0]}")

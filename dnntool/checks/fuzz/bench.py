@@ -16,7 +16,7 @@ from dnntool.checks.problem_job import TAME
 from dnntool.checks.results import Checked
 from dnntool.checks.runner import check
 from dnntool.checks.stress.harder_calls import counted_threads
-from dnntool.errors import DnntoolError
+from dnntool.errors import DnntoolError, InternalError
 from dnntool.execute.outcome import Cancelled
 from dnntool.execute.runner import Runner
 from dnntool.execute.worker import NO_SPINNING
@@ -87,6 +87,7 @@ class Bench:
     seed: int
     timeout: float | None
     stop: threading.Event = field(default_factory=threading.Event)
+    errors: list[InternalError] = field(default_factory=list)
     _workers: dict[tuple[int, int, int], ForkingWorker] = field(default_factory=dict)
 
     @property
@@ -139,18 +140,23 @@ class Bench:
             families = [TAME, finding.family or TAME]
             if not _needs_late_checks(like):
                 checks = [name for name in checks if name not in _LATE_CHECKS] or checks
-        result = check(
-            case.problem,
-            _Elsewhere(self.engines[case.build], case.isa),
-            impl=case.impl,
-            checks=checks,
-            families=families,
-            threads=case.threads,
-            seed=self.seed,
-            timeout=self.timeout,
-            cancel=self.stop,
-            worker=self._worker(case.build, case.isa),
-        )
+        try:
+            result = check(
+                case.problem,
+                _Elsewhere(self.engines[case.build], case.isa),
+                impl=case.impl,
+                checks=checks,
+                families=families,
+                threads=case.threads,
+                seed=self.seed,
+                timeout=self.timeout,
+                cancel=self.stop,
+                worker=self._worker(case.build, case.isa),
+            )
+        except InternalError as error:  # raising it would lose all that the run has found
+            error.add_note(f"while checking {case.problem}")
+            self.errors.append(error)
+            return Checked(str(case.problem), reason=f"a bug in dnntool: {error}")
         if result.cancelled:
             raise Cancelled
         return (result.failed or result.cases)[0]

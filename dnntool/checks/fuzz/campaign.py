@@ -13,7 +13,7 @@ from threading import Event
 from time import monotonic
 from typing import Any
 
-from dnntool.checks.fuzz.bench import Bench
+from dnntool.checks.fuzz.bench import Bench, varies_threads
 from dnntool.checks.fuzz.plan import Plan, kinds_to_fuzz
 from dnntool.checks.fuzz.results import FuzzResult, Reached
 from dnntool.checks.fuzz.scout import Case
@@ -31,6 +31,7 @@ from dnntool.execute.runner import require_positive
 from dnntool.runtime import Engine, Implementation
 
 DEFAULT_BUDGET_S = 60.0
+_LARGEST_SCALE = 1000
 _POLL_S = 0.05
 _LAST_SHARE = 0.25  # of the budget; in it, shrinking comes before new problems
 
@@ -46,7 +47,7 @@ def fuzz(
     count: int | None = None,
     seed: int = 0,
     scale: float = 1.0,
-    threads: Sequence[int] | None = None,
+    threads: int | Sequence[int] | None = None,
     checks: str | Iterable[str] = CHECKS,
     timeout: float | None = None,
     jobs: int | None = None,
@@ -64,11 +65,16 @@ def fuzz(
     began = monotonic()
     libc.require_linux()
     require_positive(budget=budget, count=count, scale=scale, timeout=timeout, jobs=jobs)
-    for each in threads or ():
+    if scale > _LARGEST_SCALE:
+        raise DnntoolError(f"scale must be at most {_LARGEST_SCALE}, not {scale:g}")
+    counts = (threads,) if isinstance(threads, int) else tuple(threads or ())
+    for each in counts:
         require_positive(threads=each)
     engines = _engines(engine, lib, isa, list(kernels))
+    if counts and not all(map(varies_threads, engines)):
+        raise DnntoolError(f"the thread count of this {engines[0].name} engine cannot be set")
     bench = Bench(engines, chosen_checks(checks), seed, timeout)
-    plan = Plan(bench, kinds_to_fuzz(engines[0], kind), scale, isa is None, threads)
+    plan = Plan(bench, kinds_to_fuzz(engines[0], kind), scale, isa is None, counts)
     seconds = budget or (math.inf if count else DEFAULT_BUDGET_S)
     jobs = jobs or len(os.sched_getaffinity(0))
     campaign = _Campaign(plan, Triage(bench), began, seconds, count or math.inf, jobs)
@@ -205,4 +211,5 @@ class _Campaign:
             skipped_checks=dict(self.skipped_checks.most_common()),
             notes=tuple(notes),
             cancelled=is_cancelled,
+            errors=tuple(bench.errors),
         )

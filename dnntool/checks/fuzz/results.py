@@ -8,6 +8,7 @@ from typing import Any
 
 from dnntool.checks.builds import verdict
 from dnntool.checks.results import Checked
+from dnntool.errors import InternalError
 from dnntool.model import Finding, Result
 
 
@@ -83,6 +84,7 @@ class FuzzResult(Result):
     skipped_checks: Mapping[tuple[str, str], int]  # by check and reason
     notes: tuple[str, ...] = ()
     cancelled: bool = False
+    errors: tuple[InternalError, ...] = ()  # bugs in dnntool, whose problems were skipped
 
     def __repr__(self) -> str:
         return f"<FuzzResult: {self.summary}>"
@@ -95,7 +97,7 @@ class FuzzResult(Result):
     @property
     def ok(self) -> bool:
         """Whether something was checked and nothing was found."""
-        return self.problems > 0 and not self.findings
+        return self.problems > 0 and not self.findings and not self.errors
 
     @property
     def summary(self) -> str:

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from functools import wraps
 from pathlib import Path
 from threading import Event
 
@@ -11,7 +12,9 @@ import pytest
 from rich.console import Console
 
 import dnntool
+from dnntool.checks.fuzz import bench
 from dnntool.checks.fuzz.bench import Bench
+from dnntool.errors import InternalError
 from dnntool.model import Problem
 from dnntool.report import render
 from tests.checks.fuzz import planted
@@ -94,6 +97,21 @@ def test_cancelling_keeps_what_was_found(how):
     assert "before this problem was fully shrunk" in shown.get()
 
 
+def test_a_bug_in_dnntool_skips_one_problem_and_is_no_all_clear(monkeypatch):
+    check, errors = bench.check, [InternalError("planted")]
+
+    @wraps(check)
+    def fails_once(*arguments, **options):
+        if errors:
+            raise errors.pop()
+        return check(*arguments, **options)
+
+    monkeypatch.setattr(bench, "check", fails_once)
+    result = fuzz(planted.Relu, count=3)
+    assert (result.ok, result.problems, len(result.errors)) == (False, 2, 1)
+    assert "a bug in dnntool" in next(iter(result.skipped))
+
+
 def test_a_budget_that_allows_nothing_is_no_all_clear():
     result = fuzz(planted.Relu, budget=0.001)
     assert (result.ok, result.problems, result.cancelled) == (False, 0, False)
@@ -104,6 +122,7 @@ def test_a_budget_that_allows_nothing_is_no_all_clear():
     [
         ({"kind": "nothing"}, "cannot fuzz 'nothing'"),
         ({"kind": "matmul"}, "none of your kernels"),
+        ({"scale": 1e9}, "scale must be"),
         ({"budget": -1}, "budget must be"),
         ({"checks": "nothing"}, "no check 'nothing'"),
     ],

@@ -5,6 +5,7 @@ from dnntool.analysis.select import select
 from dnntool.runtime import EngineUnavailable, get_engine
 from dnntool.trace import Selection
 from tests.checks.kernels import RELU, only_finding, relu
+from tests.plugins.onednn.builds import path_of
 
 
 def test_the_overrun_in_libdnnl_is_found_from_its_log_line(check, samples, libdnnl):
@@ -45,3 +46,13 @@ def test_on_a_device_changed_inputs_and_uninitialised_reads_are_found(check, dev
     assert only_finding(check(RELU, device, impl=changes)).rule == "input-modified"
     reads = relu(after=add_old, book={"tmp": RELU["src"]})
     assert only_finding(check(RELU, device, impl=reads)).details["buffer"] == "tmp"
+
+
+def test_threads_that_openmp_replaces_in_each_call_are_no_leak(check):
+    problem = (
+        "deconvolution,backward_weights,src:f32::blocked:abc::f0 wei:f32:a:any:any::f0 "
+        "bia:f32::blocked:a::f0 dst:f32::blocked:abc::f0,,alg:deconvolution_direct,"
+        "mb1_ic17oc2_iw2ow2kw2sw1dw0pw0"
+    )
+    result = check(problem, lib=path_of("conda"), impl="all", checks="state", threads=7)
+    assert result.ok

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import os
 import sys
 from array import array
 from collections.abc import Callable
@@ -20,6 +21,9 @@ _WINDOWS = (8, 16, 32, 64, 128, 256, 512, 1024)
 _LEAST_WINDOWS, _PATIENCE_S = 3, 2.0
 _LEAST_BYTES = 16  # a call; the smallest block of any allocator
 _PYTHON_BLOCK = 16
+# A library in a link namespace has its own libc, which keeps a little of each thread that ends.
+# OpenMP ends threads whenever a team is smaller than the one before.
+_BYTES_PER_ENDED_THREAD = 1024
 
 
 class _Mallinfo(ctypes.Structure):
@@ -43,6 +47,10 @@ def _in_use(engine: Engine) -> tuple[int, ...]:
     return counts[4] + counts[7], getattr(engine, "heap_bytes", 0), mapped, objects
 
 
+def _threads() -> set[str]:
+    return set(os.listdir("/proc/self/task"))
+
+
 def _growth(engine: Engine, call: Callable[[], None], calls: int, collect: bool) -> int:
     before = array("q", _in_use(engine))  # holds no objects, which would count as growth
     for _ in range(calls):
@@ -63,7 +71,9 @@ def bytes_per_call(engine: Engine, call: Callable[[], None]) -> tuple[int, int]:
     for number, window in enumerate(_WINDOWS):
         if number >= _LEAST_WINDOWS and (monotonic() > deadline or growth * calls > 1 << 28):
             break
+        threads = _threads()
         growth, calls = _growth(engine, call, window, collect=True), calls + window
-        if growth < _LEAST_BYTES:
+        replaced = threads - _threads()
+        if growth < _LEAST_BYTES + (_BYTES_PER_ENDED_THREAD * len(threads) if replaced else 0):
             return 0, 0
     return growth, calls

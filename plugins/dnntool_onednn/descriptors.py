@@ -12,7 +12,7 @@ import re
 from functools import cache, singledispatch
 from typing import Any, NamedTuple
 
-from dnntool.model import RUNTIME_DIM, MemoryDesc, layout
+from dnntool.model import RUNTIME_DIM, MemoryDesc, dtypes, layout
 from dnntool.model.shape import MAX_RANK
 from dnntool_onednn.capi import ffi
 from dnntool_onednn.library import Library, LibraryError
@@ -44,8 +44,18 @@ def to_native(library: Library, desc: MemoryDesc) -> Any:
         md.inner_nblks = len(blocks)
         for index, (dim, size) in enumerate(blocks):
             md.inner_idxs[index], md.inner_blks[index] = dim, size
+    if dtypes.BITS.get(desc.dtype) == 4 and desc.has_layout and not blocks:
+        _require_whole_bytes(library, desc, md)
     _write_extra(desc, _extra(library, md))
     return md
+
+
+def _require_whole_bytes(library: Library, desc: MemoryDesc, md: Any) -> None:
+    """Refuse what the C API refuses, as no program could meet a fault in it."""
+    own, sizes = ffi.new("md *"), (len(desc.dims), md.dims, md.data_type, md.strides)
+    if library.c.dnnl_memory_desc_create_with_strides(own, *sizes):
+        raise LibraryError(f"{library} needs rows of whole bytes, unlike those of {desc}")
+    library.c.dnnl_memory_desc_destroy(own[0])
 
 
 def from_native(library: Library, md: Any) -> MemoryDesc:

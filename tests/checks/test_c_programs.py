@@ -164,7 +164,7 @@ PLANTED = {
     "dst[1] += (size_t)dst % 16": mismatch("dst", way="unaligned buffers"),
     "dst[0] = old": findings.UnwrittenOutput("dst", POINTS),
     "dst[0] += calls == 90": findings.Nondeterministic("dst", POINTS),
-    "usleep(500); dst[0] += inside > 1": findings.Nondeterministic("dst", POINTS, way="concurrent"),
+    "usleep(20); dst[0] += inside > 1": findings.Nondeterministic("dst", POINTS, way="concurrent"),
     "memset(alloca(99999), 1, 99999)": findings.StackOverLimit("execute", 1, "hard", 1, 65536),
     "fesetround(FE_UPWARD)": findings.FloatStateChanged("execute", ("rounding",)),
     "old = !malloc(256)": findings.MemoryGrowth(256, 100),

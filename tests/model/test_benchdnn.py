@@ -1,13 +1,15 @@
 """Export, then import, gives the problem back."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 import dnntool
 from dnntool.analysis.modernize import modernize
-from dnntool.model import Attributes, MemoryDesc, build, kinds, layout, post_ops
+from dnntool.checks.fuzz.variations import generate
+from dnntool.model import kinds, post_ops
 from dnntool.model.benchdnn import NoReproducer, command_line
 from dnntool.report.benchdnn import reproducer
 from dnntool.trace.read.benchdnn import NOT_READ, read_benchdnn
@@ -75,47 +77,26 @@ def test_every_problem_of_all_kinds_comes_back(samples):
     assert wrong == {}
 
 
-def varied(problem, rng):
-    """Return the problem with other types, layouts and attributes."""
-    changes = {}
-    for name, argument in problem.arguments.items():
-        rank = len(argument.desc.dims)
-        if argument.slot is None or rng.random() < 0.7:
-            continue
-        tags = ["".join(rng.sample(layout.plain(rank), rank)), "A" + layout.plain(rank)[1:] + "4a"]
-        desc = MemoryDesc(argument.desc.dims, argument.desc.dtype, rng.choice(tags))
-        if rng.random() < 0.2:
-            strides = [2 * n for n in MemoryDesc.plain(desc.dims).outer_strides]
-            desc = MemoryDesc.strided(desc.dims, desc.dtype, strides)
-        changes[name] = desc.but(dtype="f16") if rng.random() < 0.3 else desc
-    extra = rng.choice(["", "attr-scratchpad:user", "attr-acc-mode:relaxed attr-deterministic:1"])
-    return problem.with_descs(**changes).but(attrs=Attributes.parse(f"{problem.attrs} {extra}"))
+def test_most_examples_come_back_unchanged():
+    problems = [modernize(problem)[0] for problem in kinds.examples().values()]
+    read = read_all([command_line(problem).command for problem in problems])
+    assert list(map(differences, problems, read)).count([]) > 0.85 * len(problems)
 
 
-def random_windows(rng):
-    def each(low, high):
-        return [rng.randint(low, high) for _ in range(count)]
-
-    count, groups = rng.randint(1, 3), rng.choice([(), (1,), (3,)])
-    src = MemoryDesc.plain((rng.randint(1, 3), 6, *each(9, 14)))
-    window = {"strides": each(1, 3), "dilation": each(0, 1), "padding": each(0, 1)}
-    weights = MemoryDesc((*groups, rng.randint(1, 9), 6 // max(groups, default=1), *each(1, 4)))
-    yield build.convolution(src, weights, **window)
-    yield build.deconvolution(src, weights, **window)
-    yield build.pooling(src, "max", each(2, 4), **window)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_generated_problem_comes_back_or_its_command_says_what_differs(seed):
-    rng = random.Random(seed)
-    bases = [*kinds.examples().values(), *(p for _ in range(30) for p in random_windows(rng))]
-    problems = [modernize(varied(problem, rng) if seed else problem)[0] for problem in bases]
-    written = [command_line(problem) for problem in problems]
-    read = read_all([each.command for each in written])
-    found = list(map(differences, problems, read))
-    silent = {w.command: f for w, f in zip(written, found, strict=True) if f and not w.notes}
-    assert silent == {}
-    assert found.count([]) > len(found) * (0.5 if seed else 0.85)
+@pytest.mark.parametrize("kind", kinds.where(lambda kind: kind.is_runnable and not kind.runs_as))
+def test_a_generated_problem_comes_back_or_its_command_says_what_differs(kind):
+    rng, unchanged = random.Random(kind), 0
+    problems = [modernize(generate(kind, rng).problem)[0] for _ in range(60)]
+    written = []
+    for problem in problems:
+        with suppress(NoReproducer):  # such as a normalization of 6 dimensions
+            written.append((problem, command_line(problem)))
+    commands = [each.command for _, each in written]
+    for (problem, each), read in zip(written, read_all(commands), strict=True):
+        found = differences(problem, read)
+        assert each.notes or not found, (each.command, found)
+        unchanged += not found
+    assert unchanged >= (3 if kind == "rnn" else 15)  # its driver fixes most layouts
 
 
 SDPA = (

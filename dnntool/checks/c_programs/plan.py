@@ -10,7 +10,7 @@ import numpy as np
 
 from dnntool.checks import findings
 from dnntool.checks.c_programs.demonstration import Demonstration, Pass, Placement
-from dnntool.checks.findings import CheckFinding, Origin
+from dnntool.checks.findings import CheckFinding
 from dnntool.checks.stress.families import FAMILIES, Drawer
 from dnntool.checks.stress.harder_inputs import NARROWED, narrowed
 from dnntool.checks.stress.rig import in_place_pair
@@ -26,7 +26,8 @@ from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.requests import dispatch_logged, with_runtime_dims
 
 _HANG_S = 60
-_CALLS_FOR_A_RACE, _CALLS_FOR_POISON = 500, 4
+_CALLS_FOR_POISON = 4
+_CALLS_FOR_A_RACE, _BYTES_FOR_A_RACE = (50, 20_000), 1 << 30  # as many as move these bytes
 _ALIGNMENT = 64
 
 
@@ -56,7 +57,7 @@ def program_files(finding: CheckFinding, name: str) -> dict[str, bytes]:
         starts_on_zeros="addresses" in way,
         limit=_HANG_S,
     )
-    shown = _for_rule(shown, finding, problem, origin)
+    shown = _for_rule(shown, finding, problem)
     # Tame values make no difference to a fault that is not about values.
     if shown.method in ("values", "stable", "padding") or finding.family in FAMILIES:
         shown = replace(shown, inputs=_inputs(problem, origin.seed, finding))
@@ -84,9 +85,7 @@ def _forward(problem: Problem, impl: Implementation | None) -> Pass | None:
     return Pass(forward, forward, "")
 
 
-def _for_rule(
-    shown: Demonstration, finding: CheckFinding, problem: Problem, origin: Origin
-) -> Demonstration:
+def _for_rule(shown: Demonstration, finding: CheckFinding, problem: Problem) -> Demonstration:
     match finding:
         case findings.OutOfBounds() if shown.placement != "UNALIGNED":
             return replace(shown, placement=_placement(finding))
@@ -96,7 +95,8 @@ def _for_rule(
             return replace(shown, method="values", output=finding.buffer)
         case findings.Nondeterministic():
             callers = 2 if "concurrent" in (finding.way or "") else 1
-            repeated = replace(shown, method="stable", limit=_CALLS_FOR_A_RACE, callers=callers)
+            calls = int(np.clip(_BYTES_FOR_A_RACE // (problem.nbytes or 1), *_CALLS_FOR_A_RACE))
+            repeated = replace(shown, method="stable", limit=calls, callers=callers)
             return replace(repeated, output=finding.buffer)
         case findings.UninitialisedRead():
             return replace(shown, method="stable", output=finding.output, limit=_CALLS_FOR_POISON)

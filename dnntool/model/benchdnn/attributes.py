@@ -120,8 +120,7 @@ class _PostOps(Option):
     def _text(self, op: post_ops.PostOp) -> str:
         if not isinstance(op, post_ops.Binary):
             return shortened(str(op).removeprefix("eltwise_")).replace("e+", "e")
-        # An operand with at most one long dimension prints a tag only if that is `any`.
-        tag = op.tag or ("abx" if op.mask.bit_count() <= 1 else "any")
+        tag = op.tag or "abx"  # as the engines run it; to benchdnn, no tag means `any`
         operand = [op.dtype, str(op.mask), "" if tag == "any" else tag, format_dims(op.strides)]
         separator = "." if op.alg == "binary_select" else ":"
         return f"{op.alg.removeprefix('binary_')}:{separator.join(filter(None, operand))}"

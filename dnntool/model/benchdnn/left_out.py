@@ -30,7 +30,9 @@ def left_out(command: Command, descriptor: str) -> Iterator[str]:
 
 
 def _of_tensors(problem: Problem, read: Problem) -> Iterator[str]:
-    if added := [name for name in read.arguments if name not in problem.arguments]:
+    added = [name for name in read.arguments if name not in problem.arguments]
+    added += (name for name, _ in read.attrs.options if problem.attrs.option(name) is None)
+    if added:
         yield f"benchdnn adds {', '.join(added)}"
     for name, argument in problem.arguments.items():
         ours = argument.desc

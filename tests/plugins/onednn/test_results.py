@@ -72,6 +72,15 @@ def test_runs_lines_of_old_generations(build):
     assert (len(ran), wrong) == (5, [])
 
 
+def test_a_descriptor_that_the_c_api_refuses_is_refused():
+    def reorder(columns):
+        return build.reorder(MemoryDesc.plain((3, columns), "s4"), MemoryDesc.plain((3, columns)))
+
+    assert engine_of("conda").dispatch(reorder(6))
+    with pytest.raises(Unimplemented, match="rows of whole bytes"):
+        engine_of("conda").dispatch(reorder(5))
+
+
 @both_builds
 def test_int8_weights_get_their_compensation(build):
     engine = engine_of(build)

@@ -113,6 +113,8 @@ class Rnn(Kind):
             notes.append("the type of the cell states is not logged: that of the bias is assumed")
         # oneDNN prints the bias in the place of its gradient, which is always f32.
         descs = tuple((n, d.but(dtype="f32") if n == "diff_bias" else d) for n, d in problem.descs)
+        if (logged := dict(descs)).keys() & {"wei_layer", "wei_iter"} == {"wei_layer"}:
+            descs += (("wei_iter", logged["wei_layer"]),)  # the two always have one format
         others = {key: value for key, value in problem.aux if key in ("flags", "alpha")}
         aux = tuple((cell.aux | others).items())
         return problem.but(descs=descs, shape=Shape(cell.shape), aux=aux)

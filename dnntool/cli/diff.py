@@ -35,7 +35,7 @@ class _Percent(click.ParamType):
 )
 @click.option("--all", "show_all", is_flag=True, help="Show unchanged rows too.")
 @click.option(
-    "-n", "--limit", type=click.IntRange(0), default=20, show_default=True, help="Rows; 0 for all."
+    "-n", "--limit", type=click.IntRange(0), help="Rows; 0 for all.  [default: those that matter]"
 )
 @filter_options
 @json_option
@@ -45,7 +45,7 @@ def command(
     fail_above: float | None,
     threshold: float,
     show_all: bool,
-    limit: int,
+    limit: int | None,
     selection: Selection,
     as_json: bool,
 ) -> None:
@@ -58,7 +58,7 @@ def command(
     traces = [load_logs([log], selection) for log in (before, after)]
     result = diff(*traces, threshold=threshold / 100)
     if result.steps or (result.before.exec_ms and result.after.exec_ms):
-        emit(result, as_json, lambda result: render(result, limit or None, show_all))
+        emit(result, as_json, lambda result: render(result, limit, show_all))
     if result.change is None:
         raise DnntoolError(f"cannot compare {before} with {after}: {result.incomparable}")
     if fail_above is not None and result.change * 100 > fail_above + 1e-9:

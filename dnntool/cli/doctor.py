@@ -23,7 +23,7 @@ def _ids(values: tuple[str, ...]) -> list[str]:
 @logs_argument
 @click.option("--rule", "rules", multiple=True, metavar="ID", help="Run only these rules.")
 @click.option("--skip", multiple=True, metavar="ID", help="Leave out these rules.")
-@click.option("--all", "show_all", is_flag=True, help="Show trivial findings too.")
+@click.option("--all", "show_all", is_flag=True, help="Show trivial findings and all evidence.")
 @click.option(
     "--fail", is_flag=True, help="Exit with status 1 on a finding, or 2 if nothing can be judged."
 )
@@ -51,7 +51,7 @@ def command(
     diagnosis = doctor(trace, rules=_ids(rules), skip=_ids(skip), min_share=least)
     if probe:
         diagnosis = with_proofs(trace, diagnosis, lib=lib)
-    emit(diagnosis, as_json, render)
+    emit(diagnosis, as_json, lambda result: render(result, all_evidence=show_all))
     if fail and diagnosis.findings:
         sys.exit(1)
     if fail and diagnosis.unjudged:

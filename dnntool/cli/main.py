@@ -11,25 +11,34 @@ from dnntool.cli.options import warn
 from dnntool.errors import DnntoolError, InternalError, describe_failure
 
 # Listed here so that `--help` need not import them all.
-COMMANDS = {
-    "run": "Record any program and show it live",
-    "tui": "Open logs in the terminal UI",
-    "summary": "Where the time went",
-    "top": "Ranked breakdown by any fields",
-    "why": "Why each implementation was chosen",
-    "doctor": "What is wrong and what to do, costliest first",
-    "optimize": "Try speed-ups on a PyTorch script's model, and check them",
-    "diff": "What changed between two runs",
-    "roofline": "How close each kernel is to the machine's peaks",
-    "export": "Write benchdnn reproducers, Perfetto, HTML, Parquet or CSV",
-    "replay": "Run the logged problems on an engine",
-    "tune": "Time every implementation and alternative",
-    "check": "Check kernels for memory faults and wrong results",
-    "fuzz": "Generate problems to find faults in kernels",
-    "conformance": "Test an engine against the references",
-    "engines": "List engines and devices",
-    "demo": "Run a small network and open its trace",
+_COMMANDS_BY_JOB = {
+    "Make a model faster": {
+        "run": "Record any program and show it live",
+        "doctor": "What is wrong and what to do, costliest first",
+        "optimize": "Try speed-ups on a PyTorch script's model, and check them",
+        "diff": "What changed between two runs",
+    },
+    "Read a log": {
+        "tui": "Open logs in the terminal UI",
+        "summary": "Where the time went",
+        "top": "Ranked breakdown by any fields",
+        "why": "Why each implementation was chosen",
+        "roofline": "How close each kernel is to the machine's peaks",
+        "export": "Write benchdnn reproducers, Perfetto, HTML, Parquet or CSV",
+    },
+    "Time and test kernels": {
+        "replay": "Run the logged problems on an engine",
+        "tune": "Time every implementation and alternative",
+        "check": "Check kernels for memory faults and wrong results",
+        "fuzz": "Generate problems to find faults in kernels",
+        "conformance": "Test an engine against the references",
+    },
+    "Look around": {
+        "demo": "Run a small network and open its trace",
+        "engines": "List engines and devices",
+    },
 }
+COMMANDS = [name for commands in _COMMANDS_BY_JOB.values() for name in commands]
 _READ_ONLY = ("summary", "top", "why", "doctor", "diff")
 _TRACEBACK_VARIABLE = "DNNTOOL_TRACEBACK"
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as shells report SIGINT and SIGPIPE
@@ -45,8 +54,10 @@ class _Commands(click.Group):
         return import_module(f"dnntool.cli.{name}").command if name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for job, commands in _COMMANDS_BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*COMMANDS, "-h", "--help", "--version"):
@@ -78,7 +89,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dnntool")
 def cli() -> None:
-    """Profile, explain, tune and check oneDNN workloads.
+    """See where a model's time goes, make it faster, and check oneDNN's kernels.
 
     `dnntool LOG` opens a log in the terminal UI. LOG is a file, a folder, several of either,
     or - for standard input.

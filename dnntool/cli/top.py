@@ -59,4 +59,4 @@ def command(
     if as_csv:
         click.echo(safe_for_csv(result.rows).write_csv(), nl=False)
     else:
-        emit(result, as_json, lambda rows: render(rows, limit or _TABLE_ROWS))
+        emit(result, as_json, lambda rows: render(rows, limit or _TABLE_ROWS, sort))

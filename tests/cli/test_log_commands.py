@@ -13,6 +13,7 @@ import dnntool
 from tests.trace.support import CASES, REORDER, SAMPLES, exec_line
 
 LOG = SAMPLES / "cnn_int8_ref_fallback_avx2.log"
+STEPS = SAMPLES / "resnet50_steps.log"
 DNNTOOL = [sys.executable, "-m", "dnntool"]
 
 
@@ -31,6 +32,39 @@ def test_json_is_what_python_gives(cli):
 def test_why_says_what_is_only_a_guess_and_how_to_record(cli):
     assert "linked only by its position" in cli("why", LOG).stdout
     assert "ONEDNN_VERBOSE=all" in cli("why", SAMPLES / "lstm_f32.log").stdout
+
+
+def test_why_spells_out_what_the_log_leaves_open(cli):
+    text = " ".join(cli("why", LOG, "--no-probe").stdout.split())
+    assert "a kernel in jit_brgemm_conv: unsupported format tag (by position)" in text
+    assert "x64:gemm_s8u8s32:jit: unsupported post-ops" in text and "post-ops (by" not in text
+
+
+def test_top_prints_few_columns_and_the_one_that_it_sorts_by(cli):
+    assert "p95" not in cli("top", LOG, "--by", "kind").stdout
+    assert "p95" in cli("top", LOG, "--by", "kind", "--sort", "p95_ms").stdout
+    assert {"p95_ms", "gbps", "intensity"} <= set(cli("top", LOG, "--json").json["rows"][0])
+
+
+def test_diff_leads_with_the_step_and_counts_the_rows_that_it_leaves_out(cli):
+    runs = STEPS, SAMPLES / "resnet50_steps_channels_last.log"
+    short = cli("diff", *runs).stdout
+    assert short.startswith("Wall time of a step") and "aten::max_pool2d" in short
+    assert short.count(" a call") == 3 and "28 more rows" in short
+    assert cli("diff", *runs, "--limit", "12").stdout.count(" a call") == 12
+    assert cli("diff", *runs, "--limit", "0").stdout.count(" a call") == 31
+
+
+def test_doctor_leaves_later_examples_to_all_and_keeps_quoted_reasons(cli):
+    short = cli("doctor", STEPS, "--no-probe").stdout
+    assert "512x512x3x3" in short and "128x128x3x3" not in short and "3 more; see --all" in short
+    assert "128x128x3x3" in cli("doctor", STEPS, "--no-probe", "--all").stdout
+    assert "turned it down" in cli("doctor", LOG, "--no-probe").stdout
+
+
+def test_help_lists_each_command_under_its_job(cli):
+    faster, rest = cli("--help").stdout.split("Make a model faster:")[1].split("Read a log:")
+    assert "  optimize " in faster and "  fuzz " in rest.split("Time and test kernels:")[1]
 
 
 def test_compressed_standard_input(cli):

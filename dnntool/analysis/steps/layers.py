@@ -10,7 +10,6 @@ from dnntool.analysis.steps.parts import NO_MODULE
 from dnntool.trace import Trace
 
 _CALLS = 200_000  # enough to meet every layer
-_NAMED = 3
 
 
 def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[str]]:
@@ -27,6 +26,6 @@ def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[s
 
 
 def in_modules(names: Sequence[str]) -> str:
-    """Lists names in a phrase such as `in modules a, b, c and 2 more`."""
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return f"in module{'s' if len(names) > 1 else ''} {', '.join(names[:_NAMED])}{more}"
+    """Names the first module, in a phrase such as `in module a and 2 more`."""
+    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+    return f"in module {names[0]}{more}"

@@ -14,6 +14,7 @@ from dnntool.analysis.diff.step_time import WALL
 from dnntool.analysis.steps.layers import in_modules
 from dnntool.report.style import counted, duration, plain, table
 from dnntool.report.text.steps import LIBRARY_NAMES
+from dnntool.report.text.top import brief
 
 STATUS_STYLES = {
     "slower": "red",
@@ -28,6 +29,8 @@ _OPERATIONS = re.compile(r"(?:alg:(?!(?:de)?convolution)|post[-_]ops:)(\S+)")
 _RECOUNTED = (pl.col("calls_after") / pl.col("calls_before")).fill_nan(1).log().abs() > 0.1
 _LIBRARIES = LIBRARY_NAMES | {BETWEEN: "between steps"}
 _CAUSES_SHOWN = 5
+_FEWEST_ROWS, _MOST_ROWS = 3, 10
+_LEAST_EFFECT = 0.01  # of the step
 DIFFERS = (pl.col("status") != "same") | pl.col("impl_changed") | _RECOUNTED
 
 
@@ -73,17 +76,22 @@ def _verdict(result: Diff) -> list[str]:
         parts = [("calls at their medians", before.total_ms, after.total_ms), *others]
         listed = (f"{name} {duration(old)} → {duration(new)}" for name, old, new in parts)
         lines.append(f"Of that: {'; '.join(listed)}.")
-    if result.steps:
+    if len(result.steps) == 1:  # the first line has its times
+        lines.append(f"{_kind_counts(result.steps[0])}.")
+    elif result.steps:
         lines += map(_kind_line, result.steps)
     elif before.iterations and after.iterations:
         lines.append(f"Steady state: {_iterations(before)} → {_iterations(after)}.")
     return lines
 
 
-def _kind_line(kind: KindChange) -> str:
+def _kind_counts(kind: KindChange) -> str:
     counts = _pair(f"{kind.count_before:,}", f"{kind.count_after:,}")
-    times = f"{duration(kind.ms_before)} → {duration(kind.ms_after)}"
-    return f"Steps of {_pair(kind.name_before, kind.name_after)}: {counts}, each {times}."
+    return f"Steps of {_pair(kind.name_before, kind.name_after)}: {counts}"
+
+
+def _kind_line(kind: KindChange) -> str:
+    return f"{_kind_counts(kind)}, each {duration(kind.ms_before)} → {duration(kind.ms_after)}."
 
 
 def causes(result: Diff) -> pl.DataFrame:
@@ -172,42 +180,54 @@ def _cells(row: dict[str, Any]) -> list[object]:
         for key in ("calls_before", "calls_after")
     ]
     direction = row["prop"] if row["prop"].startswith("backward") else ""
-    what = plain(" ".join(filter(None, [row["kind"], direction, row["dtype"], row["problem"]])))
+    what = " ".join(filter(None, [row["kind"], direction, row["dtype"], brief(row["problem"])]))
+    count = "only in the warm-up" if calls == ["0", "0"] else f"calls: {_pair(*calls)}"
     details = [_pair(row["impl_before"], row["impl_after"])]
     if row["kind"] == "reorder" or (row["layout_changed"] and not row["impl_changed"]):
         details.append(_pair(row["layout_before"], row["layout_after"]))
     details += _OPERATIONS.findall(f"{row['aux']} {row['attrs']}")
     if row["status"] == "slower" and row["ms_after"] <= row["ms_before"]:
         details.append("it lags behind the common shift")
-    if row["modules"]:
-        details.append(in_modules(row["modules"]))
-    below = plain("; ".join(filter(None, details)), "bold" if row["impl_changed"] else "dim")
-    return [
-        plain(row["status"], STATUS_STYLES[row["status"]]),
-        _signed(row["delta_ms"]),
-        _pair(*times),
-        "warm-up" if calls == ["0", "0"] else _pair(*calls),
-        Text("\n").join([what, below]),
+    lines = [
+        plain(what),
+        plain(f"{_pair(*times)} a call; {count}"),
+        plain("; ".join(filter(None, details)), "bold" if row["impl_changed"] else "dim"),
     ]
+    if row["modules"]:
+        lines.append(plain(in_modules(row["modules"]), "dim"))
+    status = plain(row["status"], STATUS_STYLES[row["status"]])
+    return [status, _signed(row["delta_ms"]), Text("\n").join(lines)]
 
 
 def changes_table(rows: pl.DataFrame) -> Table:
-    headers = [">Status", ">Effect", ">Time a call", ">Calls", "Problem and implementation"]
+    headers = [">Status", ">Effect", "Problem in oneDNN"]
     return table(headers, map(_cells, rows.iter_rows(named=True)))
 
 
-def render(result: Diff, limit: int | None = 20, show_all: bool = False) -> RenderableType:
-    """Renders a diff. Problems that differ only by noise are left out, unless `show_all`."""
+def _rows_that_matter(result: Diff, rows: pl.DataFrame) -> int:
+    """Returns how many of the leading rows, which are ranked by their effect, to show."""
+    least = _LEAST_EFFECT * max(result.before.step_ms, result.after.step_ms)
+    large = rows.filter(pl.col("delta_ms").abs() >= least).height
+    return min(max(large, _FEWEST_ROWS), _MOST_ROWS)
+
+
+def render(result: Diff, limit: int | None = None, show_all: bool = False) -> RenderableType:
+    """Renders a diff, with `limit` problems: by default those that matter, and with 0 all.
+
+    Problems that differ only by noise are left out, unless `show_all`.
+    """
     rows = result.changes if show_all else result.changes.filter(DIFFERS)
-    shown = rows.head(rows.height if limit is None else limit)
+    if limit is None and not show_all:
+        limit, most_causes = _rows_that_matter(result, rows), _CAUSES_SHOWN
+    else:
+        most_causes = limit or result.explanation.height
+    shown = rows.head(limit) if limit else rows
     first, *rest = headlines(result)
     parts: list[RenderableType] = [
-        plain(f"{result.before.name} → {result.after.name}", "dim"),
         plain(first, "bold red" if result.incomparable else "bold"),
         *map(plain, rest),
     ]
-    most = limit if show_all or limit is None else min(limit, _CAUSES_SHOWN)
-    if (changed := main_causes(result, most, show_all)).height:
+    if (changed := main_causes(result, most_causes, show_all)).height:
         parts += ["", causes_table(changed)]
     elif result.explanation.height:
         parts.append(plain("No single operator or module changed beyond the noise.", "green"))
@@ -215,6 +235,8 @@ def render(result: Diff, limit: int | None = 20, show_all: bool = False) -> Rend
         parts += ["", changes_table(shown)]
     elif result.changes.height and not (rows.height or changed.height or result.incomparable):
         parts.append(plain("No single kernel changed beyond the noise.", "green"))
-    if hidden := rows.height - shown.height:
-        parts.append(plain(f"{counted(hidden, 'more row')}; see --limit.", "dim"))
-    return Group(*parts, *(plain(note, "dim") for note in result.notes))
+    notes = [*result.notes, f"Compared {result.before.name} → {result.after.name}"]
+    if (hidden := rows.slice(shown.height)).height:
+        effect = f"{_signed(float(hidden['delta_ms'].sum()))} in all"
+        notes.insert(0, f"{counted(hidden.height, 'more row')}, {effect}; see --limit.")
+    return Group(*parts, *(plain(note, "dim") for note in notes))

@@ -9,7 +9,15 @@ from rich.tree import Tree
 
 from dnntool.analysis.dispatch import Decision, Rejected
 from dnntool.report.style import counted, plain
-from dnntool.report.text.why import LEGEND, actions_to_try, asked_again, marked_name, outcome, title
+from dnntool.report.text.why import (
+    BY_POSITION,
+    actions_to_try,
+    asked_again,
+    outcome,
+    position_note,
+    rejected_name,
+    title,
+)
 
 _MOST_CANDIDATES = 300
 
@@ -29,12 +37,9 @@ def render_tree(decision: Decision, *, fold_routine: bool = True) -> RenderableT
     elif not decision.rejected:
         tree.add(Text("no rejection was logged: it came first, or from the cache", "dim"))
     tree.add(outcome(decision, "✓ ", "chosen: "))
-    is_marked = any(
-        (each.by_position or each.named_by_file) and not (fold_routine and each.is_routine)
-        for each in shown
-    )
+    is_marked = any(each.by_position and not (fold_routine and each.is_routine) for each in shown)
     actions = (Text.assemble(f"{label}: ", action) for label, action in actions_to_try(decision))
-    return Group(tree, *actions, *([Text(LEGEND, "dim")] if is_marked else []))
+    return Group(tree, *actions, *([Text(BY_POSITION, "dim")] if is_marked else []))
 
 
 def _add_candidates(tree: Tree, candidates: Sequence[Rejected], fold_routine: bool) -> None:
@@ -44,8 +49,9 @@ def _add_candidates(tree: Tree, candidates: Sequence[Rejected], fold_routine: bo
             continue
         for each in run:
             line = Text.assemble(
-                plain(f"✗ {marked_name(each)}", "" if is_routine else "yellow"),
+                plain(f"✗ {rejected_name(each)}", "" if is_routine else "yellow"),
                 plain(f"  {each.reason}"),
+                position_note(each),
                 plain(f"  {each.location.rpartition('/')[2]}", "dim"),
                 style="dim" if is_routine else "",
             )

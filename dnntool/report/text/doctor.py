@@ -7,7 +7,7 @@ from rich.text import Text
 
 from dnntool.analysis.case import Claim, TimeOutside
 from dnntool.analysis.doctor import UNTRUSTED, Diagnosis
-from dnntool.model import Finding
+from dnntool.model import Evidence, Finding
 from dnntool.report.style import counted, duration, percent, plain
 from dnntool.report.text.phases import describe
 
@@ -27,15 +27,30 @@ def is_major(finding: Finding) -> bool:
     return finding.share >= 0.2 or finding.rule in ("failed-create", UNTRUSTED)
 
 
-def render_finding(finding: Finding, diagnosis: Diagnosis | None = None) -> RenderableType:
+def _leading_evidence(finding: Finding) -> list[Evidence]:
+    """Returns the evidence without the later examples. A reason that a line quotes is kept."""
+    examples = 2 if is_major(finding) else 1
+    if finding.details.get("recipe"):  # these cite nothing but examples
+        return list(finding.evidence[:examples])
+    cited = dict.fromkeys(item.signature for item in finding.evidence if item.signature is not None)
+    later = list(cited)[examples:]
+    return [item for item in finding.evidence if item.signature not in later]
+
+
+def render_finding(
+    finding: Finding, diagnosis: Diagnosis | None = None, *, all_evidence: bool = True
+) -> RenderableType:
     colour = "red" if is_major(finding) else "yellow"
     title = Text("  ").join([plain(finding.rule, f"bold {colour}"), plain(stake(finding), "bold")])
     body = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 1))
-    for item in finding.evidence:
+    evidence = finding.evidence if all_evidence else _leading_evidence(finding)
+    for item in evidence:
         text = plain(item.text)
         if diagnosis and item.line and len(set(diagnosis.paths)) > 1:
             text += plain(f" ({diagnosis.where(item)})", "dim")
         body.add_row(plain(f"line {item.line}" if item.line else ""), text)
+    if more := len(finding.evidence) - len(evidence):
+        body.add_row("", plain(f"and {more} more; see --all", "dim"))
     if isinstance(finding, Claim) and (overlap := finding.overlap_ms):
         body.add_row("", plain(f"{duration(overlap)} more is counted under another finding", "dim"))
     for index, line in enumerate(finding.remedy.splitlines()):
@@ -68,7 +83,9 @@ def verdict(diagnosis: Diagnosis) -> str:
     return text
 
 
-def render(diagnosis: Diagnosis, limit: int | None = None) -> RenderableType:
+def render(
+    diagnosis: Diagnosis, limit: int | None = None, *, all_evidence: bool = True
+) -> RenderableType:
     count = len(diagnosis)
     parts: list[RenderableType] = []
     if count or not diagnosis.unjudged:
@@ -81,7 +98,7 @@ def render(diagnosis: Diagnosis, limit: int | None = None) -> RenderableType:
         parts.append(plain(describe(diagnosis.phases), "dim"))
     shown = diagnosis.findings[:limit]
     for finding in shown:
-        parts += ["", render_finding(finding, diagnosis)]
+        parts += ["", render_finding(finding, diagnosis, all_evidence=all_evidence)]
     remarks = list(diagnosis.notes)
     for title, hidden in (
         ("Also", diagnosis.findings[len(shown) :]),

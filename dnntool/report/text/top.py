@@ -9,7 +9,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from dnntool.analysis.summary.breakdown import RATES, Breakdown
+from dnntool.analysis.summary.breakdown import Breakdown
 from dnntool.report.style import counted, duration, percent, plain, rate, table
 
 _NUMBERS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -27,6 +27,7 @@ _NUMBERS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "gbps": ("GB/s", rate),
     "intensity": ("FLOP/B", rate),
 }
+_DETAILS = ("mean_ms", "p95_ms", "max_ms", "gbps", "intensity")  # left to JSON and CSV
 
 
 def frame_table(rows: pl.DataFrame) -> Table:
@@ -40,7 +41,7 @@ def frame_table(rows: pl.DataFrame) -> Table:
 class Fitted:
     """A table that shortens shapes and drops columns when the terminal is too narrow."""
 
-    _DROPPED_FIRST = ("intensity", "gbps", "gflops", "dtype", "max_ms", "p95_ms")
+    _DROPPED_FIRST = ("gflops", "dtype")
 
     def __init__(self, rows: pl.DataFrame) -> None:
         self._rows = rows
@@ -73,16 +74,19 @@ def brief(problem: str) -> str:
     return "_".join([*start[1:], height]) if is_square else problem
 
 
-def render(result: Breakdown, limit: int = 200) -> RenderableType:
+def render(result: Breakdown, limit: int = 200, sort: str = "ms") -> RenderableType:
+    """Renders the main columns, and the one that the rows are sorted by."""
     if not result.groups:
         return Text("No such calls: the log has none, or the filters leave none.")
-    rows = result.rows.head(limit).drop("mean_ms")
-    rows = rows.drop(name for name in RATES if rows[name].null_count() == rows.height)
+    rows = result.rows.head(limit).drop(name for name in _DETAILS if name != sort)
+    if rows["gflops"].null_count() == rows.height:
+        rows = rows.drop("gflops")
     shown = f"{rows.height:,} of " if rows.height < result.groups else ""
     total = f"{counted(result.calls, 'call')}, {duration(result.ms)}"
-    footer = plain(f"{shown}{counted(result.groups, 'row')}; in all {total}", "dim")
+    footer = plain(f"{shown}{counted(result.groups, 'row')}; in all {total}.", "dim")
     if result.covers == "steps":
-        footer.append(". This is all the time in steps, estimated from the sampled ones.")
+        footer.append(" This is all the time in steps, estimated from the sampled ones.")
     elif result.is_estimated:
-        footer.append(". Calls that only sampled steps log are scaled to all steps.")
+        footer.append(" Calls that only sampled steps log are scaled to all steps.")
+    footer.append(" --csv and --json have more columns.")
     return Group(Fitted(rows), footer)

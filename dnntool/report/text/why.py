@@ -14,10 +14,7 @@ from dnntool.report.text.top import frame_table
 
 _Row = tuple[str, Text]  # a label and what follows it
 
-LEGEND = (
-    "~ linked only by its position in the log, which threads can upset\n"
-    "* named after its source file, since the line names no implementation"
-)
+BY_POSITION = "(by position): linked only by its position in the log, which threads can upset"
 NOT_TIMED = "The fixes were not timed; `dnntool tune LOG` measures what they gain."
 _ASKED_SHOWN = 4
 
@@ -50,9 +47,8 @@ def render(dispatch: Dispatch, limit: int = 10, everything: bool = False) -> Ren
         notes.append("The `asked` rows are not from the log: that library gave them just now.")
     if any(decision.fixes for decision in shown):
         notes.append(NOT_TIMED)
-    listed = (r for d in shown for r in d.rejected if everything or not r.is_routine)
-    if any(r.by_position or r.named_by_file for r in listed):
-        notes.append(LEGEND)
+    if any(r.by_position for d in shown for r in d.rejected if everything or not r.is_routine):
+        notes.append(BY_POSITION)
     parts += [Text(), *(plain_lines(note, "dim") for note in notes)] if notes else []
     if not dispatch.dispatch_lines and (shown or not has_routes):
         parts.append(Text(HOW_TO_RECORD))
@@ -94,16 +90,20 @@ def outcome(decision: Decision, mark: str = "", cost_label: str = "") -> Text:
     return Text.assemble(plain(mark + (decision.impl or decision.kind), style), cost)
 
 
-def marked_name(rejected: Rejected) -> str:
-    name = f"{rejected.impl}*" if rejected.named_by_file else rejected.impl
-    return f"{name}~" if rejected.by_position else name
+def rejected_name(rejected: Rejected) -> str:
+    return f"a kernel in {rejected.impl}" if rejected.named_by_file else rejected.impl
+
+
+def position_note(rejected: Rejected) -> Text:
+    return Text(" (by position)" if rejected.by_position else "", "dim")
 
 
 def _line(rejected: Rejected, with_location: bool = False) -> Text:
     return Text.assemble(
-        plain(f"↳ inner {rejected.nested}: " if rejected.nested else ""),
-        plain(marked_name(rejected), "" if rejected.is_routine else "yellow"),
+        plain(f"inner {rejected.nested}: " if rejected.nested else ""),
+        plain(rejected_name(rejected), "" if rejected.is_routine else "yellow"),
         plain(f": {rejected.reason}"),
+        position_note(rejected),
         plain(f"  {rejected.location}" if with_location else "", "dim"),
         style="dim" if rejected.is_routine else "",
     )

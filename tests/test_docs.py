@@ -15,8 +15,8 @@ import pytest
 from dnntool.runtime import EngineUnavailable, get_engine
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL_MODULES = {"torch": r"import torch", "IPython": r"IPython"}
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPTIONAL_MODULES = {"torch": r"import torch|slow_model\.py", "IPython": r"IPython"}
 OPTIONAL_ENGINES = {"opencl": r"""["' ]opencl\b""", "onednn": r"""["' ]onednn\b|\btune\b"""}
 
 
@@ -99,8 +99,19 @@ def without_figures(text):
     return " ".join(re.sub(r"[\d.,]+ ?(?:[µm]?s\b|[%x](?!\d))?|─+", " ", text).split())
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]*)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", re.sub(r"`[^`]*`", "", prose(page)))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"

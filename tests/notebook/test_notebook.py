@@ -101,5 +101,6 @@ def test_the_example_finds_a_fault_and_proves_the_fix():
     compared = next(cell for cell in code if cell.source.startswith("change ="))
     assert "layout-round-trip" in shown(recorded)
     assert any(".depthwise" in shown(cell) for cell in code)
-    assert "removed" in shown(compared)
+    assert any("channels-last" in shown(cell) for cell in code if "optimize(" in cell.source)
+    assert "Wall time of a step" in shown(compared) and "removed" in shown(compared)
     assert sum(bool(shown(cell, "image/png").strip()) for cell in code) == 3

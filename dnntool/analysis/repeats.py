@@ -46,7 +46,7 @@ def _search(items: Items, offset: int, least: float) -> list[Repeat]:
     if len(items) < least:
         return []
     window = items[max(0, len(items) - WINDOW) // 2 :][:WINDOW]
-    tried = [_with_period(window, period) for period in _candidates(list(window))]
+    tried = [_with_period(window, period) for period in _candidates(_listed(window))]
     most = max((repeat.covered for repeat in tried), default=0)
     if not most:
         return []
@@ -62,6 +62,10 @@ def _search(items: Items, offset: int, least: float) -> list[Repeat]:
         replace(best, runs=[(begin + offset, end + offset) for begin, end in best.runs]),
         *_search(items[best.end :], offset + best.end, least),
     ]
+
+
+def _listed(items: Items) -> list[int]:
+    return items if isinstance(items, list) else items.to_list()
 
 
 def _candidates(items: list[int]) -> set[int]:
@@ -85,8 +89,9 @@ def _with_period(items: Items, period: int) -> Repeat:
     runs = _runs(items, period)
     if len(runs) > 1:  # other loops may have the same period
         longest = max(runs, key=lambda run: run[1] - run[0])[0]
-        body = set(items[longest : longest + period])
-        runs = [run for run in runs if items[run[0]] in body]
+        body, begins = set(_listed(items[longest : longest + period])), [run[0] for run in runs]
+        firsts = [items[at] for at in begins] if isinstance(items, list) else _listed(items[begins])
+        runs = [run for run, first in zip(runs, firsts, strict=True) if first in body]
     runs = [(max(begin, before), end) for (_, before), (begin, end) in pairwise([(0, 0), *runs])]
     return Repeat(period, runs, sum(end - begin for begin, end in runs))
 

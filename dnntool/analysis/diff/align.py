@@ -136,8 +136,10 @@ def _require_a_whole_step(run: Run, loops: list[Steps], other: Run, others: list
 
 def _are_related(old: pl.DataFrame, new: pl.DataFrame) -> bool:
     """Tests whether two steps share a layer, or have the same kinds of layer in other sizes."""
-    names = [set(rows["layer"].zip_with(rows["has_weights"], rows["sized"])) for rows in (old, new)]
-    return bool(names[0] & names[1]) or Counter(old["kind"]) == Counter(new["kind"])
+    a, b = (rows["layer"].zip_with(rows["has_weights"], rows["sized"]) for rows in (old, new))
+    return not set(a.to_list()).isdisjoint(b.to_list()) or Counter(old["kind"]) == Counter(
+        new["kind"]
+    )
 
 
 def _iterations_in_a_step(old: Run, before: Steps, new: Run, after: Steps) -> tuple[float, float]:

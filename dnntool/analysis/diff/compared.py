@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -46,7 +47,8 @@ class Compared:
 
 
 def compare(runs: tuple[Run, Run]) -> Compared:
-    olds, news = map(recorded_kinds, runs)
+    with ThreadPoolExecutor(2) as pool:  # most of this work keeps only one core busy
+        olds, news = pool.map(recorded_kinds, runs)
     return _by_steps(runs, olds, news) if olds and news else _by_loops(runs)
 
 

@@ -101,4 +101,4 @@ def explained(old: pl.DataFrame, new: pl.DataFrame, noise: float, threshold: flo
 
 def _have_the_same_modules(old: pl.DataFrame, new: pl.DataFrame) -> bool:
     """Tests for layers in common. A compiled or scripted model shows none."""
-    return len(set(old["module"]) & set(new["module"]) - {NO_MODULE}) > 1
+    return len(set(old["module"].unique()) & set(new["module"].unique()) - {NO_MODULE}) > 1

@@ -72,7 +72,9 @@ class Run:
     def weighted(self, sigs: pl.Series) -> set[int]:
         """Returns the distinct layers with weights among these calls."""
         distinct = sigs.unique() if len(sigs) > _FEW_CALLS else sigs
-        return {self._weighted_layers[sig] for sig in distinct if sig in self._weighted_layers}
+        return {
+            self._weighted_layers[sig] for sig in distinct.to_list() if sig in self._weighted_layers
+        }
 
     @cached_property
     def _computes(self) -> pl.Series:

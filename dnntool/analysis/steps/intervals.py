@@ -18,10 +18,11 @@ def innermost(intervals: pl.DataFrame, by: Sequence[str], name: str) -> pl.DataF
     ms, step = pl.col("ms"), pl.col("step")
     opens = rows.select(*by, name, "start", step=1, rank=-ms)
     closes = rows.select(*by, name, start=pl.col("start") + ms - _SHRINK_MS, step=-1, rank=ms)
-    edges = pl.concat([opens, closes]).sort(*by, "start", "step", "rank")
-    edges = edges.with_columns(depth=step.cum_sum().over(by))
+    varying = [column for column in by if rows[column].n_unique() > 1]
+    edges = pl.concat([opens, closes]).sort(*varying, "start", "step", "rank")
+    edges = edges.with_columns(depth=step.cum_sum())  # it is 0 again where each `by` ends
     # After a close, the open interval is the one last opened at the depth that remains.
-    inner = pl.when(step == 1).then(name).forward_fill().over(*by, "depth")
+    inner = pl.when(step == 1).then(name).forward_fill().over("depth")
     return edges.select(*by, "start", inner.alias(name))
 
 

@@ -4,7 +4,8 @@ usage: python benchmarks/shapes.py [--size MEGABYTES] [SHAPE...]
 """
 
 import argparse
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 from logs import build
@@ -37,8 +38,11 @@ def main() -> None:
     if unknown := set(options.shapes) - set(SHAPES):
         parser.error(f"unknown shape {min(unknown)}")
     clean = build("clean", options.size)
-    for shape in options.shapes or SHAPES:
-        log = reshape(shape, options.size)
+    shapes = options.shapes or SHAPES
+    # In other processes, as a child reports the peak memory of its parent if that is higher.
+    with ProcessPoolExecutor() as pool:
+        logs = list(pool.map(partial(reshape, megabytes=options.size), shapes))
+    for shape, log in zip(shapes, logs, strict=True):
         for command in _COMMANDS.get(shape, ["summary"]):
             ours, base = (measured(command, each, options.repeats) for each in (log, clean))
             report(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _counts(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[int]:
     parts = (part for text in texts for part in text.split(","))
-    return [click.IntRange(1, 4096).convert(part, option, context) for part in parts]
+    return [click.IntRange(1, 4096)(part, option, context) for part in parts]
 
 
 @click.command()

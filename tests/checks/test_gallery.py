@@ -18,6 +18,7 @@ BUFFERS = {
     "uninitialised-read": "tmp",
     "mismatch": "dst",
     "nonzero-padding": "dst",
+    "nondeterministic": "dst",
 }
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 languages = pytest.mark.parametrize("language", ["python", pytest.param("c", marks=needs_cc)])

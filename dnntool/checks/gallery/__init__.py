@@ -28,6 +28,9 @@ RULES = (
     "uninitialised-read",
     "mismatch",
     "nonzero-padding",
+    "nondeterministic",
+    "float-state",
+    "memory-growth",
     "crash",
     "hang",
 )
@@ -72,7 +75,9 @@ class _InC(_InPython):
 @cache
 def _library() -> ctypes.CDLL:
     def compile_to(path: Path) -> None:
-        subprocess.run(["cc", "-g", "-O0", "-shared", "-fPIC", _SOURCE, "-o", path], check=True)
+        subprocess.run(
+            ["cc", "-g", "-O0", "-shared", "-fPIC", _SOURCE, "-lm", "-o", path], check=True
+        )
 
     digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:12]
     return ctypes.CDLL(str(stored_file(f"gallery-{digest}.so", compile_to)))

@@ -1,5 +1,7 @@
 /* ReLU over flat buffers of n floats. `bug` is 1 in the broken kernel and 0 in its twin. */
 
+#include <fenv.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -66,4 +68,24 @@ KERNEL(crash) {
 KERNEL(hang) {
     while (bug) sleep(1);
     for (long i = 0; i < n; i++) dst[i] = max(src[i], 0);
+}
+
+/* Loses values at random, as a race does. */
+KERNEL(nondeterministic) {
+    for (long i = 0; i < n; i++) dst[i] = bug && rand() % 16 == 0 ? 0 : max(src[i], 0);
+}
+
+/* Rounds toward zero, and does not switch back. */
+KERNEL(float_state) {
+    int before = fegetround();
+    fesetround(FE_TOWARDZERO);
+    for (long i = 0; i < n; i++) dst[i] = max(src[i], 0);
+    if (!bug) fesetround(before);
+}
+
+/* Never frees its copy. */
+KERNEL(memory_growth) {
+    float *copy = memcpy(malloc(n * 4), src, n * 4);
+    for (long i = 0; i < n; i++) dst[i] = max(copy[i], 0);
+    if (!bug) free(copy);
 }

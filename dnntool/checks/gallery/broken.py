@@ -1,6 +1,7 @@
 """ReLU over flat f32 buffers of one size. `bug` is 1 in the broken kernel and 0 in its twin."""
 
 import ctypes
+import platform
 import time
 
 import numpy as np
@@ -70,3 +71,30 @@ def hang(src: Array, dst: Array, tmp: Array, bug: int) -> None:
     while bug:
         time.sleep(1)
     np.maximum(src, 0, out=dst)
+
+
+def nondeterministic(src: Array, dst: Array, tmp: Array, bug: int) -> None:
+    """Loses a value at random, as a race does."""
+    np.maximum(src, 0, out=dst)
+    if bug and dst.any():
+        dst[np.random.default_rng().choice(np.flatnonzero(dst))] = 0
+
+
+def float_state(src: Array, dst: Array, tmp: Array, bug: int) -> None:
+    """Rounds toward zero, and does not switch back."""
+    libm = ctypes.CDLL(None)
+    before = libm.fegetround()
+    libm.fesetround(0xC00 if platform.machine() == "x86_64" else 0xC00000)
+    np.maximum(src, 0, out=dst)
+    if not bug:
+        libm.fesetround(before)
+
+
+_kept: list[Array] = []
+
+
+def memory_growth(src: Array, dst: Array, tmp: Array, bug: int) -> None:
+    """Keeps every result."""
+    dst[:] = result = np.maximum(src, 0)
+    if bug:
+        _kept.append(result)

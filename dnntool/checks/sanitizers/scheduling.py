@@ -26,11 +26,15 @@ def disturbed(number: int) -> Iterator[None]:
     try:
         yield
     finally:
-        # Threads that started meanwhile have inherited the settings.
-        usual = next(iter(before.values()), None)
-        for thread in map(int, os.listdir("/proc/self/task")) if usual else ():
-            affinity, policy = before.get(thread, usual)
-            with suppress(OSError):
-                os.sched_setaffinity(thread, affinity)
-                if policy == os.SCHED_OTHER:
-                    os.sched_setscheduler(thread, policy, os.sched_param(0))
+        if before:
+            _restore(before)
+
+
+def _restore(before: dict[int, tuple[set[int], int]]) -> None:
+    usual = next(iter(before.values()))  # for threads that started meanwhile, and inherited ours
+    for thread in map(int, os.listdir("/proc/self/task")):
+        affinity, policy = before.get(thread, usual)
+        with suppress(OSError):
+            os.sched_setaffinity(thread, affinity)
+            if policy == os.SCHED_OTHER:
+                os.sched_setscheduler(thread, policy, os.sched_param(0))

@@ -49,7 +49,8 @@ class HarderInputs:
                 found = self._faults(family, narrowed(inputs) if is_narrowed else inputs)
                 if found and not is_narrowed and self._lacks_vnni():
                     found, is_narrowed = self._faults(family, narrowed(inputs)), True
-                    job.notes += [] if found else [WITHOUT_VNNI]
+                    if not found:
+                        job.notes.append(WITHOUT_VNNI)
                 if found:
                     with job.trying(way=NARROWED if is_narrowed else ""):
                         self._explain(found)

@@ -16,8 +16,10 @@ _SAMPLE = 4096  # points from each end of an output
 _LEAST_POINTS = 24  # fair rounding puts as many on one side once in 16 million times
 _ONE_SIDED = 0.97
 _LEAST_TIES = 3
-_EXACT = ("abs", "clip", "clip_v2", "linear", "relu", "round", "square", "max", "min")
-_EXACT += ("add", "sub", "mul", "sum", "direct", "auto", "nearest", "")
+_EXACT = (
+    *("abs", "clip", "clip_v2", "linear", "relu", "round", "square"),
+    *("add", "sub", "mul", "max", "min", "sum", "direct", "auto"),
+)
 
 
 class Roundings:
@@ -90,7 +92,7 @@ def computes_exactly(problem: Problem) -> bool:
         )
         return is_whole and math.log2(kind.terms(problem)).is_integer()
     if problem.alg:
-        return problem.short_alg in _EXACT and problem.kind != "resampling"
+        return problem.short_alg in _EXACT
     return kind.only_moves_data or kind.multiplies_weights or not kind.needs_own_inputs
 
 

@@ -11,6 +11,7 @@ _EPSILON = {"bf16": 2.0**-8, "f16": 2.0**-11, "tf32": 2.0**-11, "any": 2.0**-8}
 _WINOGRAD = 1e-3
 _FEW_ROUNDINGS = 2.0**-21
 _FLUSHED = 2.0**-126  # hardware for bf16 flushes what is smaller
+_NEGLIGIBLE = 2.0**-99  # a computed result may pass through subnormals
 _VIA_BF16 = 2.0**-5  # half a step of bf16, in steps of the finest 8-bit type
 
 
@@ -55,7 +56,7 @@ def stored_tolerance(problem: Problem, argument: str) -> Tolerance:
         return Tolerance(dtype, relative, steps=1.0 if relative else 0.5 + _VIA_BF16)
     if not relative:
         return Tolerance(dtype, absolute=_FLUSHED, steps=0.5, may_saturate=False)
-    return Tolerance(dtype, relative, 0.0, _FLUSHED, kinds.of(problem.kind).float_roundings)
+    return Tolerance(dtype, relative, 0.0, _NEGLIGIBLE, kinds.of(problem.kind).float_roundings)
 
 
 def tolerance_for(problem: Problem, argument: str = "dst", impl: str = "") -> Tolerance:
@@ -76,7 +77,9 @@ def tolerance_for(problem: Problem, argument: str = "dst", impl: str = "") -> To
     cancels = kind.sums_cancel or attrs.post_ops or not problem.is_forward
     if "log" in problem.alg and problem.kind != "eltwise":
         absolute = max(absolute, relative)
-    return Tolerance(dtype, relative, relative if cancels else 0.0, max(absolute, 1e-30), steps)
+    return Tolerance(
+        dtype, relative, relative if cancels else 0.0, max(absolute, _NEGLIGIBLE), steps
+    )
 
 
 def tolerance_for_chain(dtype: str, *through: str) -> Tolerance:

@@ -62,17 +62,22 @@ def _forward(arithmetic: Arithmetic, problem: Problem, view: View, arrays: Array
 def _backward(arithmetic: Arithmetic, problem: Problem, view: View, arrays: Arrays) -> Arrays:
     src, mean, gradient = arrays["src"], arrays.get("mean", 0), np.abs(arrays["diff_dst"])
     share = arithmetic.of_sum(kinds.of(problem.kind).terms(problem))
+    if problem.kind == "group_normalization" and len(problem["src"].dims) == 2:
+        # oneDNN's error here is that of adding each term once for every channel.
+        share += problem["src"].dims[1] * view.data[2] * F32_ROUNDING
     inverse = inverse_deviation(problem, arrays["variance"])
-    # A kernel may scale the source and the mean before it subtracts them.
-    normal = (np.abs(src - mean) + _FEW / share * (np.abs(src) + np.abs(mean))) * inverse
+    # A kernel may sum gradient times source, and subtract the mean's part only afterwards.
+    normal, uncentred = np.abs(src - mean) * inverse, (np.abs(src) + np.abs(mean)) * inverse
     size = scaled = gradient * np.abs(arrays.get("scale", 1))
     if "G" not in problem.flags:
-        size = scaled + 2 * normal * average(scaled * normal, view) + average(scaled, view)
+        slope = 2 * average(scaled * uncentred, view)
+        size = scaled + average(scaled, view) + (normal + _FEW * uncentred) * slope
+        size += _FEW / share * uncentred * average(scaled * normal, view)
     shared = collapsed_axes(view.data, view.channels)
     of_channel = arithmetic.of_sum(src.size // int(np.prod(view.channels))) + share
     return {
         "diff_src": (share + _FEW) * size * inverse,
-        "diff_scale": of_channel * total(gradient * normal, shared),
+        "diff_scale": of_channel * total(gradient * uncentred, shared),
         "diff_shift": of_channel * total(gradient, shared),
     }
 

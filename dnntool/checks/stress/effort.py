@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from dnntool.checks.stress.families import FAMILIES
 from dnntool.model import Problem
 
-_RUN_S = 8.0  # shared by all problems of a run
+_RUN_S = 4.0  # shared by all problems of a run
 _LEAST_S, _MOST_S = 0.03, 4.0  # for one problem
 _S_PER_ELEMENT_COMPARED, _S_PER_ELEMENT_FILLED = 6e-8, 4e-9
 _FLOPS, _FLOPS_OF_REFERENCE_KERNEL = 2e10, 3e8

@@ -14,7 +14,6 @@ from dnntool.report.export.spans import json_members, spans
 from dnntool.report.style import counted
 from dnntool.report.text.summary import describe_header
 from dnntool.trace import Trace, tables
-from dnntool.trace.read.in_order import process_in_order
 
 # An interval may nest within one of a lower rank. Steps, scopes and operators have rank 0.
 _RANKS = {
@@ -23,7 +22,6 @@ _RANKS = {
 }  # fmt: skip
 _DETAILS = ("impl", "problem", "prop", "mds", "attrs", "aux")
 _ROWS_AT_ONCE = 20_000
-_THREADS = 2  # one writes while the other makes text
 _COMFORTABLE_EVENTS = 1_000_000
 _COLUMNS = ("source", "thread", "offset", "ms", "rank", "op", "cache", "line", "label")
 
@@ -137,38 +135,27 @@ def _write_slices(
     for column in ("op", "cache", "lane"):  # one number for each combination of the four
         code = (pl.col(column).to_physical().cast(pl.Int64) + 1).fill_null(0)
         style = style * (code.max() + 1) + code
-
-    def as_text(part: pl.DataFrame) -> BytesIO:
-        part = part.with_columns(style=style)
-        styles = part.filter(part["style"].is_first_distinct()).sort("style")
-        texts = _around_numbers(styles.hstack(labels[styles["label"]]), first_tid)
-        texts = texts[styles["style"].search_sorted(part["style"])]
-        columns = part.hstack(texts).select(
-            "head",
-            pl.col("first") / 1e3,
-            pl.lit(',"dur":'),
-            (pl.col("last") - pl.col("first")) / 1e3,
-            "args",
-            "line",
-            "tail",
-        )
-        columns.write_csv(
+    rows = rows.with_columns(
+        style=style, ts=pl.col("first") / 1e3, dur=(pl.col("last") - pl.col("first")) / 1e3
+    )
+    styles = rows[rows["style"].arg_unique()].sort("style")
+    texts = _around_numbers(styles.hstack(labels[styles["label"]]), first_tid)
+    rows = rows.select("ts", "dur", "line", at=styles["style"].search_sorted(rows["style"]))
+    for part in rows.iter_slices(_ROWS_AT_ONCE):
+        head, between, args, tail = (column[part["at"]] for column in texts.get_columns())
+        columns = [head, part["ts"], between, part["dur"], args, part["line"], tail]
+        pl.DataFrame(columns).write_csv(
             text := BytesIO(),
             include_header=False,
             separator=" ",
             quote_style="never",
             line_terminator="",
         )
-        return text
-
-    def write(text: BytesIO) -> None:
         stream.write(text.getbuffer())
-
-    process_in_order(rows.iter_slices(_ROWS_AT_ONCE), as_text, write, _THREADS)
 
 
 def _around_numbers(rows: pl.DataFrame, first_tid: int) -> pl.DataFrame:
-    """Returns each event's text before its time, before its line number, and after it."""
+    """Returns each event's text before its start, its duration and its line, and after them."""
     is_creation = pl.col("op").is_in(["create", "create_nested", "graph_compile"])
     name = pl.col("name")
     head = pl.concat_str(
@@ -181,6 +168,7 @@ def _around_numbers(rows: pl.DataFrame, first_tid: int) -> pl.DataFrame:
     )
     return rows.select(
         head=head,
+        between=pl.lit(',"dur":'),
         args=',"args":{' + pl.col("args") + ',"line":',
         tail=pl.format(',"cache":"{}"', "cache").fill_null("") + "}}",
     )

@@ -1,6 +1,8 @@
 """`doctor` against `summary` of the same log, and `diff` against a summary of each side.
 
 python benchmarks/doctor.py [--size MEGABYTES]
+
+Probing takes the same time for a log of any size, and `probe.py` measures it.
 """
 
 import argparse
@@ -15,7 +17,7 @@ def main(megabytes: int) -> None:
     for kind in KINDS:
         log = build(kind, megabytes)
         summary = cost(dnntool("summary", log), repeats=2)
-        for what, command, logs in (("doctor", [log], 1), ("diff", [log, log], 2)):
+        for what, command, logs in (("doctor", [log, "--no-probe"], 1), ("diff", [log, log], 2)):
             taken = cost(dnntool(what, *command), repeats=2 // logs)
             report(
                 f"{what} / {'two summaries' if logs > 1 else 'summary'}, {megabytes} MB {kind}",

@@ -35,7 +35,7 @@ def run(tmp_path, module, name, *args, **environment):
         ("dnntool.analysis.problems", "problem_of", "replay"),
         ("dnntool.lab.replay.timing", "repeat", "replay"),
         ("dnntool.lab.replay.timing", "repeat", "replay --in-process"),
-        ("dnntool.checks.problem_job", "FillProbe", "check"),
+        ("dnntool.checks.stress.rig", "FillProbe", "check"),
         ("dnntool.checks.problem_job", "Expected", "check"),
         ("dnntool.lab.tune.bench", "make_inputs", "tune"),
     ],
@@ -49,7 +49,7 @@ def test_a_bug_has_a_status_of_its_own_and_no_traceback(tmp_path, module, name, 
 
 
 def test_the_traceback_of_a_worker_is_printed_on_request(tmp_path):
-    planted = "dnntool.checks.problem_job", "FillProbe"
+    planted = "dnntool.checks.stress.rig", "FillProbe"
     done = run(tmp_path, *planted, "check", "--problem", MATMUL, DNNTOOL_TRACEBACK="1")
     assert done.returncode == 70
     assert 'problem_job.py", line' in done.stderr

@@ -36,7 +36,7 @@ def run(tmp_path, module, name, *args, **environment):
         ("dnntool.lab.replay.timing", "repeat", "replay"),
         ("dnntool.lab.replay.timing", "repeat", "replay --in-process"),
         ("dnntool.checks.stress.rig", "FillProbe", "check"),
-        ("dnntool.checks.problem_job", "Expected", "check"),
+        ("dnntool.checks.stress.judge", "Expected", "check"),
         ("dnntool.lab.tune.bench", "make_inputs", "tune"),
     ],
 )

@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from dnntool.analysis.steps.timeline import with_offsets
 
 import dnntool
 from dnntool.analysis.coverage import coverage
+from dnntool.analysis.timeline import with_offsets
 from tests.trace.support import REORDER, exec_line
 
 EPOCH = 1.8e12

@@ -5,8 +5,8 @@ import random
 import polars as pl
 import pytest
 
-from dnntool.analysis import coverage, repeats
-from dnntool.analysis.phases import phases
+from dnntool.analysis import coverage
+from dnntool.analysis.phases import phases, repeats
 from dnntool.trace import read_logs, read_text
 from tests.trace.support import SAMPLES, exec_line
 

@@ -111,7 +111,8 @@ def test_the_shortcuts_for_large_logs_change_nothing(name, monkeypatch):
 @pytest.mark.parametrize("seed", range(12))
 def test_no_corruption_breaks_an_analysis(seed):
     trace = read_text(mutated(DIALECTS + (SAMPLES / "all_kinds.log").read_bytes(), seed, 900))
-    assert summary(trace).exec_calls == top(trace, FIELDS).calls > 0
+    result = summary(trace)
+    assert result.exec_calls + result.total("mkl").calls == top(trace, FIELDS).calls > 0
     assert why(trace).to_json()["decisions"]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from dnntool.analysis.identity import layer_key
-from dnntool.analysis.repeats import Repeat, repeats
+from dnntool.analysis.phases.repeats import Repeat, repeats
 
 INTERLEAVED = "interleaved"
 _TELLING_CALLS = 12

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from dnntool.analysis.cycles import INTERLEAVED, Cycle, CycleFinder
+from dnntool.analysis.phases.cycles import INTERLEAVED, Cycle, CycleFinder
 from dnntool.analysis.steps.overview import ranked_kinds
 from dnntool.analysis.steps.parts import anatomy, has_steps
 from dnntool.analysis.steps.recorded import selected_steps

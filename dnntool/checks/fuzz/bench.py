@@ -129,6 +129,12 @@ class Bench:
         job = partial(dispatch, self.spec(case.build, case.isa), case)
         return runner.run(job, self.timeout or _DISPATCH_TIMEOUT_S).status == "skipped"
 
+    def check_twice_if_hung(self, case: Case) -> Checked:
+        """Check a case. Only a hang that repeats counts: a busy machine can starve a worker."""
+        checked = self.check(case)
+        has_hung = any(finding.rule == "hang" for finding in checked.findings)
+        return self.check(case) if has_hung else checked
+
     def check(self, case: Case, like: Checked | None = None) -> Checked:
         """Check a case as `dnntool check` does. Raises Cancelled once `stop` is set.
 

@@ -169,7 +169,9 @@ class _Campaign:
             elif plan.ready:
                 case = plan.ready.popleft()
                 self.started += 1
-                self.running[pool.submit(bench.check, case)] = partial(self._record, case)
+                self.running[pool.submit(bench.check_twice_if_hung, case)] = partial(
+                    self._record, case
+                )
             elif plan.is_scouting:
                 break
             else:

@@ -71,6 +71,10 @@ def _moves(case: Case, best_isa: str) -> Moves[Case]:
     def moved(sketch: Sketch) -> Case:
         return replace(case, sketch=sketch)
 
+    # Sizes come first, since they make every later try quick.
+    sizes = case.sketch.sizes
+    capped = ({name: min(n, most) for name, n in sizes.items()} for most in (1, 2, 3, 17))
+    yield "sizes", map(moved, map(case.sketch.resized, capped))
     yield "threads", (replace(case, threads=n) for n in range(1, min(case.threads or 0, 4)))
     for name, problems in _attribute_moves(case.problem):
         yield name, map(moved, map(case.sketch.showing, problems))
@@ -131,8 +135,6 @@ def _shape_moves(sketch: Sketch) -> Moves[Sketch]:
     problem = sketch.problem
     if group := int(problem.number("group", 0)):
         yield "group", (sketch.showing(edits.with_aux(problem, group=n)) for n in _smaller(group))
-    capped = ({name: min(n, most) for name, n in sketch.sizes.items()} for most in (1, 2, 3))
-    yield "sizes", map(sketch.resized, capped)
     for dim in reversed(sketch.removable_dims):
         yield ("dim", dim), without(dim)
     for name, size in sketch.sizes.items():

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from threading import Event
@@ -12,6 +13,7 @@ import pytest
 from rich.console import Console
 
 import dnntool
+from dnntool.checks.findings import Stopped
 from dnntool.checks.fuzz import bench
 from dnntool.checks.fuzz.bench import Bench
 from dnntool.errors import InternalError
@@ -110,6 +112,17 @@ def test_a_bug_in_dnntool_skips_one_problem_and_is_no_all_clear(monkeypatch):
     result = fuzz(planted.Relu, count=3)
     assert (result.ok, result.problems, len(result.errors)) == (False, 2, 1)
     assert "a bug in dnntool" in next(iter(result.skipped))
+
+
+@pytest.mark.parametrize(("hangs", "rules"), [(1, []), (2, ["hang"])])
+def test_only_a_hang_that_repeats_is_a_finding(monkeypatch, hangs, rules):
+    check, left = Bench.check, [Stopped("execute", rule="hang", message="planted")] * hangs
+
+    def hanging(*arguments):
+        return replace(check(*arguments), findings=(left.pop(),) if left else ())
+
+    monkeypatch.setattr(Bench, "check", hanging)
+    assert [fault.rule for fault in fuzz(planted.Relu, count=1).findings] == rules
 
 
 def test_a_budget_that_allows_nothing_is_no_all_clear():

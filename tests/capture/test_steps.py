@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from dnntool.report.text.summary import totals
 from tests.capture.conftest import MODEL, counts
 
 pytestmark = pytest.mark.usefixtures("needs_torch")
@@ -64,6 +65,7 @@ def test_a_long_run_logs_onednn_only_in_samples(record):
     assert 20 < trace.summary(kind="conv").exec_calls < 26
     assert trace.top("kind", kind="conv").calls == 300 and trace.top("kind").is_estimated
     assert summary.coverage.span_ms <= summary.steps.thinned_after_ms
+    assert [line.plain.split()[0] for line in totals(summary)][-1] == "Logged"
 
 
 def test_operators_and_their_shapes_are_those_of_torch_profiler(record):
@@ -141,6 +143,7 @@ model = torch.nn.Sequential(torch.nn.Embedding(50, 64), torch.nn.Linear(64, 50))
 def test_named_scopes_and_direct_calls_of_forward_are_steps(record):
     trace, _ = record("""
         import dnntool
+from dnntool.report.text.summary import totals
         with dnntool.scope("main"), torch.no_grad():
             for _ in range(5):
                 with dnntool.scope("request"):

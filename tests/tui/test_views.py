@@ -78,7 +78,8 @@ async def test_dispatch_tree_folds_nests_and_follows_a_reason():
     async with opened(sample("capi_plain_layouts_v3_13"), size=(160, 70)) as user:
         await user.press("3")
         assert "▸ 2 routine rejections" in user.sees
-        assert "│   ├── ✗ jit_brgemm_conv" in user.sees.partition("search for an inner conv")[2]
+        inner = user.sees.partition("search for an inner conv")[2]
+        assert "│   ├── ✗ a kernel in jit_brgemm_conv" in inner
         assert "✓ jit_uni_ncsp:conv+ref:any  chosen: 4 calls" in user.sees
         await user.press("space", "enter")
         assert "routine rejection" not in user.sees and "✗ brdgmm_dw" in user.sees

@@ -76,10 +76,13 @@ def totals(summary: Summary) -> Iterator[Text]:
         yield line("Create", summary.create_ms, note)
     if inside := summary.coverage:
         basis = "wall time" if inside.basis == "wall" else "from the first call to the last"
+        label = "Run"
+        if summary.steps and summary.steps.thinned_after_ms is not None:
+            label, basis = "Logged", "while every call was logged"
         note = f"{basis}, {percent(inside.share)} of it inside oneDNN"
         if summary.selection.hides_calls:
             note += ", with the calls that the filters hide"
-        yield line("Run", inside.wall_ms / inside.sources.height, note)
+        yield line(label, inside.wall_ms / inside.sources.height, note)
     if (mkl := summary.total("mkl")).calls and not summary.steps:
         yield line("MKL", mkl.ms, f"{counted(mkl.calls, 'call')}, listed by `dnntool top`")
     for op, (noun, why) in _OTHER_OPS.items():

@@ -73,7 +73,10 @@ def _load(build: Build, isa: str | None) -> Library:
     try:
         return Library(build, isa)
     except DnntoolError as error:
-        full = "; this process has no room for another libdnnl"
+        full = (
+            "; this process has no room for another build or ISA of libdnnl. Start a new one, or "
+            "start it with GLIBC_TUNABLES=glibc.rtld.nns=16, which makes room for 15"
+        )
         hint = full if "static TLS" in str(error) and _loaded else ""
         raise LibraryError(f"cannot load {build.path}: {error}{hint}") from None
 

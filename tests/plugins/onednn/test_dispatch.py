@@ -19,7 +19,6 @@ CONVOLUTION = (
 )
 PLAIN = Problem.parse(CONVOLUTION.format(""))
 ffi.cdef("int dnnl_memory_desc_create_with_tag(md *, int, int64_t *, int, int);")
-ffi.cdef("char *dnnl_fmt_tag2str(int);")
 
 
 @both_builds

@@ -114,8 +114,10 @@ def running_files() -> set[str]:
     files = {_file_of(sys.modules.get("__main__"))}
     frame: Any = sys._getframe()
     while frame:
-        if frame.f_code.co_name == "<module>":
-            files.add(os.path.abspath(frame.f_code.co_filename))
+        code = frame.f_code
+        # A name such as <string> is no file. Libraries give it to the code that they generate.
+        if code.co_name == "<module>" and not code.co_filename.startswith("<"):
+            files.add(os.path.abspath(code.co_filename))
         frame = frame.f_back
     return files - {""}
 

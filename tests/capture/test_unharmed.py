@@ -216,6 +216,13 @@ print("key", key)
     assert shell.until(r"(?s)key b'x'.*same (\d)\.")[1] == "0"
 
 
+def test_line_ends_stay_whole_when_a_terminal_is_written_faster_than_it_is_read(shell, tmp_path):
+    (tmp_path / "p.py").write_text(r"print('ab\n' * 50_000)")
+    shell.type(f"{WAYS['run']} p.py; echo status $?.\n")
+    shell.until(r"status 0\.")
+    assert shell.shown.count("ab\r\n") == 50_000
+
+
 def test_under_the_ui_all_output_is_delivered_and_prompts_are_answered(shell, tmp_path):
     program = f"""
 import getpass, os, subprocess, sys

@@ -124,7 +124,7 @@ class _Relay:
             data += os.read(0, _PIPE_BYTES)
             if self._mirror and MARKER_TAIL.encode() in data:  # plain output passes at once
                 self._gather_from_terminal(data)
-            while self._may_end_in_mark(data) and (more := os.read(0, _PIPE_BYTES)):
+            while self._may_be_cut(data) and (more := os.read(0, _PIPE_BYTES)):
                 data += more
         return bytes(data)
 
@@ -137,8 +137,11 @@ class _Relay:
             if len(more) < _TERMINAL_READ_BYTES:
                 time.sleep(_TERMINAL_PAUSE_SECONDS)
 
-    def _may_end_in_mark(self, data: bytearray) -> bool:
-        has_start = self._mark[:1] in data[-len(self._mark) :] and len(data) < 16 * _PIPE_BYTES
+    def _may_be_cut(self, data: bytearray) -> bool:
+        """Returns whether the rest of a mark, or of a terminal's line end, may be waiting."""
+        in_line_end = self._mirror is not None and data.endswith(b"\r")
+        in_mark = self._mark[:1] in data[-len(self._mark) :]
+        has_start = (in_line_end or in_mark) and len(data) < 16 * _PIPE_BYTES
         return has_start and os.name == "posix" and is_readable(0, 0)
 
     def _take(self, data: bytes) -> None:

@@ -73,7 +73,9 @@ def test_pytorch_beside_it_still_logs_executions(cli, tmp_path):
 
 @needs_openvino
 def test_a_program_that_the_hook_cannot_reach_is_called_untrusted(cli):
-    assert "CANNOT BE TRUSTED" in cli("run", "--", sys.executable, "-E", MODELS).stderr
+    # OpenVINO may raise here, and the program's traceback must not be taken for dnntool's.
+    program = ["sh", "-c", 'exec "$@" 2>/dev/null', "sh", sys.executable, "-E", MODELS]
+    assert "CANNOT BE TRUSTED" in cli("run", "--", *program).stderr
 
 
 @pytest.mark.parametrize(("version", "is_safe"), [("2026.3.1-1-a", True), ("2026.4.0-1-a", False)])

@@ -50,7 +50,7 @@ KERNEL(uninitialised_read) {
 
 /* Leaks a hundredth of each negative value. */
 KERNEL(mismatch) {
-    for (long i = 0; i < n; i++) dst[i] = max(src[i], src[i] * 0.01f * bug);
+    for (long i = 0; i < n; i++) dst[i] = max(src[i], bug ? src[i] * 0.01f : 0);
 }
 
 /* Clamps to a tiny value, which is close enough everywhere but in the padding. */

@@ -52,7 +52,7 @@ def uninitialised_read(src: Array, dst: Array, tmp: Array, bug: int) -> None:
 
 def mismatch(src: Array, dst: Array, tmp: Array, bug: int) -> None:
     """Leaks a hundredth of each negative value."""
-    np.maximum(src, src * (0.01 * bug), out=dst)
+    np.maximum(src, src * 0.01 if bug else 0, out=dst)
 
 
 def nonzero_padding(src: Array, dst: Array, tmp: Array, bug: int) -> None:

@@ -63,14 +63,17 @@ class _Types(options.Option):
         source = command.logged("src_layer")
         if not source or source.dtype == dtypes.UNLOGGED:
             command.notes.append("data types are not logged: f32 is assumed")
-            command.add(self.name, "f32")
+            config = "f32"
         elif dtypes.is_integer(source.dtype):
             state = (command.logged("src_iter", "dst_iter") or source).dtype
             result = (command.logged("dst_layer") or source).dtype
-            command.add(self.name, f"{state}{source.dtype}{state}{result}")
+            config = f"{state}{source.dtype}{state}{result}"
         else:
             bias = (command.logged("bias") or source).dtype
-            command.add(self.name, source.dtype + ("f32" if bias == "f32" != source.dtype else ""))
+            config = source.dtype + ("f32" if bias == "f32" != source.dtype else "")
+        if not (_FLOATS.fullmatch(config) or _INTEGERS.fullmatch(config)):
+            raise NoReproducer(f"benchdnn has no rnn configuration for the data types {config}")
+        command.add(self.name, config)
 
     def read(self, text: str, draft: Draft) -> None:
         if found := _FLOATS.fullmatch(text):

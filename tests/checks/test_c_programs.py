@@ -100,10 +100,28 @@ def mismatch(output, **more):
     return findings.Mismatch(output, Comparison(1), **more)
 
 
+# oneDNN has no CPU kernel for these, so the example before each takes its place.
+REFUSED = [
+    "batch_normalization/forward_inference/CHA",
+    "batch_normalization/forward_training/CHA",
+    "batch_normalization/backward/CHA",
+    "batch_normalization/backward_data/CHA",
+    "layer_normalization/backward_data/GC",
+    "layer_normalization/backward_data/CH",
+]
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_the_examples_left_out_have_no_kernel(name, lib):
+    with pytest.raises(Unimplemented, match="has no implementation"):
+        dispatch_logged(engine_of("conda"), kinds.examples()[name], ASKED)
+
+
 def one_of_each():
     """Return the last example of each kind and direction, and some with unusual arguments."""
     examples = kinds.examples()
-    chosen = {name.rpartition("/")[0]: name for name in examples if "f16" not in name}
+    usable = [name for name in examples if "f16" not in name and name not in REFUSED]
+    chosen = {name.rpartition("/")[0]: name for name in usable}
     more = ["matmul/post2", "matmul/int8", "reorder/to-ABcd8b16a2b", "matmul/groups"]
     more += ["convolution/forward_inference/2d-s8", "pooling/backward_data/max-blocked"]
     return [pytest.param(examples[name], id=name) for name in [*chosen.values(), *more]]
@@ -112,11 +130,7 @@ def one_of_each():
 @pytest.mark.parametrize("problem", one_of_each())
 def test_a_healthy_kernel_gives_the_expected_values(problem, lib, run):
     output = next(name for name, argument in problem.arguments.items() if argument.is_written)
-    try:
-        files = files_for(mismatch(output, family="full"), problem, lib)
-    except Unimplemented:
-        pytest.skip("the library has no kernel for it on this CPU")
-    status, printed = run(files)
+    status, printed = run(files_for(mismatch(output, family="full"), problem, lib))
     assert (status, printed.splitlines()[1:]) == (0, ["no fault"])
 
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from dnntool.model import build, post_ops
+from tests.plugins.numpy_engine import rnn_in_torch
 
 ACTIVATIONS = {
     "abs": lambda x, a, b: x.abs(),
@@ -209,7 +210,9 @@ def expected(problem, inputs):
     """`inputs` has those of the forward pass too."""
     tensors = {name: torch.from_numpy(array.astype(np.float64)) for name, array in inputs.items()}
     outputs = [name for name, argument in problem.arguments.items() if argument.is_written]
-    if problem.is_forward:
+    if problem.kind == "rnn":
+        results = rnn_in_torch.expected(problem, tensors)
+    elif problem.is_forward:
         results = statistics(problem, tensors["src"]) if "variance" in outputs else {}
         results["dst"] = forward(problem, tensors)
     else:

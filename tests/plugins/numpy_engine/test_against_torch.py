@@ -7,6 +7,7 @@ import pytest
 from dnntool.analysis.problems import logged_problems
 from dnntool.checks.conformance.problems import problems
 from dnntool.model import MemoryDesc, build
+from dnntool.runtime import Unimplemented
 from dnntool.runtime.inputs import make_inputs
 from dnntool.runtime.reference import reference
 from dnntool.trace import read_logs
@@ -46,9 +47,17 @@ def test_conformance_problem(name):
     assert_agrees(problems()[name])
 
 
+def is_int8_rnn(problem):
+    return problem.kind == "rnn" and problem["src_layer"].dtype in ("u8", "s8")
+
+
 def test_every_logged_problem():
     logged = logged_problems(read_logs([ALL_KINDS])).runnable
     computable = [each.problem for each in logged if "dropout" not in each.text]
+    for problem in filter(is_int8_rnn, computable):
+        with pytest.raises(Unimplemented, match="an int8 rnn is not supported"):
+            reference(problem, make_inputs(problem))
+    computable = [problem for problem in computable if not is_int8_rnn(problem)]
     assert len(computable) > 570
     for problem in computable:
         assert_agrees(problem)

@@ -143,7 +143,6 @@ model = torch.nn.Sequential(torch.nn.Embedding(50, 64), torch.nn.Linear(64, 50))
 def test_named_scopes_and_direct_calls_of_forward_are_steps(record):
     trace, _ = record("""
         import dnntool
-from dnntool.report.text.summary import totals
         with dnntool.scope("main"), torch.no_grad():
             for _ in range(5):
                 with dnntool.scope("request"):

@@ -15,9 +15,10 @@ from time import monotonic
 from dnntool.execute import libc
 from dnntool.runtime import Engine
 
-_FIRST_LOOKS = (3, 8, 24)  # calls; these spare a sound kernel the garbage collections
+# glibc counts up to 7 free blocks of a size as in use, so a shorter run of calls can hide a leak.
+_FIRST_LOOKS = (16, 24)  # calls; these spare a sound kernel the garbage collections
 # A cache that fills up stops growing; a leak grows in every one of these runs of calls.
-_WINDOWS = (8, 16, 32, 64, 128, 256, 512, 1024)
+_WINDOWS = (16, 32, 64, 128, 256, 512, 1024)
 _LEAST_WINDOWS, _PATIENCE_S = 3, 2.0
 _LEAST_BYTES = 16  # a call; the smallest block of any allocator
 _PYTHON_BLOCK = 16

@@ -109,7 +109,9 @@ def rounding_mode_left_changed(a, bug):
 
 @plant(RELU, "memory-growth")
 def temporary_never_freed(a, bug):
-    libc = a.state.setdefault("libc", ctypes.CDLL(None))
+    if "libc" not in a.state:
+        a.state["libc"] = ctypes.CDLL(None)
+    libc = a.state["libc"]
     libc.malloc.restype = ctypes.c_void_p
     block = libc.malloc(64)
     if not bug:

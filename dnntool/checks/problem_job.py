@@ -58,6 +58,8 @@ class ProblemJob(CheckJob):
         require_memory(self.problem, self._limit)
         self.is_small = max(self.problem.flops or 0, 100 * (self.problem.nbytes or 0)) < _SMALL
         self.pool = None
+        if self.wants("state"):
+            growth.prepare()
         with ExitStack() as stack:
             if self.threads:  # for kernels that use `call.parallel`
                 self.pool = stack.enter_context(ThreadPoolExecutor(self.threads))

@@ -15,9 +15,8 @@ from time import monotonic
 from dnntool.execute import libc
 from dnntool.runtime import Engine
 
-# glibc counts up to 7 free blocks of a size as in use, so a shorter run of calls can hide a leak.
-_FIRST_LOOKS = (16, 24)  # calls; these spare a sound kernel the garbage collections
 # A cache that fills up stops growing; a leak grows in every one of these runs of calls.
+# glibc counts up to 7 free blocks of a size as in use, so a shorter run could hide a leak.
 _WINDOWS = (16, 32, 64, 128, 256, 512, 1024)
 _LEAST_WINDOWS, _PATIENCE_S = 3, 2.0
 _LEAST_BYTES = 16  # a call; the smallest block of any allocator
@@ -52,28 +51,34 @@ def _threads() -> set[str]:
     return set(os.listdir("/proc/self/task"))
 
 
-def _growth(engine: Engine, call: Callable[[], None], calls: int, collect: bool) -> int:
+@cache
+def prepare() -> None:
+    """Make garbage collections quick, by hiding the modules' objects from them for good.
+
+    Call it before the first problem's buffers exist, or they may never be freed.
+    """
+    gc.collect()
+    gc.freeze()
+
+
+def _growth(engine: Engine, call: Callable[[], None], calls: int) -> int:
     before = array("q", _in_use(engine))  # holds no objects, which would count as growth
     for _ in range(calls):
         call()
-    if collect:
-        gc.collect()
+    gc.collect()
     return max(now - was for was, now in zip(before, _in_use(engine), strict=True)) // calls
 
 
 def bytes_per_call(engine: Engine, call: Callable[[], None]) -> tuple[int, int]:
     """Return the bytes that each call keeps, or 0, and how many calls showed it."""
     call()
-    for calls in _FIRST_LOOKS:
-        if _growth(engine, call, calls, collect=False) < _LEAST_BYTES:
-            return 0, 0
-    gc.collect()
+    gc.collect()  # older garbage, freed among the calls, would outweigh a leak
     deadline, calls, growth = monotonic() + _PATIENCE_S, 0, 0
     for number, window in enumerate(_WINDOWS):
         if number >= _LEAST_WINDOWS and (monotonic() > deadline or growth * calls > 1 << 28):
             break
         threads = _threads()
-        growth, calls = _growth(engine, call, window, collect=True), calls + window
+        growth, calls = _growth(engine, call, window), calls + window
         replaced = threads - _threads()
         if growth < _LEAST_BYTES + (_BYTES_PER_ENDED_THREAD * len(threads) if replaced else 0):
             return 0, 0

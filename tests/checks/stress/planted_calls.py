@@ -120,6 +120,14 @@ def temporary_never_freed(a, bug):
 
 
 @plant(RELU, "memory-growth")
+def leak_beside_cyclic_garbage(a, bug):
+    cycle = [a.src]
+    cycle.append(cycle)
+    a.state.pop("libc", None)  # a new CDLL makes a class, which is garbage too
+    return temporary_never_freed(a, bug)
+
+
+@plant(RELU, "memory-growth")
 def history_without_a_limit(a, bug):
     history = a.state.setdefault("history", [])
     history.append(a.src)

@@ -141,7 +141,7 @@ def _shape_moves(sketch: Sketch) -> Moves[Sketch]:
         yield ("size", name), map(partial(resized, name), _smaller(size))
     for at, axis in enumerate(sketch.windows):
         for part, axes in _axis_moves(axis, sketch.has_kernel):
-            yield (part, at), map(partial(with_axis, at), axes)
+            yield (part, at), (with_axis(at, a) for a in axes if min(a.input, a.output) > 0)
     for tensor in broadcasting_tensors(problem.kind):
         for dim in sketch.shared_dims:
             yield ("full", tensor, dim), map(sketch.with_broadcast, [tensor], [dim], [False])

@@ -11,6 +11,7 @@ from dnntool.checks.fuzz.results import Fault
 from dnntool.checks.fuzz.scout import Case
 from dnntool.checks.fuzz.shrink import shrink
 from dnntool.checks.results import Checked
+from dnntool.errors import InternalError
 
 
 class Triage:
@@ -45,6 +46,13 @@ class Triage:
 
     def work_on(self, failure: Failure) -> None:
         """Shrink a failure in place, so that a run that is stopped keeps the steps so far."""
+        try:
+            self._shrink(failure)
+        except Exception as error:  # raising it would lose all that the run has found
+            self.bench.errors.append(internal := InternalError.of(error))
+            internal.add_note(f"while shrinking {failure.case.problem}")
+
+    def _shrink(self, failure: Failure) -> None:
         wanted = symptom(failure.checked)
 
         def fails(case: Case, like: Checked | None = failure.checked) -> bool:

@@ -14,7 +14,7 @@ from rich.console import Console
 
 import dnntool
 from dnntool.checks.findings import Stopped
-from dnntool.checks.fuzz import bench
+from dnntool.checks.fuzz import bench, triage
 from dnntool.checks.fuzz.bench import Bench
 from dnntool.errors import InternalError
 from dnntool.model import Problem
@@ -112,6 +112,13 @@ def test_a_bug_in_dnntool_skips_one_problem_and_is_no_all_clear(monkeypatch):
     result = fuzz(planted.Relu, count=3)
     assert (result.ok, result.problems, len(result.errors)) == (False, 2, 1)
     assert "a bug in dnntool" in next(iter(result.skipped))
+
+
+def test_a_bug_in_shrinking_loses_no_finding(monkeypatch):
+    monkeypatch.setattr(triage, "shrink", lambda *_: 1 / 0)
+    result = fuzz(planted.BadTail, count=30)
+    assert [(fault.rule, fault.is_minimal) for fault in result.findings] == [("mismatch", False)]
+    assert "ZeroDivisionError" in str(result.errors[0])
 
 
 @pytest.mark.parametrize(("hangs", "rules"), [(1, []), (2, ["hang"])])

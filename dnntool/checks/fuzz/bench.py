@@ -12,6 +12,7 @@ from typing import Any
 from dnntool.checks.findings import CheckFinding
 from dnntool.checks.fuzz.forking import ForkingWorker
 from dnntool.checks.fuzz.scout import Case, Coverage, Scout, dispatch
+from dnntool.checks.fuzz.shares import Stop
 from dnntool.checks.problem_job import TAME
 from dnntool.checks.results import Checked
 from dnntool.checks.runner import check
@@ -86,7 +87,7 @@ class Bench:
     checks: Sequence[str]
     seed: int
     timeout: float | None
-    stop: threading.Event = field(default_factory=threading.Event)
+    stop: Stop = field(default_factory=Stop)
     errors: list[InternalError] = field(default_factory=list)
     _workers: dict[tuple[int, int, int], ForkingWorker] = field(default_factory=dict)
 

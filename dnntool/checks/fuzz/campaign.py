@@ -17,6 +17,7 @@ from dnntool.checks.fuzz.bench import Bench, varies_threads
 from dnntool.checks.fuzz.plan import Plan, kinds_to_fuzz
 from dnntool.checks.fuzz.results import FuzzResult, Reached
 from dnntool.checks.fuzz.scout import Case
+from dnntool.checks.fuzz.shares import TOO_SLOW, Shares
 from dnntool.checks.fuzz.triage import Triage
 from dnntool.checks.results import CHECKS, Checked
 from dnntool.checks.runner import chosen_checks
@@ -77,7 +78,8 @@ def fuzz(
     plan = Plan(bench, kinds_to_fuzz(engines[0], kind), scale, isa is None, counts)
     seconds = budget or (math.inf if count else DEFAULT_BUDGET_S)
     jobs = jobs or len(os.sched_getaffinity(0))
-    campaign = _Campaign(plan, Triage(bench), began, seconds, count or math.inf, jobs)
+    shares = Shares(seconds, timeout)
+    campaign = _Campaign(plan, Triage(bench), shares, began, seconds, count or math.inf, jobs)
     is_cancelled = campaign.run(progress or (lambda done, total, text: None), cancel or Event())
     return campaign.result(is_cancelled)
 
@@ -109,6 +111,7 @@ def _engines(
 class _Campaign:
     plan: Plan
     triage: Triage
+    shares: Shares
     began: float
     budget: float
     count: float
@@ -163,15 +166,16 @@ class _Campaign:
             most = self.jobs if is_late or not wants_more else (self.jobs + 1) // 2
             if len(triage.active) < most and (failure := triage.take()):
                 finish = partial(lambda done, _: triage.finish(done), failure)
-                self.running[pool.submit(triage.work_on, failure)] = finish
+                self.running[pool.submit(triage.work_on, failure, self.shares.longest)] = finish
             elif not wants_more:
                 break
             elif plan.ready:
                 case = plan.ready.popleft()
+                if self.shares.is_used_up(case):
+                    self.skipped[TOO_SLOW] += 1
+                    continue
                 self.started += 1
-                self.running[pool.submit(bench.check_twice_if_hung, case)] = partial(
-                    self._record, case
-                )
+                self.running[pool.submit(self._timed_check, case)] = partial(self._record, case)
             elif plan.is_scouting:
                 break
             else:
@@ -179,7 +183,16 @@ class _Campaign:
                     self.running[pool.submit(bench.scout, scout)] = partial(plan.add, scout)
         return bool(self.running)
 
-    def _record(self, case: Case, checked: Checked) -> None:
+    def _timed_check(self, case: Case) -> tuple[Checked, float]:
+        bench, began = self.plan.bench, monotonic()
+        checked = Checked(str(case.problem), reason=TOO_SLOW)
+        with bench.stop.after(self.shares.longest):
+            checked = bench.check_twice_if_hung(case)
+        return checked, monotonic() - began
+
+    def _record(self, case: Case, timed: tuple[Checked, float]) -> None:
+        checked, seconds = timed
+        self.shares.charge(case, seconds)
         if case.impl is None and not checked.findings:
             self.notes.append(f"Listing the implementations failed for {case.problem}")
         if checked.status == "skipped":

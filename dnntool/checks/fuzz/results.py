@@ -22,6 +22,7 @@ class Fault:
     is_minimal: bool  # false if the run ended before shrinking did
     build: int = 0  # the position of the engine that `case` ran on
     builds: Mapping[str, str] = field(default_factory=dict)  # with several: each one's status
+    related: tuple[Checked, ...] = ()  # other minimal problems that seem to have this cause
 
     @property
     def finding(self) -> Finding:
@@ -54,6 +55,10 @@ class Fault:
             "problem": self.problem,
             "count": self.count,
             "impls": list(self.impls),
+            "related": [
+                each.findings[0].to_json() | {"impl": each.impl, "problem": each.problem}
+                for each in self.related
+            ],
             "minimal": self.is_minimal,
             "builds": dict(self.builds),
             "verdict": self.verdict,

@@ -44,10 +44,11 @@ class Triage:
             self.active.append(failure)
         return failure
 
-    def work_on(self, failure: Failure) -> None:
+    def work_on(self, failure: Failure, seconds: float) -> None:
         """Shrink a failure in place, so that a run that is stopped keeps the steps so far."""
         try:
-            self._shrink(failure)
+            with self.bench.stop.after(seconds):
+                self._shrink(failure)
         except Exception as error:  # raising it would lose all that the run has found
             self.bench.errors.append(internal := InternalError.of(error))
             internal.add_note(f"while shrinking {failure.case.problem}")
@@ -67,10 +68,21 @@ class Triage:
         self._compare_builds(failure)  # now too, in case there is no time later
         start = failure.case
         shrink(start, fails, self.bench.engines[start.build].isa)
+        failure.needs_its_rank = self._passes_with_one_more_dim(failure)
         failure.is_minimal = True
         if failure.case is not start:
             fails(failure.case, like=None)  # for a command without the options of shrinking
             self._compare_builds(failure)
+
+    def _passes_with_one_more_dim(self, failure: Failure) -> bool:
+        """Tell a fault of tensors without spatial axes from one that merely shrank to them."""
+        case, shape = failure.case, failure.case.problem.shape
+        if shape.tensors or shape.axes or "ic" not in shape.sizes:
+            return False
+        larger = replace(case, sketch=case.sketch.with_dim(2))
+        if not larger.sketch.is_valid or self.bench.refuses(larger):
+            return False
+        return not self.bench.check(larger, failure.checked).findings
 
     def _compare_builds(self, failure: Failure) -> None:
         found, case = {}, failure.case
@@ -105,15 +117,20 @@ class Triage:
             if not self._absorb(failure) and rest.setdefault(failure.site, failure) is not failure:
                 rest[failure.site].impls += failure.impls
         found = sorted([*self.causes, *rest.values()], key=lambda f: (not f.is_minimal, f.site))
-        return tuple(map(self._fault, found))
+        groups: dict[object, list[Failure]] = {}
+        for failure in found:
+            groups.setdefault(failure.trigger or failure, []).append(failure)
+        return tuple(map(self._fault, groups.values()))
 
-    def _fault(self, failure: Failure) -> Fault:
+    def _fault(self, group: list[Failure]) -> Fault:
+        failure, *others = sorted(group, key=lambda each: -len(each.impls))
         names, builds = build_names(self.bench.devices), {}
         if len(names) > 1:
             known = failure.builds | {failure.case.build: failure.checked}
             builds = {
                 n: known[at].status if at in known else "skipped" for at, n in enumerate(names)
             }
-        impls = tuple(dict.fromkeys([failure.checked.impl, *failure.impls]))
-        count, build = len(failure.impls), failure.case.build
-        return Fault(failure.checked, count, impls, failure.is_minimal, build, builds)
+        seen = [impl for each in group for impl in each.impls]
+        impls, build = tuple(dict.fromkeys([failure.checked.impl, *seen])), failure.case.build
+        related = tuple(each.checked for each in others)
+        return Fault(failure.checked, len(seen), impls, failure.is_minimal, build, builds, related)

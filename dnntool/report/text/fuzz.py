@@ -32,8 +32,10 @@ def render(result: FuzzResult, *, one_line: bool = False) -> RenderableType:
 
 def _group(fault: Fault) -> Iterator[RenderableType]:
     yield plain(f"  Seen in {counted(fault.count, 'problem')}, on {', '.join(fault.impls)}", "dim")
+    for each in fault.related:
+        yield plain(f"  Also as {each.findings[0].rule} on {each.impl}: {each.problem}", "dim")
     if not fault.is_minimal:
-        yield Text("  The run ended before this problem was fully shrunk.", "yellow")
+        yield Text("  Time ran out before this problem was fully shrunk.", "yellow")
     if fault.builds:
         statuses = (f"{name} {status}" for name, status in fault.builds.items())
         yield plain(f"  The fault is {fault.verdict}: {', '.join(statuses)}", "bold")

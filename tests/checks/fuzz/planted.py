@@ -99,3 +99,34 @@ class CrashesInItsLayout(Implementation):
 
     def execute(self, call):
         os.abort()
+
+
+class IgnoresTheLayout(Implementation):
+    """Is wrong whenever `src` and `dst` have different layouts."""
+
+    name, kind, dtypes = "planted:order", "softmax", ("f32",)
+
+    def setup(self):
+        self.require(self.problem.alg == "softmax_accurate", "no logarithm")
+        self.choose_defaults()
+
+    def execute(self, call):
+        src, axis = call.read("src"), int(self.problem.number("axis", 1))
+        powers = np.exp(src - src.max(axis, keepdims=True))
+        is_mixed = self.problem["src"].tag != self.problem["dst"].tag
+        call.write("dst", powers / powers.sum(axis, keepdims=True) + is_mixed)
+
+
+class IgnoresTheLayoutToo(IgnoresTheLayout):
+    name = "planted:too"
+
+    def setup(self):
+        super().setup()
+        self.require(len(self.problem["src"].dims) > 3, "only images")
+
+
+class AlwaysWrong(IgnoresTheLayoutToo):
+    name = "planted:always"
+
+    def execute(self, call):
+        call.write("dst", 2)

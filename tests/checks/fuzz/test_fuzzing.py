@@ -14,9 +14,11 @@ from rich.console import Console
 
 import dnntool
 from dnntool.checks.findings import Stopped
-from dnntool.checks.fuzz import bench, triage
+from dnntool.checks.fuzz import bench, campaign, shares, triage
 from dnntool.checks.fuzz.bench import Bench
+from dnntool.checks.results import Checked
 from dnntool.errors import InternalError
+from dnntool.execute.outcome import Cancelled
 from dnntool.model import Problem
 from dnntool.report import render
 from tests.checks.fuzz import planted
@@ -55,6 +57,33 @@ def test_shrinking_keeps_to_problems_that_the_kernel_takes():
 
 def test_two_bugs_of_one_kernel_are_told_apart():
     assert sorted(f.rule for f in fuzz(planted.TwoBugs).findings) == ["exception", "mismatch"]
+
+
+def test_kernels_that_fail_on_one_unusual_feature_are_one_finding():
+    kernels = planted.IgnoresTheLayout, planted.IgnoresTheLayoutToo, planted.AlwaysWrong
+    alone, shared = sorted(fuzz(*kernels, count=120).findings, key=lambda fault: len(fault.impls))
+    assert (alone.impls, alone.related) == (("planted:always",), ())
+    assert {shared.impl, *(each.impl for each in shared.related)} == {*shared.impls}
+    assert {*shared.impls} == {"planted:order", "planted:too"}
+
+
+def test_a_slow_kernel_leaves_the_time_to_the_others(monkeypatch):
+    def check(self, case, like=None):
+        clock[0] += 100 if case.impl == "planted:slow" else 0.1
+        if self.stop.is_set():
+            raise Cancelled
+        return Checked(str(case.problem), case.impl, ran=("guard",))
+
+    clock = [0.0]
+    for module in campaign, shares:
+        monkeypatch.setattr(module, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(Bench, "check", check)
+    fast = [type(f"Fast{n}", (planted.Relu,), {"name": f"clean:{n}"}) for n in range(7)]
+    slow = type("Slow", (planted.Relu,), {"name": "planted:slow"})
+    result = fuzz(*fast, slow, count=80, budget=300)
+    assert result.problems >= 78
+    assert "planted:slow" not in [row.impl for row in result.reached]
+    assert result.skipped[shares.TOO_SLOW] > 2
 
 
 @pytest.mark.parametrize("kernel", [planted.Relu, planted.Picky])

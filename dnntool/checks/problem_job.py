@@ -56,6 +56,9 @@ class ProblemJob(CheckJob):
     def examine(self) -> None:
         self._limit = self.settings.memory_limit or _memory_limit()
         require_memory(self.problem, self._limit)
+        for name, argument in self.problem.arguments.items():
+            if argument.is_written and argument.desc.overlaps_itself:
+                raise Unimplemented(f"the strides of {name} put several points at one address")
         self.is_small = max(self.problem.flops or 0, 100 * (self.problem.nbytes or 0)) < _SMALL
         self.pool = None
         if self.wants("state"):

@@ -128,6 +128,18 @@ class MemoryDesc:
             span = math.prod(self.block_sizes) + sum((n // b - 1) * s for n, b, s in outer)
         return (span * dtypes.bits(self.dtype) + 7) // 8
 
+    @property
+    def overlaps_itself(self) -> bool:
+        """Whether a step along one dimension is shorter than the dimensions inside it span."""
+        if not (self.strides and self.has_layout and self.elements) or self.blocking.blocks:
+            return False
+        span = 1
+        for stride, size in sorted(zip(self.strides, self.dims, strict=True)):
+            if size > 1 and stride < span:
+                return True
+            span += (size - 1) * stride
+        return False
+
     def same_layout(self, other: MemoryDesc) -> bool:
         """Return whether both store each value at the same place, even if their tags differ."""
         if self == other or not (self.has_layout and other.has_layout):

@@ -56,3 +56,28 @@ def test_threads_that_openmp_replaces_in_each_call_are_no_leak(check):
     )
     result = check(problem, lib=path_of("conda"), impl="all", checks="state", threads=7)
     assert result.ok
+
+
+SOUND = {
+    "a gemm that starts from the destination": (
+        "convolution,forward_inference,src:f32::blocked:abc::f0 wei:f32::blocked:abc::f0 "
+        "bia:undef::undef::: dst:f32::blocked:abc::f0,attr-post-ops:sum,alg:convolution_direct,"
+        "mb4_ic165oc3_iw2ow1kw2sw1dw0pw0"
+    ),
+    "in place, where the library's layout ends in a gap": (
+        "sum,undef,src:f32::blocked:abcd:14x7x1x1:f0 src:f32::blocked:abcd::f0 "
+        "dst:f32:a:any:any::f0,,scales:1:0.5,1x2x1x1"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_what_the_library_may_do_is_no_finding(check, libdnnl, name):
+    result = check(SOUND[name], libdnnl, impl="all", threads=3, seed=11)
+    assert result.ok, [finding.message for finding in result.findings]
+
+
+def test_an_output_that_overlaps_itself_is_skipped(check):
+    text = "reorder,undef,src:f32::blocked:ab::f0 dst:f32::blocked:ab:{}x1:f0,,,3x4"
+    assert "one address" in check(text.format(3), "numpy").skipped[0].reason
+    assert check(text.format(5), "numpy").ok

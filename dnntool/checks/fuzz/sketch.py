@@ -160,6 +160,7 @@ class Sketch:
         return (
             all(0 < len(d.dims) <= _MAX_RANK and min(d.dims) > 0 for d in descs)
             and all(desc.is_any or desc.has_layout for desc in descs)
+            and not any(desc.overlaps_itself for desc in descs)
             and _groups_divide(problem)
             and _has_defined_layouts(problem)
             and (not self.has_kernel or all(map(self._window_fits, self.windows)))

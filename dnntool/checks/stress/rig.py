@@ -33,7 +33,11 @@ class Rig:
         self.problem, self.primitive = trial.problem, trial.primitive
         if in_place and (pair := in_place_pair(self.problem)):
             source, target = pair
-            trial.memory[target] = trial.memory[source].view(self.problem[target])
+            # libdnnl counts the gap after the last row, in a layout that it chose.
+            shared = max(trial.memory[source], trial.memory[target], key=lambda each: each.nbytes)
+            if shared is not trial.memory[source]:
+                trial.memory[source] = shared.view(self.problem[source]).write(inputs[source])
+            trial.memory[target] = shared.view(self.problem[target])
             trial.call = self.primitive.bind(**trial.memory)
         if pool:
             trial.call = self.primitive.bind(job.engine.stream(pool), **trial.memory)

@@ -7,6 +7,7 @@ sum itself is. Each post-op then passes on, or magnifies, the error that reaches
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def error_bounds(problem: Problem, inputs: Arrays, arithmetic: Arithmetic) -> Ar
     for name, value in values.items():
         error = errors.get(name, 0) + arithmetic.relative * np.abs(value) + _FLUSHED
         if name == "dst":
-            error = _through_attributes(problem, value, error, arrays)
+            error = _through_attributes(problem, value, error, arrays, arithmetic)
         errors[name] = np.where(np.isnan(error), np.inf, error)
     return errors
 
@@ -68,7 +69,7 @@ def _before_zero_points(problem: Problem, arrays: Arrays) -> Arrays | None:
 
 
 def _through_attributes(
-    problem: Problem, value: np.ndarray, error: np.ndarray, arrays: Arrays
+    problem: Problem, value: np.ndarray, error: np.ndarray, arrays: Arrays, arithmetic: Arithmetic
 ) -> np.ndarray:
     attrs, dtype = problem.attrs, problem["dst"].dtype
     if not (attrs.post_ops or attrs.scales or attrs.zero_points):
@@ -86,7 +87,8 @@ def _through_attributes(
         if isinstance(op, post_ops.Eltwise):
             moved += abs(op.scale) * functions.of_activation(op.alg, value, op.alpha, op.beta)
         elif isinstance(op, post_ops.Sum):
-            moved += 4 * F32_ROUNDING * (np.abs(result - value) + abs(op.scale * op.zero_point))
+            share = _share_of_old_value(problem, index, arithmetic)
+            moved += share * (np.abs(result - value) + abs(op.scale * op.zero_point))
         elif isinstance(op, post_ops.Binary) and op.alg in functions.COMPARISONS:
             moved[np.abs(value - arrays[f"post_op{index}"]) <= error] = 1
         error = moved + 2 * F32_ROUNDING * np.abs(result) + _FLUSHED
@@ -97,6 +99,15 @@ def _through_attributes(
     if (zero := attributes.spread(problem, "zero_points", "dst", arrays)) is not None:
         error = error + 4 * F32_ROUNDING * np.abs(zero)
     return error
+
+
+def _share_of_old_value(problem: Problem, index: int, arithmetic: Arithmetic) -> float:
+    """Return the error of a sum post-op, as a share of what the destination held."""
+    kind = kinds.of(problem.kind)
+    if index or not kind.multiplies_weights or dtypes.is_integer(problem["src"].dtype):
+        return 4 * F32_ROUNDING
+    # A gemm starts from the old value, so that each product is rounded at its size.
+    return replace(arithmetic, reduced=0.0).of_sum(kind.terms(problem))
 
 
 def _by_experiment(

@@ -15,6 +15,7 @@ from dnntool.capture.models.private import tree_leaves
 
 _SAMPLES_OF_A_SHAPE = 3
 _SAMPLED_SHAPES = 4
+_WARM_CALL = 3
 _COUNTED_SHAPES = 1000
 _DESCRIBE_EVERY_S = 1.0
 _OTHER_LOSS = "its training step is more than one call of it, a loss and one optimizer"
@@ -33,6 +34,7 @@ class _Shape:
     calls: int = 0
     values: int = 0  # in the inputs of all its calls. Unlike time, this has no warm-up in it
     fastest_s: float = float("inf")
+    page_faults: int = 0  # in its last call
     samples: list[str] = field(default_factory=list)
 
     @property
@@ -78,12 +80,13 @@ class Candidate:
     def add_loss(self, sample: str, loss: object, optimizer: str) -> None:
         self._losses[sample], self._optimizer = self.write(loss, "its loss"), optimizer
 
-    def count(self, shapes: Shapes, seconds: float, sample: str = "") -> None:
+    def count(self, shapes: Shapes, seconds: float, page_faults: int, sample: str = "") -> None:
         has_room = len(self._shapes) < _COUNTED_SHAPES or shapes in self._shapes
         shape = self._shapes.setdefault(shapes if has_room else None, _Shape())
         shape.values += max(sum(each.numel() for each in shapes), 1)
         self.seconds -= shape.seconds
         shape.calls, shape.fastest_s = shape.calls + 1, min(shape.fastest_s, seconds)
+        shape.page_faults = page_faults
         self.seconds += shape.seconds
         if sample:
             shape.samples.append(sample)
@@ -92,7 +95,7 @@ class Candidate:
     def copy(self, model: Any, optimizer: Any) -> None:
         self.has_copy, self._described = True, 0.0
         self.obstacle = self.obstacle or copies.obstacle(model)
-        self._about = copies.surroundings()
+        self._about = copies.surroundings(model)
         self._write({"model": model, "optimizer": optimizer}, "model.pt", "it")
 
     def describe(self, *, now: bool = False) -> None:
@@ -118,6 +121,8 @@ class Candidate:
             "losses": self._losses,
             "shape_share": shapes[0].values / values if shapes else 1.0,
         }
+        if shapes and shapes[0].calls >= _WARM_CALL:
+            about["warm"] = {"ms": 1e3 * shapes[0].fastest_s, "page_faults": shapes[0].page_faults}
         copies.describe(self.folder, self._about | about)
 
     def _write(self, value: object, name: str, what: str) -> None:

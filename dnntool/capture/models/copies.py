@@ -25,6 +25,7 @@ import torch
 from dnntool.capture.models.private import tree_map_only
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_CACHE_LINE = 64
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -132,7 +133,21 @@ def modes() -> dict[str, Any]:
     }
 
 
-def surroundings() -> dict[str, Any]:
+def _offsets(model: Any) -> dict[str, int]:
+    """Returns how far into a cache line each misaligned weight starts, which saving it forgets."""
+    if not isinstance(model, torch.nn.Module):
+        return {}
+    offsets = {
+        name: tensor.untyped_storage().data_ptr() % _CACHE_LINE
+        for name, tensor in (*model.named_parameters(), *model.named_buffers())
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and tensor.numel()
+    }
+    return {name: offset for name, offset in offsets.items() if offset}
+
+
+def surroundings(model: Any) -> dict[str, Any]:
     """Returns what a worker needs in order to run a model as this process does."""
     try:
         precision = torch.get_float32_matmul_precision()
@@ -144,6 +159,7 @@ def surroundings() -> dict[str, Any]:
         "directory": os.getcwd(),
         "environment": dict(os.environ),
         "never_run": sorted(running_files()),
+        "offsets": _offsets(model),
         "threads": torch.get_num_threads(),
         "matmul_precision": precision,
         "onednn": torch.backends.mkldnn.enabled,

@@ -54,7 +54,7 @@ def take(
     except Exception as error:
         cause = f"it cannot be copied with its inputs ({type(error).__name__}: {error})"
         raise DnntoolError(f"cannot take {title}: {cause}. {THROUGH_PYTHON}") from error
-    copies.describe(folder, copies.surroundings() | {"title": title})
+    copies.describe(folder, copies.surroundings(model) | {"title": title})
 
 
 class Builder:

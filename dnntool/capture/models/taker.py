@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -27,6 +26,7 @@ from dnntool.capture.models.candidate import Candidate, Shapes, shapes_of
 from dnntool.capture.models.loss_tape import LossTape
 from dnntool.capture.models.methods import Methods
 from dnntool.capture.pytorch import calls, private
+from dnntool.capture.usage import Usage, usage
 
 _OPTIMIZER_SEARCHES = 3
 _WORTH_A_COPY = 0.1  # of the costliest model's time
@@ -40,8 +40,8 @@ class _Pass:
     model: Any
     shapes: Shapes
     sample: str  # the file with its inputs, if they were saved
-    start: float
-    end: float = 0.0
+    start: Usage
+    end: Usage
     optimizer: Any = None
     tape: LossTape | None = None
 
@@ -115,20 +115,19 @@ class Taker:
             if candidate.wants_sample(shapes):
                 inputs = {"method": method, "args": call.args, "kwargs": call.kwargs}
                 sample = candidate.write(copies.compact(inputs) | {"modes": modes}, "its inputs")
-        calls.this_thread.ignores_calls, start = True, perf_counter()
+        calls.this_thread.ignores_calls, start = True, usage()
         try:
             yield
         finally:
             calls.this_thread.ignores_calls = False
         if not call.has_failed:
             with self._lock:
-                self._returned(call, _Pass(candidate, call.module, shapes, sample, start))
+                self._returned(call, _Pass(candidate, call.module, shapes, sample, start, usage()))
 
     def _returned(self, call: calls.Call, done: _Pass) -> None:
         thread = threading.get_ident()
         leaves = private.tree_leaves(call.output) if torch.is_grad_enabled() else []
         nodes = [each.grad_fn for each in leaves if torch.is_tensor(each) and each.grad_fn]
-        done.end = perf_counter()
         if earlier := self._passes.pop(thread, None):  # no optimizer step has followed it
             self._count(earlier)
         if nodes and done.sample:
@@ -152,14 +151,15 @@ class Taker:
         with calls.harmless(), self._lock:
             done = self._passes.get(threading.get_ident())
             if done and done.optimizer is optimizer:
-                done.end = perf_counter()
+                done.end = usage()
                 self._count(self._passes.pop(threading.get_ident()))
 
     def _count(self, done: _Pass) -> None:
         candidate, loss = done.candidate, done.tape and done.tape.loss
         if loss:
             candidate.add_loss(done.sample, loss, type(done.optimizer).__name__)
-        candidate.count(done.shapes, done.end - done.start, done.sample)
+        page_faults = done.end.page_faults - done.start.page_faults
+        candidate.count(done.shapes, done.end.time - done.start.time, page_faults, done.sample)
         # One that comes close may yet lead, when later calls have shown the others' warm-up.
         leader = max(each.seconds for each in self._candidates)
         if not candidate.has_copy and candidate.seconds >= leader * _WORTH_A_COPY:

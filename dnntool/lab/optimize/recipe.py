@@ -27,6 +27,7 @@ class Facts:
     # The most rows that one is given. Weights packed for many rows also serve few, while those
     # packed for one row are reordered at every call with more.
     linear_rows: int = 1
+    misaligned_weights: int = 0  # that start inside a cache line
     convolutions: int = 0  # two-dimensional ones
     is_single_call: bool = False  # one call of the model, with only tensors and constants
     branch: str = ""  # the first file and line that reads a value computed from the inputs

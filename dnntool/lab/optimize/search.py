@@ -25,6 +25,7 @@ from dnntool.trace import Trace
 _RECORDING_SHARE = 0.2  # of the budget, at most, for each of the two recordings
 _CONFIRMING_ROUNDS = 5
 _LEAST_SLOW_BUILD_S = 15.0
+_UNLIKE, _LEAST_MS = 1.3, 5.0  # a shorter step is still warming up after a few calls
 
 
 def check_options(tolerance: float | None, budget: float, recipes: catalog.Wanted | None) -> None:
@@ -118,6 +119,7 @@ class _Search:
         except OutOfTime:
             pass
         bench.close()
+        self._doubt_the_copy()
         if (best := self.best()) and before and (after := self._record(best)):
             try:
                 self.why = diff(before, after)
@@ -135,6 +137,16 @@ class _Search:
             ) from None
         except Failed as failure:
             raise CopyFails(f"a copy of {title} does not run: {failure}") from None
+
+    def _doubt_the_copy(self) -> None:
+        """Notes if the copy that was timed is much faster or slower than the script's model."""
+        own_ms = self.bench.subject.about.get("warm", {}).get("ms")
+        copy_ms = min(self.bench.baseline_times_ms)
+        if own_ms and max(own_ms / copy_ms, copy_ms / own_ms) > _UNLIKE and own_ms > _LEAST_MS:
+            self.notes.append(
+                f"The fastest step took {own_ms:.3g} ms in the script and {copy_ms:.3g} ms in its "
+                "copy, so the script may gain more or less than the copy did."
+            )
 
     def _doubt_the_original(self) -> None:
         """If every trial differs from the original, checks that it agrees with itself."""

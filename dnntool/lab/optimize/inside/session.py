@@ -14,7 +14,7 @@ import cloudpickle
 import torch
 
 from dnntool.errors import DnntoolError
-from dnntool.lab.optimize.inside import variants
+from dnntool.lab.optimize.inside import memory, variants
 from dnntool.lab.optimize.inside.compare import (
     Answer,
     Mismatch,
@@ -30,6 +30,7 @@ from dnntool.lab.optimize.inside.workload import Sample, Workload, load, seed
 
 _WARM_UP_STEPS = 3  # oneDNN Graph takes over at the third
 _CACHE_SECONDS = 0.05  # a shorter step gains from caches that the other process has emptied
+_MANY_PAGE_FAULTS = 500
 _RECORDED_STEPS = 8
 _RECORDED_SECONDS = 1.5
 
@@ -39,10 +40,14 @@ class Session:
         self._folder, self._about = folder, about
         self._workload = Workload(folder, about)
         self._step_s = 0.0
+        # Unless the script was seen to fault its buffers in, assume the heap of a long-lived one.
+        if about.get("warm", {}).get("page_faults", 0) < _MANY_PAGE_FAULTS:
+            memory.keep_freed_blocks()
 
     def prepare(self) -> dict[str, Any]:
         """Chooses the inputs to compare on, and saves the original's answers. Returns `Facts`."""
         facts, call = survey(self._workload)
+        memory.freeze_allocator()
         samples = self._samples(call)
         self._save(samples, "samples.pt")
         example = (call.args, call.kwargs) if call else ((), {})
@@ -74,6 +79,7 @@ class Session:
         seed()
         times = [self._timed_step() for _ in range(_WARM_UP_STEPS)]
         self._step_s = min(times)
+        memory.freeze_allocator()
         return {"warm_up_s": sum(times) - len(times) * self._step_s, "step_s": self._step_s}
 
     def check(self) -> dict[str, Any]:

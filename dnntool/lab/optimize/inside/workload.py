@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from dnntool.errors import DnntoolError
+from dnntool.lab.optimize.inside.memory import misalign
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Sample:
         return replace(self, args=args, kwargs=kwargs)
 
 
-def load(path: Path) -> Any:
-    return torch.load(path, weights_only=False)
+def load(path: Path, *, mapped: bool = False) -> Any:
+    return torch.load(path, weights_only=False, mmap=mapped)
 
 
 def seed() -> None:
@@ -58,7 +59,8 @@ def in_modes(modes: dict[str, Any]) -> Iterator[None]:
 
 class Workload:
     def __init__(self, folder: Path, about: dict[str, Any]) -> None:
-        whole = load(folder / "model.pt")
+        # Misaligned weights come from a mapped file. Freeing a read copy would change the heap.
+        whole = load(folder / "model.pt", mapped=bool(about["offsets"]))
         self.model, self.optimizer = whole["model"], whole["optimizer"]
         self._step = whole.get("step")
         if not isinstance(self.model, torch.nn.Module):
@@ -67,6 +69,7 @@ class Workload:
             self.model, self.optimizer = built if isinstance(built, tuple) else (built, None)
         if not isinstance(self.model, torch.nn.Module):
             raise DnntoolError(f"the function built {type(self.model).__name__}, not a Module")
+        misalign(self.model, about["offsets"])
         if "samples" in whole:
             self.samples = [self._given(**each) for each in whole["samples"]]
         else:

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 
 from dnntool.errors import DnntoolError
 from dnntool.lab.optimize.recipe import Recipe
+from dnntool.lab.optimize.recipes.aligned_weights import AlignedWeights
 from dnntool.lab.optimize.recipes.allocator import Allocator
 from dnntool.lab.optimize.recipes.autocast import Autocast
 from dnntool.lab.optimize.recipes.bf16 import Bf16
@@ -24,6 +25,7 @@ from dnntool.lab.optimize.recipes.threads import Threads
 
 _GROUP = "dnntool.recipes"
 BUILT_IN: tuple[type[Recipe], ...] = (
+    AlignedWeights,
     Allocator,
     Autocast,
     Bf16,

@@ -1,9 +1,13 @@
 """Small operations on file descriptors."""
 
+from __future__ import annotations
+
 import os
 import select
 import stat
 from contextlib import suppress
+
+_ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -14,6 +18,16 @@ def write_all(descriptor: int, data: bytes) -> None:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
             select.select([], [descriptor], [])
+
+
+def write_lines(descriptor: int, lines: bytes) -> None:
+    """Writes whole lines in pieces that no other process's output can come into."""
+    start = 0
+    while start < len(lines):
+        last_break = lines.rfind(b"\n", start, start + _ATOMIC_WRITE_BYTES)
+        end = last_break + 1 or lines.find(b"\n", start) + 1 or len(lines)
+        write_all(descriptor, lines[start:end])
+        start = end
 
 
 def is_readable(descriptor: int, seconds: float | None) -> bool:

@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
+from dnntool.capture.descriptors import write_lines
+
 _FLUSH_EVERY = 512
 
 _waiting: deque[str] = deque()
@@ -53,19 +54,12 @@ def flush() -> None:
     """Writes the waiting lines to descriptor 1, so that a launcher tags them like oneDNN's."""
     if _waiting and is_redirected():
         _waiting.clear()
-    batch = ""
-    with suppress(OSError):  # a closed output is not this program's failure
+    lines = []
+    with suppress(IndexError):  # other threads may be adding and taking lines too
         while True:
-            try:
-                line = _waiting.popleft()
-            except IndexError:
-                break
-            if len(batch) + len(line) > _ATOMIC_WRITE_BYTES:
-                os.write(1, batch.encode())
-                batch = ""
-            batch += line
-        if batch:
-            os.write(1, batch.encode())
+            lines.append(_waiting.popleft())
+    with suppress(OSError):  # a closed output is not this program's failure
+        write_lines(1, "".join(lines).encode())
 
 
 atexit.register(flush)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from dnntool.capture.startup import dnntool_hooks
@@ -12,7 +13,7 @@ No oneDNN line came. The usual reasons:
     no module has steps where it names them with dnntool.scope("name").
   - Nothing ran in oneDNN. PyTorch sends float32 matmuls and small convolutions elsewhere;
     TensorFlow needs TF_ENABLE_ONEDNN_OPTS=1 on some CPUs; CUDA does not use oneDNN.
-  - The program redirects its standard output, or starts the work with another environment
+  - The program redirects its own standard output, or starts the work with another environment
     (docker, ssh, sudo), or sets ONEDNN_VERBOSE itself.
   - This build of oneDNN has verbose mode compiled out, or writes to ONEDNN_VERBOSE_LOGFILE."""
 
@@ -51,7 +52,11 @@ def hook_environment(output: int, *, modules: bool = False) -> dict[str, str]:
     if not _has_flag("-1|[12]|all|profile|profile_exec"):  # if the user logs them, so do we
         wanted.add("openvino")
     folders = filter(None, [str(Path(dnntool_hooks.__file__).parent), os.getenv("PYTHONPATH")])
+    entry = ""
+    if sys.platform == "linux" and not user_logs_calls():  # lines that the user wants stay put
+        entry = os.pathsep.join([f"/proc/{os.getpid()}/fd/{output}", sys.executable])
     return {
+        dnntool_hooks.ENTRY: entry,
         "PYTHONPATH": os.pathsep.join(folders),
         dnntool_hooks.WANTED: " ".join(sorted(wanted)),
         dnntool_hooks.OUTPUT: dnntool_hooks.identity(output),

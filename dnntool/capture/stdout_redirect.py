@@ -1,13 +1,15 @@
 """Catches the verbose lines that native code in this process writes to descriptor 1."""
 
+from __future__ import annotations
+
 import atexit
 import os
 import sys
 from contextlib import suppress
 
 from dnntool.capture.descriptors import occupy_closed_streams, stderr_joins_stdout
-from dnntool.capture.relay.client import Relay
-from dnntool.capture.startup.dnntool_hooks import identity
+from dnntool.capture.relay.client import Outer, Relay
+from dnntool.capture.startup.dnntool_hooks import OUTPUT, identity
 
 
 def _flush_streams() -> None:
@@ -36,12 +38,12 @@ class StdoutRedirect:
     With `echo`, verbose lines are also passed on, as other output always is.
     """
 
-    def __init__(self, *, echo: bool) -> None:
+    def __init__(self, *, echo: bool, outer: Outer | None = None) -> None:
         _flush_streams()
         self._pid = os.getpid()
         self._were_closed = occupy_closed_streams()
         streams = (1, 2) if stderr_joins_stdout() else (1,)
-        self.relay = Relay(1, as_terminal=os.isatty(1), echo=echo)
+        self.relay = Relay(1, as_terminal=os.isatty(1), echo=echo, outer=outer)
         self.relay.detach()
         self._originals = {stream: os.dup(stream) for stream in streams}
         for stream in streams:
@@ -80,3 +82,17 @@ class StdoutRedirect:
         self.lines_so_far()
         if self.relay.output_error:
             sys.stdout = _FailedStream(self.relay.output_error)
+
+
+def send_lines_to_recording(entry_path: str, python: str) -> None:
+    """Takes verbose lines out of an output that does not lead to the recording, until exit.
+
+    They go to `entry_path` if that is still the recording's entry, and are dropped otherwise.
+    """
+    is_open = identity(entry_path) == os.environ[OUTPUT]
+    entry = os.open(entry_path if is_open else os.devnull, os.O_WRONLY | os.O_NOCTTY)
+    try:
+        redirect = StdoutRedirect(echo=False, outer=Outer(entry, python))
+    finally:
+        os.close(entry)
+    atexit.register(redirect.close)

@@ -11,12 +11,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-# These link oneDNN in and export no switch.
-_WITHOUT_SWITCH = ("tensorflow", "openvino", "jaxlib", "onnxruntime")
+from dnntool.capture.startup.dnntool_hooks import WITHOUT_SWITCH
 
 
 def frameworks_without_switch() -> list[str]:
-    return [name for name in _WITHOUT_SWITCH if name in sys.modules]
+    return [name for name in WITHOUT_SWITCH if name in sys.modules]
 
 
 def torch_has_onednn() -> bool:

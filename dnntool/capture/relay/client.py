@@ -1,11 +1,14 @@
 """Starts the relay's process, and takes the records from it."""
 
+from __future__ import annotations
+
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from dnntool.capture.descriptors import write_all
 from dnntool.capture.relay import LAST, MORE
@@ -25,15 +28,29 @@ main(*sys.argv[2:])
 """
 
 
+class Outer(NamedTuple):
+    """A recording that another process makes of this one."""
+
+    entry: int  # a descriptor that leads to its relay
+    python: str  # its interpreter, since ours may be too old for a relay
+
+
 class Relay:
     """What is written to `entry` goes to `destination`, except for the verbose lines.
 
     With `as_terminal`, `entry` is a pseudo-terminal; with `keyboard`, we keep its other end too.
-    With `echo`, verbose lines are passed on as well. Nothing is stored on disk.
+    With `echo`, verbose lines are passed on as well. With `outer`, they go to that recording
+    in place of `records`. Nothing is stored on disk.
     """
 
     def __init__(
-        self, destination: int, *, as_terminal: bool, keyboard: bool = False, echo: bool = False
+        self,
+        destination: int,
+        *,
+        as_terminal: bool,
+        keyboard: bool = False,
+        echo: bool = False,
+        outer: Outer | None = None,
     ) -> None:
         self.output_error: OSError | None = None  # a failed write that the program took for done
         self.has_ended = False
@@ -44,15 +61,17 @@ class Relay:
         source, self.entry = open_like(1) if as_terminal else os.pipe()
         self.keyboard = os.dup(source) if keyboard and as_terminal else None
         self._records, records_entry = os.pipe()
-        options = [self._mark.decode(), "echo" if echo else ""]
+        options = [self._mark.decode(), "echo" if echo else "", str(outer.entry) if outer else ""]
+        python = outer.python if outer else sys.executable
         if as_terminal:
             options += [str(os.getpgrp()), describe_modes(self.entry)]
         try:
             self._starter = subprocess.Popen(
-                [sys.executable, "-IS", "-c", _START, _PACKAGE_PARENT, *options],
+                [python, "-IS", "-c", _START, _PACKAGE_PARENT, *options],
                 stdin=source,
                 stdout=destination,
                 stderr=records_entry,
+                pass_fds=[outer.entry] if outer else [],
                 start_new_session=True,  # signals to the program's group are not for it
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )

@@ -14,7 +14,7 @@ import threading
 import time
 from contextlib import suppress
 
-from dnntool.capture.descriptors import is_readable, write_all
+from dnntool.capture.descriptors import is_readable, write_all, write_lines
 from dnntool.capture.relay import LAST, MORE
 from dnntool.capture.relay.splitter import Splitter
 from dnntool.capture.relay.terminal import Mirror
@@ -24,7 +24,7 @@ _PIPE_BYTES = 1 << 20
 _USUAL_PIPE_BYTES = 1 << 16
 _TERMINAL_READ_BYTES = 4095  # the most that Linux gives at a time
 # Pausing between reads saves the writer the cost of waking a blocked reader for every line.
-_PAUSE_SECONDS, _TERMINAL_PAUSE_SECONDS = 0.03, 0.002
+_PAUSE_SECONDS, _SHORT_PAUSE_SECONDS = 0.03, 0.002
 _IDLE_SECONDS = 0.1  # how long text that may begin a record is held, and how late a resize is seen
 _BURST_SECONDS = 0.25
 
@@ -65,14 +65,22 @@ class _Output:
 class _Records:
     """Writes records from a thread, so that the program never waits for their reader."""
 
-    def __init__(self) -> None:
+    def __init__(self, recording: int | None) -> None:
+        self._recording = recording  # another relay's entry, which then gets all but the answers
         self._has_reader = True
         self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._write).start()
 
     def put(self, records: bytes) -> None:
-        if records and self._has_reader:
-            self._waiting.put(records)
+        if self._recording is None:
+            self.answer(records)
+        else:
+            with suppress(OSError):  # that recording has ended
+                write_lines(self._recording, records)
+
+    def answer(self, lines: bytes) -> None:
+        if lines and self._has_reader:
+            self._waiting.put(lines)
 
     def close(self) -> None:
         self._waiting.put(b"")
@@ -85,13 +93,17 @@ class _Records:
 
 
 class _Relay:
-    def __init__(self, mark: bytes, *, echo: bool, mirror: Mirror | None) -> None:
+    def __init__(
+        self, mark: bytes, *, echo: bool, mirror: Mirror | None, recording: int | None
+    ) -> None:
         self._mark, self._echo = mark, echo
-        self._splitter, self._output, self._records = Splitter(), _Output(), _Records()
+        self._splitter, self._output, self._records = Splitter(), _Output(), _Records(recording)
         self._mirror = mirror
         self._is_recording = True
         # A narrow pipe would fill up during the pause.
         self._pause = _PAUSE_SECONDS if not mirror and _widen_pipe() else 0
+        if recording is not None:  # a program reads this output, and may wait for each line
+            self._pause = min(self._pause, _SHORT_PAUSE_SECONDS)
 
     def run(self) -> None:
         try:
@@ -135,7 +147,7 @@ class _Relay:
             more = os.read(0, _TERMINAL_READ_BYTES) if is_readable(0, 0) else b""
             data += more
             if len(more) < _TERMINAL_READ_BYTES:
-                time.sleep(_TERMINAL_PAUSE_SECONDS)
+                time.sleep(_SHORT_PAUSE_SECONDS)
 
     def _may_be_cut(self, data: bytearray) -> bool:
         """Returns whether the rest of a mark, or of a terminal's line end, may be waiting."""
@@ -168,7 +180,7 @@ class _Relay:
             self._records.put(records)
 
     def _answer(self, what_follows: bytes) -> None:
-        self._records.put(b"%s%s%d\n" % (self._mark, what_follows, self._output.error))
+        self._records.answer(b"%s%s%d\n" % (self._mark, what_follows, self._output.error))
         self._output.error = 0
 
 
@@ -181,6 +193,9 @@ def _widen_pipe() -> bool:
     return False
 
 
-def main(mark: str, echo: str, program_group: str = "", terminal_modes: str = "") -> None:
+def main(
+    mark: str, echo: str, recording: str, program_group: str = "", terminal_modes: str = ""
+) -> None:
     mirror = Mirror(int(program_group), terminal_modes) if terminal_modes else None
-    _Relay(mark.encode(), echo=bool(echo), mirror=mirror).run()
+    entry = int(recording) if recording else None
+    _Relay(mark.encode(), echo=bool(echo), mirror=mirror, recording=entry).run()

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 WANTED = "DNNTOOL_HOOKS"  # a variable that lists the hooks to install
 OUTPUT = "DNNTOOL_OUTPUT"  # a variable with the `identity` of the output that is recorded
+ENTRY = "DNNTOOL_ENTRY"  # a variable with a path that opens that output, and dnntool's Python
 MODELS = "DNNTOOL_MODELS"  # a variable with the folder that `optimize` wants models copied into
 PICKLER = "DNNTOOL_PICKLER"  # a variable with the folder that holds cloudpickle
 EVERYTHING = "2,all"  # before 3.2 only the number is read
+# These link oneDNN in and export no switch for its log.
+WITHOUT_SWITCH = ("tensorflow", "openvino", "jaxlib", "onnxruntime")
 _NO_EXECUTIONS = "profile_create,dispatch,check,error,warn"
 _FIRST_BROKEN_OPENVINO = [2026, 4]  # no release has the fix yet
 _NOTE = (
@@ -28,6 +31,7 @@ _NOTE = (
 )
 
 _PACKAGE_PARENT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+_detour = ""  # the `identity` of this output, once its verbose lines are sent to the recording
 _RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_STEP_ID")
 
 
@@ -92,15 +96,15 @@ class OpenVinoGuard:
         if numbers < _FIRST_BROKEN_OPENVINO or not flags.startswith(EVERYTHING):
             return
         os.environ["ONEDNN_VERBOSE"] = _NO_EXECUTIONS + flags[len(EVERYTHING) :]
-        if identity(1) == os.environ.get(OUTPUT):  # the program may be reading this output itself
+        if _is_recorded():  # otherwise the program may be reading this output itself
             os.write(1, _NOTE.format(version).encode())
         self._hooks.append(AfterImport("torch", _log_torch_executions))
 
 
-def identity(descriptor: int) -> str:
-    """Returns a text that is the same for all descriptors of one pipe or terminal."""
+def identity(file: int | str) -> str:
+    """Returns a text that is the same for all descriptors and paths of one pipe or terminal."""
     try:
-        status = os.fstat(descriptor)
+        status = os.stat(file)
     except OSError:
         return ""
     return f"{status.st_dev}:{status.st_ino}"
@@ -129,7 +133,24 @@ def _load_dnntool() -> None:
 def _is_recorded() -> bool:
     """Returns whether our lines would reach the recording, and not a program that reads them."""
     is_rank = any(name in os.environ for name in _RANKS)  # a launcher passes its output on
-    return is_rank or identity(1) == os.environ.get(OUTPUT)
+    return is_rank or identity(1) in (os.environ.get(OUTPUT), _detour or None)
+
+
+def _await_framework(first_output: str) -> None:
+    """Keeps oneDNN's lines out of a file or pipe that this process was started with."""
+
+    def make_detour(framework: Any) -> None:
+        global _detour
+        is_our_log = os.environ.get("ONEDNN_VERBOSE", "").startswith(EVERYTHING)
+        if is_our_log and identity(1) == first_output and not _is_recorded():
+            _load_dnntool()
+            from dnntool.capture.stdout_redirect import send_lines_to_recording
+
+            send_lines_to_recording(*os.environ[ENTRY].split(os.pathsep, 1))
+            _detour = identity(1)
+
+    for name in ("torch._C", *WITHOUT_SWITCH):
+        AfterImport(name, make_detour)
 
 
 def _prepare_mkl(native: Any) -> None:
@@ -174,6 +195,9 @@ def install() -> None:
     if folder:
         AfterImport("torch", lambda torch: _take_models(folder))
     wanted = os.environ.get(WANTED, "").split()
+    # Of hooks on one module, the one that is made first acts first.
+    if os.environ.get(ENTRY) and identity(1) and not _is_recorded():
+        _await_framework(identity(1))
     if "modules" in wanted:
         AfterImport("torch._C", _prepare_mkl)
         AfterImport("torch", _record_pytorch)

@@ -58,6 +58,8 @@ def command(
             raise
         forwarder.connect(feed.forward)
         close_inherited()
+        if not has_ui:
+            _load_report(feed)
         feed.start()
         if has_ui:
             _show_until_quit(feed)
@@ -67,7 +69,7 @@ def command(
         if feed.output:
             feed.output.close()
     try:
-        _report(feed.wait(), feed.returncode or 0, log)
+        _report(feed.wait(), program, feed.returncode or 0, log)
     except Exception as error:  # the program's status must get out, whatever becomes of the report
         with suppress(OSError):
             warn(f"no summary: {error}")
@@ -75,6 +77,15 @@ def command(
         with suppress(OSError):
             _warn_of_failures(feed, log)
         exit_like(_exit_status(feed, log))
+
+
+def _load_report(feed: ProgramFeed) -> None:
+    """Loads what the report needs while the program starts. Later it would slow its steps."""
+    with suppress(Exception):  # `_report` will meet the same failure, and say so
+        import dnntool.report.text.run
+
+        if not feed.is_over.is_set():  # only a log of some size needs numpy
+            import dnntool.trace.read.cut_bulk  # noqa: F401
 
 
 def _show_until_quit(feed: ProgramFeed) -> None:
@@ -115,7 +126,7 @@ def _warn_of_failures(feed: ProgramFeed, log: LogFile | None) -> None:
         warn(f"{log.path} lacks the end of the log: {log.error}")
 
 
-def _report(trace: Trace, status: int, log: LogFile | None) -> None:
+def _report(trace: Trace, program: tuple[str, ...], status: int, log: LogFile | None) -> None:
     from dnntool.analysis.doctor import doctor
     from dnntool.analysis.summary import summary
     from dnntool.analysis.untrusted import recording_warnings
@@ -127,7 +138,10 @@ def _report(trace: Trace, status: int, log: LogFile | None) -> None:
             warn(warning)
     else:
         report_losses(trace)
-        console(stderr=True).print("", render(summary(trace), doctor(trace)), "")
+        overview, diagnosis = summary(trace), doctor(trace)
+        console(stderr=True).print("", render(overview, diagnosis), "")
+        if any("dnntool optimize" in finding.remedy for finding in diagnosis.findings):
+            warn(f"To measure the fixes: `dnntool optimize -- {shlex.join(program)}`.")
         if doubts := doubts_about_scopes(trace):
             warn(doubts)
         if log:

@@ -120,7 +120,7 @@ def test_lines_that_slow_a_steady_loop_are_thinned_out(record, line_seconds, bat
     """)
     steps, logged = trace.summary().steps, trace.summary(kind="conv").exec_calls
     assert steps.main.count == trace.top("kind", kind="conv").calls == 120
-    assert (47 < logged < 60) if is_thinned else logged == 120
+    assert (12 < logged < 25) if is_thinned else logged == 120
     assert trace.operators["mds"].str.contains("33x8x32x32").any() or not is_thinned
     if is_thinned:
         assert steps.main.timed["start"].min() >= trace.origin + steps.thinned_after_ms
@@ -156,3 +156,18 @@ def test_no_region_that_can_span_two_samples_is_profiled(python):
         with torch.inference_mode():
             assert not private.is_in_custom_function()
     """)
+
+
+def test_run_ends_with_the_command_that_measures_a_fix(needs_torch, cli, tmp_path):
+    script = tmp_path / "a [b].py"
+    script.write_text(
+        "import torch\n"
+        "model = torch.nn.Linear(2048, 2048)\n"
+        "optimizer = torch.optim.AdamW(model.parameters())\n"
+        "for _ in range(8):\n"
+        "    model(torch.ones(2048)).sum().backward()\n"
+        "    optimizer.step()\n"
+    )
+    said = cli("run", "--", sys.executable, script).stderr
+    assert f"`dnntool optimize -- {sys.executable} '{script}'`" in said
+    assert "optimize" not in cli("run", "--", "cat", "sample_logs/scratchpad_overrun.log").stderr

@@ -228,7 +228,7 @@ def test_threads_workers_and_errors_leave_the_program_as_it_is(record):
         print(len(theirs.events()) > 0)
     """)
     assert printed == "False\nb'64\\n'\nTrue\n"
-    assert counts(trace) == {"Net": 14}
+    assert counts(trace) == {"Net": 14, "Linear": 1}
 
 
 def test_a_block_without_a_step_still_has_operators(python):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 
@@ -16,9 +18,12 @@ from dnntool.trace.formats.own_writer import span_line
 
 # A ResNet logs 4 MB a second. A run that has passed both limits is thinned out in any case.
 MAX_STEPS, MAX_SECONDS = 500, 30.0
-WINDOW = 24  # steps of one kind, over which the cost of the lines is judged; the first is warm-up
 LINE_SECONDS = 5e-6  # to format and write one line, at least
-_BEARABLE_SHARE = 0.02
+FREE_SECONDS = 0.04  # what the lines of one kind of step may cost before their share counts
+_LEAST_STEPS = 12  # of a kind, that are logged at any cost
+_WINDOW = 4  # steps of one kind, between readings of the cost
+_TERMINAL_FACTOR = 3  # there, each line also wakes a kernel thread
+_BEARABLE_SHARE = 0.01
 _OTHER_WRITES = 3  # in each step: dnntool's own lines, and the program's progress report
 _MAX_INPUTS = 1000
 
@@ -26,17 +31,23 @@ _is_thinned = False
 _is_in_sample = False
 
 
+class _Reading(NamedTuple):
+    step: int
+    cpu_seconds: float  # it leaves out pauses, as when a server waits for a request
+    writes: int
+
+
 class Cost:
     """Judges whether oneDNN's lines slow a loop that does the same in each step."""
 
     def __init__(self) -> None:
         self._inputs: Counter[Hashable] = Counter()
-        self._readings: dict[Hashable, tuple[float, int]] = {}  # of the CPU time and the writes
+        self._first_readings: dict[Hashable, _Reading] = {}  # since the last new shapes
 
     def count_input(self, shapes: Hashable) -> int:
         """Returns how often a model has now been given these shapes."""
         if shapes not in self._inputs:
-            self._readings.clear()  # a sample cannot stand for steps that differ
+            self._first_readings.clear()  # a sample cannot stand for steps that differ
             if len(self._inputs) >= _MAX_INPUTS:
                 return 1
         self._inputs[shapes] += 1
@@ -44,14 +55,17 @@ class Cost:
 
     def is_high(self, kind: Hashable, number: int) -> bool:
         """Call this when step `number` of a kind begins."""
-        if number % WINDOW or _is_thinned:
+        if number % _WINDOW != 1 or number == 1 or _is_thinned:
             return False
-        # CPU time leaves out the pauses between steps, as when a server waits for a request.
-        reader, end, writes = (kind, threading.get_ident()), time.thread_time(), _writes()
-        start, earlier_writes = self._readings.get(reader, (end, writes))
-        self._readings[reader] = end, writes
-        lines = writes - earlier_writes - _OTHER_WRITES * WINDOW
-        return lines * LINE_SECONDS > _BEARABLE_SHARE * (end - start)
+        last = _Reading(number, time.thread_time(), _writes())
+        first = self._first_readings.setdefault((kind, threading.get_ident()), last)
+        steps = last.step - first.step
+        if number <= _LEAST_STEPS or steps < number / 2:  # new shapes may still come
+            return False
+        lines = last.writes - first.writes - _OTHER_WRITES * steps
+        seconds = lines * LINE_SECONDS * (_TERMINAL_FACTOR if os.isatty(1) else 1)
+        is_bearable = seconds <= _BEARABLE_SHARE * (last.cpu_seconds - first.cpu_seconds)
+        return not is_bearable and seconds * number / steps > FREE_SECONDS
 
 
 def _writes() -> int:

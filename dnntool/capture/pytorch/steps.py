@@ -105,7 +105,7 @@ class StepFinder:
         kind = "decode" if self._is_decoding(name, call) else "model"
         if not thread.parts:
             self._begin(root, (kind, scopes.prefix() + name), is_training)
-            self._sampler.note_input((name, *_shapes(call)))
+            self._sampler.note_input((name, *_modes(), *_shapes(call)))
         start, earlier_update = usage(), thread.last_update
         if name != root and not thread.parts:
             thread.parts = _Parts(root, name, start, start)
@@ -230,10 +230,16 @@ class StepFinder:
         thread.training_start, thread.has_forward = usage(), False
 
 
+def _modes() -> tuple[Hashable, ...]:
+    """Returns the settings that make the same input run other kernels."""
+    return torch.is_autocast_enabled("cpu"), torch.is_grad_enabled(), torch.get_num_threads()
+
+
 def _shapes(call: calls.Call) -> list[Hashable]:
-    """Returns the shapes of the tensors given. A mask is left out: it grows with each token."""
+    """Describes the tensors given. A mask is left out, since it grows with each token."""
     given = (*call.args, *(value for key, value in call.kwargs.items() if "mask" not in key))
-    return [each.shape for each in given if type(each) is torch.Tensor and not each.is_nested]
+    tensors = (each for each in given if type(each) is torch.Tensor and not each.is_nested)
+    return [(each.shape, each.dtype) for each in tensors]
 
 
 def _last_node(output: object) -> Any:

@@ -19,6 +19,7 @@ from dnntool.analysis.units import counted, duration
 from dnntool.model import Evidence, Finding
 from dnntool.trace import Trace
 from dnntool.trace.fields import form_of
+from dnntool.trace.tables import collected
 
 STALL_FACTOR = 5
 STALL_CALLS = 4  # fewer calls have no usual time
@@ -92,6 +93,10 @@ class Case:
         self.trace = trace
         self.notes: list[str] = []  # rules add what they could not judge, and why
 
+    def collected(self, query: pl.LazyFrame) -> pl.DataFrame:
+        """Runs a query over the events, in the way that is fastest for their number."""
+        return collected(query, self.trace.events)
+
     @cached_property
     def totals(self) -> pl.DataFrame:
         """Returns calls, untimed and ms for each sig and op."""
@@ -110,7 +115,7 @@ class Case:
         if not (self.phases.found and self.phases.steady_ms):
             return self.phases.steady_ms or self.total_ms
         late = self.cache.creates.lazy().filter(self.phases.is_steady)
-        return self.phases.steady_ms + late.select(_ms.sum()).collect().item()
+        return self.phases.steady_ms + self.collected(late.select(_ms.sum())).item()
 
     @cached_property
     def phases(self) -> Phases:
@@ -162,7 +167,7 @@ class Case:
         middle, low = pl.col("median_ms"), pl.col("low_ms")
         usual = pl.when(middle > _MOSTLY_STALLED * low, low > 0).then(low).otherwise(middle)
         rows = rows.with_columns(pl.col("steady_calls", "steady_ms").fill_null(0), usual_ms=usual)
-        return rows.sort("source", "line").collect()
+        return self.collected(rows.sort("source", "line"))
 
     @cached_property
     def stalls(self) -> pl.DataFrame:
@@ -178,7 +183,8 @@ class Case:
         )
         # Each further process that shares a source has a first call of its own.
         slow = slow.filter(pl.col("line").rank("ordinal").over("source", "sig") >= self.processes)
-        return slow.select("sig", "source", "line", "ms", "usual_ms", cost_ms=_ms - usual).collect()
+        slow = slow.select("sig", "source", "line", "ms", "usual_ms", cost_ms=_ms - usual)
+        return self.collected(slow)
 
     @cached_property
     def kernels(self) -> pl.DataFrame:
@@ -227,4 +233,4 @@ class Case:
             pl.col("op").is_in(["create", "graph_compile"]), state.ne_missing("cache_hit")
         )
         firsts = built.group_by("sig").agg(pl.col("op", "source", "line", "ms").first())
-        return firsts.collect().join(self.trace.signatures, on="sig").sort("sig")
+        return self.collected(firsts).join(self.trace.signatures, on="sig").sort("sig")

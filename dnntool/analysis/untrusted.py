@@ -28,11 +28,13 @@ def broken_build(header: str) -> str:
 
 def recording_warnings(trace: Trace) -> list[str]:
     """Returns a warning for each such build in the log: what may be wrong, or what is missing."""
-    messages = trace.messages.filter(level="warning")
-    notes = messages.filter(messages["text"].str.starts_with(_NOT_RECORDED))
+    messages = trace.messages["source", "level", "text"]
+    messages = messages.filter(messages["text"].str.contains_any([_NOT_RECORDED, *_BROKEN_BUILDS]))
+    if messages.is_empty():
+        return []
+    notes = messages.filter(messages["text"].str.starts_with(_NOT_RECORDED), level="warning")
     warnings = notes["text"].to_list()
-    headers = trace.messages.filter(level="info").select("source", "text")
-    headers = headers.filter(headers["text"].str.contains_any(list(_BROKEN_BUILDS)))
+    headers = messages.filter(level="info").select("source", "text")
     for index, line in headers.unique(maintain_order=True).rows():
         if not (build := broken_build(line)) or index in notes["source"]:
             continue

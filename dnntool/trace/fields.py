@@ -12,6 +12,7 @@ DERIVED_FIELDS = ("family", "isa", "dtype", "layout", "alg")
 PLACE_FIELDS = ("step", "module", "operator", "library")
 EVENT_FIELDS = ("source", *PLACE_FIELDS, "cache")
 FIELDS = ("id", *tables.INFO_FIELDS, *DERIVED_FIELDS, *EVENT_FIELDS)
+_FEW_ROWS = 200
 _ALIASES = {
     "sig": "id",
     "signature": "id",
@@ -67,17 +68,18 @@ def _layout() -> pl.Expr:
     return tags.list.eval(tag).list.join(" ")
 
 
-def _by_impl(describe: Callable[[str, str], str | None]) -> pl.Expr:
-    pair = pl.struct("kind", "impl")
-    return pair.map_elements(lambda row: describe(row["kind"], row["impl"]) or "", pl.String)
+def _by_impl(describe: Callable[[str, str], str | None]) -> Callable[[pl.DataFrame], pl.Expr]:
+    return lambda pairs: pl.lit(
+        pl.Series([describe(*pair) or "" for pair in pairs["kind", "impl"].rows()], dtype=pl.String)
+    )
 
 
-_DERIVED: dict[str, tuple[list[str], Callable[[], pl.Expr]]] = {
-    "family": (["kind", "impl"], lambda: _by_impl(impl.family_of)),
-    "isa": (["kind", "impl"], lambda: _by_impl(lambda _, name: impl.isa_of(name))),
-    "dtype": (["mds"], _dtype),
-    "layout": (["mds"], _layout),
-    "alg": (["aux"], lambda: pl.col("aux").str.extract(r"\balg:(\S*)").fill_null("")),
+_DERIVED: dict[str, tuple[list[str], Callable[[pl.DataFrame], pl.Expr]]] = {
+    "family": (["kind", "impl"], _by_impl(impl.family_of)),
+    "isa": (["kind", "impl"], _by_impl(lambda _, name: impl.isa_of(name))),
+    "dtype": (["mds"], lambda _: _dtype()),
+    "layout": (["mds"], lambda _: _layout()),
+    "alg": (["aux"], lambda _: pl.col("aux").str.extract(r"\balg:(\S*)").fill_null("")),
 }
 
 
@@ -86,6 +88,10 @@ def with_derived(rows: pl.DataFrame, fields: Sequence[str] = DERIVED_FIELDS) -> 
     for field in fields:
         if field in _DERIVED and field not in rows.columns:
             inputs, expression = _DERIVED[field]
-            values = rows.select(inputs).unique().with_columns(expression().alias(field))
+            if rows.height <= _FEW_ROWS:  # finding the distinct ones would take longer
+                rows = rows.with_columns(expression(rows).alias(field))
+                continue
+            values = rows.select(inputs).unique()
+            values = values.with_columns(expression(values).alias(field))
             rows = rows.join(values, on=inputs, how="left", maintain_order="left")
     return rows

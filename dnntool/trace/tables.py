@@ -53,6 +53,13 @@ ENQUEUED = "enqueued"
 # In a Trace that was condensed to cross a network, this column counts a row's repeats.
 REPEATS = "repeats"
 
+_FEW_ROWS = 50_000
+
+
+def collected(query: pl.LazyFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Runs a query over `rows`. Streaming is faster on many rows, but slow to start."""
+    return query.collect(engine="streaming" if rows.height > _FEW_ROWS else "in-memory")
+
 
 def occurrences(rows: pl.DataFrame | pl.LazyFrame, where: pl.Expr | None = None) -> pl.Expr:
     if REPEATS in rows.collect_schema():

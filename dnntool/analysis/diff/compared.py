@@ -22,7 +22,7 @@ from dnntool.analysis.diff.step_time import (
     require_the_same_coverage,
     step_time,
 )
-from dnntool.analysis.steps.intervals import innermost, values_at
+from dnntool.analysis.steps.intervals import rows_around
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ def _of_steps(run: Run, pairs: list[Pair], at: int, basis: str) -> tuple[Measure
         for n, (side, weight) in enumerate(zip(sides, weights, strict=True))
     ).with_row_index("nth")
     events = run.selected.events
-    nth = values_at(innermost(timed, ["source"], "nth"), "nth", events)
+    nth = rows_around(timed, events)
     by_kind = _with_calls(run, timed, events.with_columns(nth=nth), basis).partition_by("pair")
     loops = [rows.select("ms", "exec_ms", "create_ms") for rows in by_kind]
     own = [averaged([(rows, 1)], 0) for rows in loops]

@@ -9,6 +9,7 @@ import polars as pl
 
 from dnntool.analysis.steps.overview import StepKind
 from dnntool.analysis.steps.parts import NO_MODULE, NO_OPERATOR
+from dnntool.analysis.summary.breakdown import tidied
 
 GROUPINGS = ("library", "operator", "module")
 BETWEEN = "between"  # the library of the time from one step to the next
@@ -49,10 +50,11 @@ def _divided(kind: StepKind, total_ms: float, onednn_ms: float) -> pl.DataFrame:
     """Divides a time as the samples do. oneDNN's part is known better, from every step."""
     ms, is_onednn = pl.col("sampled_ms"), pl.col("library") == "onednn"
     rank = ("source", "thread")
-    lengths = kind.parts.group_by(*rank, "piece").agg(ms.sum())
+    lengths = kind.parts.lazy().group_by("piece").agg(ms.sum(), pl.first(*rank))
     undisturbed = lengths.filter(ms <= _DISTURBED * ms.quantile(0.25, "lower").over(rank))
-    parts = kind.parts.join(undisturbed.select("piece", samples=pl.len().over(rank)), on="piece")
-    parts = parts.with_columns(ms / pl.col("samples"))
+    counts = undisturbed.select("piece", samples=pl.len().over(rank))
+    totals = kind.parts.lazy().join(counts, on="piece").group_by(GROUPINGS)
+    parts = totals.agg((ms / pl.col("samples")).sum()).collect()
     wanted = pl.when(is_onednn).then(onednn_ms).otherwise(total_ms - onednn_ms)
     share = wanted * ms / ms.sum().over(is_onednn)
     # Calls of several threads may overlap, and then add up to more than the step.
@@ -92,7 +94,7 @@ def explained(old: pl.DataFrame, new: pl.DataFrame, noise: float, threshold: flo
     tables = []
     for by in GROUPINGS:
         if by != "module" or _have_the_same_modules(old, new):
-            rows = both.group_by(name=by).agg(before.sum(), after.sum())
+            rows = tidied(both.group_by(name=by).agg(before.sum(), after.sum()))
             rows = rows.with_columns(by=pl.lit(by), delta_ms=after - before)
             rows = rows.with_columns(status=status).sort(-delta.abs(), "name")
             tables.append(rows.select(SCHEMA.names()))

@@ -12,6 +12,8 @@ from dnntool.analysis.steps.overview import StepKind, steps
 from dnntool.analysis.steps.parts import NO_MODULE, PATH_SEPARATOR, anatomy
 from dnntool.model import Result
 from dnntool.trace import Trace
+from dnntool.trace.read.dictionary import Numbering
+from dnntool.trace.tables import collected
 
 _ENDS = {"onednn": "oneDNN", "mkl": "MKL", "framework": "PyTorch"}
 _NOTABLE_WRAPPER = 0.01  # of a step; an operator that only passes a call on takes far less
@@ -69,8 +71,12 @@ def routes_of(trace: Trace, kind: StepKind) -> list[Route]:
     if parts.is_empty():
         return []
     isa = next((source.header.isa for source in trace.sources if source.header.isa), "")
-    heads, wrappers = _heads(parts["path"].unique().to_list())
-    rows = _grouped(parts.with_columns(head=pl.col("path").replace_strict(heads)))
+    numbers, firsts = Numbering().number(parts["path"])
+    paths = parts["path"][firsts].to_list()
+    heads, wrappers = _heads(paths)
+    of_path = pl.Series("head", [heads[path] for path in paths])
+    parts = parts.hstack([of_path[numbers], of_path.rank("dense").alias("nth_head")[numbers]])
+    rows = _grouped(_as_their_heads(parts))
     is_wrapper = pl.col("head").is_in(list(wrappers)) & (_library == "framework")
     rows = rows.filter(~is_wrapper | (pl.col("share") >= _NOTABLE_WRAPPER))
     # A sample may hold only a part of a long step.
@@ -102,34 +108,52 @@ def _heads(paths: list[str]) -> tuple[dict[str, str], set[str]]:
     return heads, wrappers
 
 
+def _as_their_heads(parts: pl.DataFrame) -> pl.DataFrame:
+    """Gives each part the call, inputs and library of its head.
+
+    A part `is_own` if PyTorch ran it, and one part of each call `is_first`.
+    """
+    order = parts["call"].arg_sort()
+    rank = (_library == "mkl").cast(pl.UInt8) + 2 * (_library == "onednn").cast(pl.UInt8)
+    # There can be millions of parts, so the windows are over one column of integers.
+    group = pl.col("piece").cast(pl.UInt64) * 2**32 + pl.col("nth_head")
+    own = pl.when(pl.col("path") == pl.col("head")).then(pl.int_range(pl.len(), dtype=pl.UInt32))
+    rows = parts.select(group=group, rank=rank, own=own)[order]
+    head = rows.select(pl.col("own").forward_fill().over("group")).to_series()
+    rows = rows.hstack([parts["call"][head]])
+    call = pl.col("group").hash() + pl.col("call").cast(pl.UInt64).fill_null(2**32)
+    ranks = rows.select(pl.max("rank").over(call)).to_series()
+    back = pl.zeros(len(order), pl.UInt32, eager=True).scatter(
+        order, pl.int_range(len(order), dtype=pl.UInt32, eager=True)
+    )
+    inherited = parts["call", "tensors", "options"][head[back]]
+    library = pl.Series("library", ["framework", "mkl", "onednn", "onednn"])[ranks[back]]
+    parts = parts.with_columns(*inherited, library, is_own=_library == "framework")
+    call = pl.struct("nth_head", "call", "phase", "settings", "library").hash()
+    texts = pl.col("tensors", "options", "settings").fill_null("")
+    return parts.with_columns(texts, is_first=call.is_first_distinct())
+
+
 def _grouped(parts: pl.DataFrame) -> pl.DataFrame:
-    """Gives each part the inputs of its head, and adds up the calls that are alike."""
-    of_head = pl.when(pl.col("path") == pl.col("head"))
-    inherited = (
-        of_head.then(name).forward_fill().over("piece", "head").alias(name)
-        for name in ("call", "tensors", "options")
-    )
-    parts = parts.sort("call").with_columns(inherited)
-    library = pl.lit("framework")
-    for name in ("mkl", "onednn"):
-        library = pl.when((_library == name).any()).then(pl.lit(name)).otherwise(library)
-    parts = parts.with_columns(
-        pl.col("tensors", "options", "settings").fill_null(""),
-        library=library.over("piece", "head", "call"),
-        is_own=_library == "framework",
-    )
+    """Adds up the calls that are alike."""
     alike = ("head", "phase", "tensors", "options", "settings", "library")
-    by_module = _ms.sum().over(*alike, "module")
-    rows = parts.with_columns(module_ms=by_module).group_by(alike)
-    return rows.agg(
-        pl.col("ms", "share").sum(),
-        calls=pl.col("call").n_unique(),
-        kernel=pl.col("path").sort_by(~pl.col("is_own"), _ms).last(),
-        modules=pl.col("module")
-        .sort_by(-pl.col("module_ms"), "module")
-        .unique(maintain_order=True),
-        signatures=pl.col("sig").drop_nulls().unique().sort(),
-    ).sort(-_ms, *alike)
+    totals = parts.lazy().group_by(*alike, "module", "sig", "path", "is_own")
+    sums = totals.agg(pl.col("ms", "share").sum(), longest=_ms.max(), calls=pl.sum("is_first"))
+    rows = collected(sums, parts)
+    rows = rows.with_columns(module_ms=_ms.sum().round_sig_figs(11).over(*alike, "module"))
+    return (
+        rows.group_by(alike)
+        .agg(
+            pl.col("ms", "share").sum().round_sig_figs(11),
+            pl.sum("calls"),
+            kernel=pl.col("path").sort_by(~pl.col("is_own"), "longest", "path").last(),
+            modules=pl.col("module")
+            .sort_by(-pl.col("module_ms"), "module")
+            .unique(maintain_order=True),
+            signatures=pl.col("sig").drop_nulls().unique().sort(),
+        )
+        .sort(-_ms, *alike)
+    )
 
 
 def _route(row: dict[str, Any], step: str, steps_sampled: float, isa: str) -> Route:

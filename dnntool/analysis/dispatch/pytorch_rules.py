@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 _LEAST_PRODUCT = 16**3  # multiplications, up to which a matrix product stays out of oneDNN
@@ -64,20 +65,28 @@ class OperatorCall:
         return math.prod(left) * (right[-1] if len(right) > 1 else 1)
 
 
+Rule = Callable[[OperatorCall], Reason | None]
+
+
 def family_of(name: str) -> str | None:
     """Returns the family of an operator whose route PyTorch decides, such as `matmul`."""
-    return next((family for family, names, _ in _FAMILIES if re.fullmatch(names, name)), None)
+    return _family_and_rule(name)[0]
+
+
+@lru_cache(maxsize=4096)
+def _family_and_rule(name: str) -> tuple[str, Rule] | tuple[None, None]:
+    found = ((family, rule) for family, names, rule in _FAMILIES if re.fullmatch(names, name))
+    return next(found, None) or (None, None)
 
 
 def why_not_onednn(call: OperatorCall) -> Reason:
     """Returns why a call is kept from oneDNN. The cause is `unknown` if no rule keeps it out."""
-    for _, names, rule in _FAMILIES:
-        if re.fullmatch(names, call.name):
-            if not call.tensors:
-                return Reason("unknown", "not known: its inputs were not recorded")
-            if call.options.get("onednn") == "0" and rule in _SWITCHED:
-                return Reason("disabled", "oneDNN is off (torch.backends.mkldnn.enabled)")
-            return rule(call) or _unexplained(call)
+    if rule := _family_and_rule(call.name)[1]:
+        if not call.tensors:
+            return Reason("unknown", "not known: its inputs were not recorded")
+        if call.options.get("onednn") == "0" and rule in _SWITCHED:
+            return Reason("disabled", "oneDNN is off (torch.backends.mkldnn.enabled)")
+        return rule(call) or _unexplained(call)
     if re.search(r"Compiled|^graph_\d+_cpp|^cpp_fused", call.name):
         return Reason("compiled", "this is code that torch.compile generated")
     if call.name.startswith("mkl::"):
@@ -87,6 +96,7 @@ def why_not_onednn(call: OperatorCall) -> Reason:
     return Reason("no-route", "eager PyTorch has no route to oneDNN for this operator")
 
 
+@lru_cache(maxsize=4096)
 def _numbers(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"[0-9]{1,18}", text)))
 
@@ -174,7 +184,7 @@ _own_layout = _always("layout", "it goes to oneDNN only for tensors in oneDNN's 
 _other_rnn = _always("no-route", "of the recurrent layers, only a whole LSTM goes to oneDNN")
 _attention = _always("no-route", "PyTorch has its own fused kernel for attention")
 _SWITCHED = (_convolution, _matmul, _gelu, _lstm)
-_FAMILIES: tuple[tuple[str, str, Callable[[OperatorCall], Reason | None]], ...] = (
+_FAMILIES: tuple[tuple[str, str, Rule], ...] = (
     ("convolution", r"aten::convolution(_backward)?", _convolution),
     ("matmul", r"aten::((add|badd|addb|b)?mm_?|addmv_?|_addmm_activation)", _matmul),
     ("gelu", r"aten::gelu_?", _gelu),

@@ -84,8 +84,12 @@ def doctor(
     rules: Iterable[str] = (),
     skip: Iterable[str] = (),
     min_share: float = MIN_SHARE,
+    name_layers: bool = True,
 ) -> Diagnosis:
-    """Runs `rules` (all, by default) but not `skip`, and folds findings below `min_share`."""
+    """Runs `rules` (all, by default) but not `skip`, and folds findings below `min_share`.
+
+    Without `name_layers`, evidence does not say in which modules it ran, which saves time.
+    """
     notes = []
     if trace.selection and trace.events.is_empty() and trace.whole.events.height:
         raise DnntoolError("no call passes the filters")
@@ -110,7 +114,9 @@ def doctor(
                 found += [_checked(finding) for finding in plugins[name].load()(case)]
             except (Exception, SystemExit) as error:
                 broken.append(f"{name} ({plugins[name].value}): {type(error).__name__}: {error}")
-    ranked = _with_layers(trace, _without_overlaps(found, case.total_ms))
+    ranked = _without_overlaps(found, case.total_ms)
+    if name_layers:
+        ranked = _with_layers(trace, ranked)
     # Where most of the run is elsewhere, a finding must matter to the run, not only to oneDNN.
     # Neither start-up nor stalls may hide what is wrong with the steps.
     elsewhere = sum(f.recurring_ms for f in ranked if isinstance(f, TimeOutside))

@@ -11,11 +11,12 @@ import polars as pl
 
 from dnntool.analysis.case import EVIDENCE_ROWS, Case, Claim
 from dnntool.analysis.dispatch.operators import Route, routes_of
-from dnntool.analysis.steps.intervals import innermost, values_at
+from dnntool.analysis.steps.intervals import rows_around
 from dnntool.analysis.steps.overview import StepKind, steps
 from dnntool.analysis.steps.parts import anatomy
 from dnntool.analysis.steps.recorded import selected_steps
 from dnntool.model import Evidence, Finding
+from dnntool.trace.tables import collected
 
 _AFTER_WARM_UP = ("weight-reorders", "shape-churn")  # their cost leaves the warm-up out already
 _EXECUTING = ("exec", "stall")
@@ -107,10 +108,11 @@ class StepCase:
     @cached_property
     def _in_steady_steps(self) -> pl.DataFrame:
         events = self.trace.events
-        step = values_at(innermost(self._steady, ["source"], "line"), "line", events)
-        inside = events.filter(step.is_not_null())
+        inside = events.lazy().filter(rows_around(self._steady, events).is_not_null())
         is_exec = pl.col("op").is_in(["exec", "graph_exec"])
-        return inside.group_by("sig", is_exec=is_exec).agg(steady_ms=pl.sum("ms"))
+        return collected(
+            inside.group_by("sig", is_exec=is_exec).agg(steady_ms=pl.sum("ms")), events
+        )
 
 
 def is_training(kind: StepKind) -> bool:

@@ -13,6 +13,7 @@ from dnntool.analysis.steps.overview import ranked_kinds
 from dnntool.analysis.steps.parts import anatomy, has_steps
 from dnntool.analysis.steps.recorded import selected_steps
 from dnntool.trace import Trace
+from dnntool.trace.tables import collected
 
 AnyTrace = TypeVar("AnyTrace", bound=Trace)
 
@@ -91,7 +92,7 @@ class Phases:
 def phases(trace: Trace) -> Phases:
     calls = trace.events.lazy().filter(pl.col("op").is_in(["exec", "graph_exec"]))
     table = calls.select("source", "sig", "ms", "line", "start", is_exec=pl.col("op") == "exec")
-    rows = table.collect()
+    rows = collected(table, trace.events)
     loops: list[Loop] = []
     if trace.selection.steady:  # what is left has no warm-up, so do not look for one in it
         sources = set(rows["source"].unique())
@@ -107,7 +108,7 @@ def phases(trace: Trace) -> Phases:
     found = Phases(tuple(loops))
     ms, steady = pl.col("ms"), found.is_steady
     totals = rows.lazy().filter("is_exec").group_by(steady.alias("steady")).agg(pl.len(), ms.sum())
-    parts = {steady: rest for steady, *rest in totals.collect().rows()}
+    parts = {steady: rest for steady, *rest in collected(totals, rows).rows()}
     return Phases(found.loops, *parts.get(False, (0, 0.0)), *parts.get(True, (0, 0.0)))
 
 

@@ -8,6 +8,7 @@ from dnntool.analysis.steps.attribution import modules_of
 from dnntool.analysis.steps.modules import has_scopes
 from dnntool.analysis.steps.parts import NO_MODULE
 from dnntool.trace import Trace
+from dnntool.trace.tables import collected
 
 _CALLS = 200_000  # enough to meet every layer
 
@@ -17,7 +18,7 @@ def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[s
     if not sigs or not has_scopes(trace):
         return {}
     wanted = pl.col("sig").is_in(pl.Series(list(sigs), dtype=pl.UInt32).implode())
-    events = trace.events.lazy().filter(wanted).head(_CALLS).collect()
+    events = collected(trace.events.lazy().filter(wanted).head(_CALLS), trace.events)
     scopes = trace.scopes.filter(pl.col("start") <= (events.select(pl.max("start")).item() or 0))
     modules = modules_of(trace.but(scopes=scopes, selected_from=trace.whole), events)
     totals = events.group_by("sig", modules).agg(pl.sum("ms")).filter(pl.col("module") != NO_MODULE)

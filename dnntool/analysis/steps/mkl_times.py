@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dnntool.analysis.steps.intervals import at_times, innermost
+from dnntool.analysis.steps.intervals import innermost, instant, rows_at, with_lanes
 from dnntool.analysis.steps.parts import anatomy, has_operators
 from dnntool.trace import Trace
 
@@ -28,10 +28,12 @@ def mkl_times(trace: Trace) -> pl.DataFrame:
     whole = anatomy(trace)
     calls = whole.parts.filter(library="mkl").select("piece", "line", "start", "ms")
     calls = calls.hstack(whole.pieces[_THREAD][calls["piece"]])
-    operators = trace.whole.operators.drop_nulls(["start", "ms"]).with_row_index("caller")
-    calls = at_times(calls, innermost(operators, _THREAD, "caller"), _THREAD).sort("source", "line")
-    stretches = innermost(operators.with_columns(pl.col("ms").clip(_LEAST_MS)), _THREAD, "caller")
-    own = stretches.with_columns(room=(pl.col("start").shift(-1) - pl.col("start")).over(_THREAD))
+    calls, operators = with_lanes(calls, trace.whole.operators.drop_nulls(["start", "ms"]))
+    begun = calls.select(instant(pl.col("lane"))).to_series()
+    calls = calls.with_columns(caller=rows_at(innermost(operators, "lane"), begun))
+    calls = calls.sort("source", "line")
+    stretches = innermost(operators.with_columns(pl.col("ms").clip(_LEAST_MS)), "lane")
+    own = stretches.select("start", caller="row", room=pl.col("start").shift(-1) - pl.col("start"))
     own = own.drop_nulls().join(calls, on="caller", how="semi", maintain_order="left")
     calls = calls.join(own, on="caller", how="semi", maintain_order="left")
     free: dict[int, list[list[float]]] = {}

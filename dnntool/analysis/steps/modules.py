@@ -7,7 +7,7 @@ import polars as pl
 
 from dnntool.analysis.steps.attribution import layer_names, modules_of, named_scopes
 from dnntool.analysis.steps.estimate import weighted_pieces
-from dnntool.analysis.steps.intervals import innermost, values_at
+from dnntool.analysis.steps.intervals import rows_around
 from dnntool.analysis.steps.open_scopes import AMBIGUOUS
 from dnntool.analysis.steps.parts import NO_MODULE, has_steps
 from dnntool.trace import Trace
@@ -58,10 +58,8 @@ def _weighted_scopes(trace: Trace) -> pl.DataFrame:
         return scopes
     is_layer = pl.col("name").is_in(layer_names(trace).implode())
     layers = named_scopes(trace.whole).filter(is_layer)
-    pieces = weighted_pieces(trace).with_row_index("row")
-    weights = pieces[REPEATS, "scale"][
-        values_at(innermost(pieces, ["source"], "row"), "row", layers)
-    ]
+    pieces = weighted_pieces(trace)
+    weights = pieces[REPEATS, "scale"][rows_around(pieces, layers)]
     layers = layers.hstack(weights)
     # Without a selection, a scope outside the weighted pieces still shows where it belongs.
     layers = layers.drop_nulls(REPEATS) if trace.selection else _named_once(layers)

@@ -2,53 +2,48 @@
 
 import polars as pl
 
-from dnntool.analysis.steps.intervals import values_at
+from dnntool.analysis.steps.intervals import instant, middles, rows_at, sweep, with_lanes
 from dnntool.analysis.steps.parts import NO_MODULE
+from dnntool.trace.tables import collected
 
 AMBIGUOUS = "(ambiguous)"
 
 
 def scope_at(scopes: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
     """Returns the innermost of `scopes` around each of `events`, or NO_MODULE or AMBIGUOUS."""
+    return module_names(scopes)[open_at(scopes, middles(events))]
+
+
+def module_names(scopes: pl.DataFrame) -> pl.Series:
+    """Returns the names of `scopes`, and after them NO_MODULE and AMBIGUOUS."""
+    return pl.concat([scopes["name"], pl.Series([NO_MODULE, AMBIGUOUS])]).rechunk().alias("module")
+
+
+def open_at(scopes: pl.DataFrame, instants: pl.Series) -> pl.Series:
+    """Returns the place in `module_names` of what was open at each instant of a source."""
     if scopes.is_empty():
-        return pl.repeat(NO_MODULE, events.height, eager=True).alias("module")
-    return values_at(_stretches(scopes), "module", events).fill_null(NO_MODULE)
+        return pl.zeros(len(instants), pl.UInt32, eager=True)
+    return rows_at(_stretches(scopes), instants).fill_null(scopes.height)
 
 
 def _stretches(scopes: pl.DataFrame) -> pl.DataFrame:
-    """Cuts time into stretches: events from a row's `start` to the next row's are its `module`'s.
+    """Cuts each source's time into stretches, whose `row` is a place in `module_names` or null.
 
     oneDNN logs no thread, so an event belongs to a scope only while one thread has any open.
     """
-    # Of scopes that open or close at one instant, the outer opens first and closes last.
-    scopes = scopes.filter(pl.col("ms") > 0).with_columns(end=pl.col("start") + pl.col("ms"))
-    thread = ["source", "thread"]
-    edges = pl.concat(
-        [
-            scopes.select(*thread, "name", "start", step=1, rank=-pl.col("line").cast(pl.Int64)),
-            scopes.select(
-                *thread, "name", start="end", step=-1, rank=pl.col("line").cast(pl.Int64)
-            ),
-        ]
-    ).sort("source", "start", "step", "rank")
-    edges = edges.with_columns(depth=pl.col("step").cum_sum().over(thread))
-    # After a close, the open scope is the one last opened at the depth that remains.
-    opened = pl.when(pl.col("step") == 1).then("name").forward_fill().over(*thread, "depth")
-    thread_step = (pl.col("depth") == (pl.col("step") == 1).cast(pl.Int32)) * pl.col("step")
-    edges = edges.with_columns(inner=opened, busy=thread_step.cum_sum().over("source"))
-    # Number the threads. While only one is busy, the sum over the busy ones identifies it.
-    edges = edges.with_columns(number=pl.col("thread").rank("dense").cast(pl.Int64))
-    edges = edges.with_columns(only=(thread_step * pl.col("number")).cum_sum().over("source"))
-    edges = edges.with_row_index("order")
-    latest = edges.select("order", "source", only="number", name="inner")
-    edges = edges.drop("name").join_asof(
-        latest, on="order", by=["source", "only"], check_sortedness=False
-    )
-    module = (
-        pl.when(pl.col("busy") == 1)
-        .then("name")
-        .when(pl.col("busy") > 1)
-        .then(pl.lit(AMBIGUOUS))
-        .otherwise(pl.lit(NO_MODULE))
-    )
-    return edges.select("source", "start", module=module)
+    # A scope is logged as it ends, so of those that open together the outer has the later line.
+    end, rank = pl.col("start") + pl.col("ms"), pl.col("line")
+    threads = collected(scopes.lazy().select("source", "thread").unique(), scopes)
+    if threads["source"].is_unique().all():
+        return sweep(scopes, "source", end, rank)
+    (scopes,) = with_lanes(scopes)
+    by_thread = sweep(scopes, "lane", end, rank)
+    edges = by_thread.hstack(scopes["source", "lane"][by_thread["row"].forward_fill()])
+    is_busy = pl.col("row").is_not_null().cast(pl.Int64)
+    edges = edges.with_columns(instant(pl.col("source")), change=is_busy.diff().fill_null(1))
+    edges = edges.sort("instant", maintain_order=True)
+    # While only one thread is busy, the sum of the busy lanes is its lane.
+    change, busy = pl.col("change"), pl.col("change").cum_sum()
+    only = pl.when(busy == 1).then((change * pl.col("lane")).cum_sum())
+    inner = rows_at(by_thread, edges.select(instant(only)).to_series())
+    return edges.select("instant", row=pl.when(busy > 1).then(scopes.height + 1).otherwise(inner))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -12,6 +13,8 @@ from dnntool.analysis.steps.estimate import typical_pieces
 from dnntool.analysis.steps.parts import LIBRARIES, WHOLE_RECORDING, Anatomy, anatomy, has_steps
 from dnntool.analysis.steps.recorded import selected_steps, thinned_from
 from dnntool.trace import Trace
+from dnntool.trace.remembered import once_per_trace
+from dnntool.trace.tables import collected
 
 _MAX_KINDS = 20
 _ENOUGH_STEPS = 10
@@ -39,17 +42,18 @@ class StepKind:
     # to 1 and their `ms` to `median_ms`; `sampled_ms` is what was measured.
     parts: pl.DataFrame
 
-    @property
+    @cached_property
     def by_library(self) -> dict[str, float]:
         """The shares of onednn, mkl, framework and outside, which add up to 1."""
         return dict.fromkeys(LIBRARIES, 0.0) | dict(self.by("library")["library", "share"].rows())
 
     def by(self, *columns: str) -> pl.DataFrame:
         """Returns these columns of `parts` with their `ms` and `share`, costliest first."""
-        totals = self.parts.group_by(*columns).agg(pl.col("ms", "share").sum().round_sig_figs(11))
-        return totals.sort(-_ms, *columns)
+        sums = self.parts.lazy().group_by(*columns).agg(pl.col("ms", "share").sum())
+        totals = collected(sums, self.parts)
+        return totals.with_columns(pl.col("ms", "share").round_sig_figs(11)).sort(-_ms, *columns)
 
-    @property
+    @cached_property
     def operators(self) -> pl.DataFrame:
         """Each operator's own time, with the library that most of it is in."""
         rows = self.by("operator", "library").group_by("operator", maintain_order=True)
@@ -79,6 +83,7 @@ class Steps:
         return kinds[0] | {"kinds": kinds, "thinned_after_ms": self.thinned_after_ms}
 
 
+@once_per_trace
 def steps(trace: Trace) -> Steps | None:
     """Describes the steps in the selected sources and time. Returns None if there is none.
 
@@ -115,7 +120,9 @@ def _step_kind(whole: Anatomy, rows: pl.DataFrame, thinned: float | None) -> Ste
     pieces = pieces.join(rows, on="source", how="semi")
     if pieces["has_operators"].any():
         pieces = pieces.filter("has_operators")
-    parts = whole.parts.join(pieces.select("piece", "settings"), on="piece", maintain_order="left")
+    is_chosen = whole.pieces["piece"].is_in(pieces["piece"].implode())
+    parts = whole.parts.filter(is_chosen[whole.parts["piece"]])
+    parts = parts.hstack([whole.pieces["settings"][parts["piece"]]])
     share = (_ms / _ms.sum()).fill_nan(0)
     return StepKind(
         rows["step"][0],

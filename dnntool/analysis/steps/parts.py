@@ -9,10 +9,11 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
-from dnntool.analysis.steps.intervals import at_times, innermost
+from dnntool.analysis.steps.intervals import in_time_order, innermost, rows_at, with_lanes
 from dnntool.analysis.steps.mkl_calls import CALLERS, Caller, callers_of
 from dnntool.analysis.steps.recorded import ROUNDING_MS, all_steps, samples
 from dnntool.trace import Trace
+from dnntool.trace.tables import collected
 
 LIBRARIES = ("onednn", "mkl", "framework", "outside")
 NO_MODULE = "(none)"
@@ -89,10 +90,15 @@ def anatomy(trace: Trace) -> Anatomy:
         if steps.is_empty():
             steps = _as_steps(sampled, steps)
         pieces = _pieces(steps, sampled)
-        operators = _with_paths(whole.operators.drop_nulls(["start", "ms"]))
-        parts = _timed_parts(whole, pieces, operators)
+        scopes = whole.scopes.filter(kind="scope").drop_nulls(["start", "ms"])
+        operators = whole.operators.drop_nulls(["start", "ms"])
+        placed, scopes, operators = with_lanes(pieces, scopes, operators)
+        operators = in_time_order(operators.rechunk(), "lane")  # a row's number is its `call`
+        in_operators = innermost(operators, "lane")
+        operators = operators.hstack([_paths(operators["name"], in_operators)])
+        parts = _timed_parts(whole, placed, scopes, in_operators)
         parts, unplaced_ms = _with_mkl(whole, parts, pieces, sampled, operators)
-        parts = _without_own_time(_described(parts, operators), pieces)
+        parts = _without_own_time(_described(in_time_order(parts, "piece"), operators), pieces)
         lengths = parts.group_by("piece").agg(_ms.sum())
         pieces = pieces.join(lengths, on="piece", how="left", maintain_order="left")
         _known[whole] = Anatomy(steps, pieces.with_columns(_ms.fill_null(0)), parts, unplaced_ms)
@@ -136,42 +142,51 @@ def _pieces(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_paths(operators: pl.DataFrame) -> pl.DataFrame:
-    """Adds `call`, the row's number, and `path`, its name after those of its callers."""
-    rows = operators.sort(*_THREAD, "start", "line").with_row_index("call")
-    stretches = innermost(rows, _THREAD, "call").rename({"call": "before"})
+def _paths(names: pl.Series, stretches: pl.DataFrame) -> pl.Series:
+    """Returns each operator's name after those of its callers, given their `innermost`."""
     # Just before an operator opens, the innermost one is its parent.
-    stretches = stretches.with_columns(parent=pl.col("before").shift().over(_THREAD))
-    opens = stretches.drop_nulls("before").unique("before", keep="first", maintain_order=True)
-    rows = rows.join(
-        opens.select("parent", call="before"), on="call", how="left", maintain_order="left"
+    opens = stretches.select(pl.col("row"), parent=pl.col("row").shift()).filter(
+        stretches["is_opening"]
     )
-    path, above = rows["name"], rows["parent"]
-    for _ in range(_MAX_DEPTH):
-        if not above.count():
-            break
-        path = (rows["name"][above] + PATH_SEPARATOR + path).fill_null(path)
-        above = rows["parent"][above]
-    return rows.with_columns(path=path)
+    parents = pl.Series([None], dtype=pl.UInt32).new_from_index(0, len(names))
+    parents = parents.scatter(opens["row"], opens["parent"])
+    callers = [parents]
+    while callers[-1].count() and len(callers) <= _MAX_DEPTH:
+        callers.append(parents[callers[-1]])
+    # Few paths differ, so hashes find them and each is spelled out once.
+    hashes = of_path = names.hash()
+    for above in callers[:-1]:
+        of_path = (of_path * 31 + hashes[above]).fill_null(of_path)
+    firsts = of_path.arg_unique()
+    firsts = firsts[of_path[firsts].arg_sort()]
+    paths = names[firsts]
+    for above in callers[:-1]:
+        paths = (names[above[firsts]] + PATH_SEPARATOR + paths).fill_null(paths)
+    return paths[of_path[firsts].search_sorted(of_path)].alias("path")
 
 
-def _timed_parts(trace: Trace, pieces: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
+def _timed_parts(
+    trace: Trace, pieces: pl.DataFrame, scopes: pl.DataFrame, in_operators: pl.DataFrame
+) -> pl.DataFrame:
     """Cuts the pieces at every start and end of a scope, an operator or a call of oneDNN."""
-    in_pieces = innermost(pieces.with_columns(ms=_end - _start), _THREAD, "piece")
-    scopes = trace.scopes.filter(kind="scope").drop_nulls(["start", "ms"])
-    in_scopes = innermost(scopes.rename({"name": "module"}), _THREAD, "module")
-    in_operators = innermost(operators, _THREAD, "call")
-    events = _events_near(trace, pieces).with_row_index("event")
-    in_events = innermost(events, ["source"], "event")
-    threads = pieces.select(_THREAD).unique()
-    edges = [in_pieces, in_scopes, in_operators, in_events.join(threads, on="source")]
-    cuts = pl.concat([each.select(*_THREAD, "start") for each in edges]).unique().sort("start")
-    cuts = cuts.with_columns(ms=(_start.shift(-1) - _start).over(_THREAD))
-    cuts = at_times(cuts, in_pieces, _THREAD).drop_nulls("piece")
-    cuts = at_times(at_times(cuts, in_scopes, _THREAD), in_operators, _THREAD)
-    parts = at_times(cuts, in_events, ["source"]).group_by("piece", "module", "call", "event")
-    timed = parts.agg(_start.min(), _ms.sum())
-    return timed.hstack(events.select("sig", "op", "line")[timed["event"]]).drop("event")
+    lanes = pieces.select("source", "lane").unique()
+    events = _events_near(trace, pieces).join(lanes, on="source", maintain_order="left")
+    layers = {
+        "piece": innermost(pieces.with_columns(ms=_end - _start), "lane"),
+        "scope": innermost(scopes, "lane"),
+        "call": in_operators,
+        "event": innermost(events, "lane"),
+    }
+    cuts = pl.concat([stretches["instant", "start"] for stretches in layers.values()], rechunk=True)
+    cuts = cuts[cuts["instant"].arg_sort()]
+    inside = {name: rows_at(stretches, cuts["instant"]) for name, stretches in layers.items()}
+    modules = scopes["name"].cast(pl.Categorical(pl.Categories.random()))
+    inside["module"] = modules.rechunk()[inside.pop("scope")]
+    timed = cuts.lazy().select("start", ms=_start.shift(-1) - _start, **inside)
+    timed = timed.filter(pl.col("piece").is_not_null(), _ms > 0)
+    groups = timed.group_by("piece", "module", "call", "event")
+    parts = collected(groups.agg(_start.min(), _ms.sum()), cuts).rechunk()
+    return parts.hstack(events["sig", "op", "line"].rechunk()[parts["event"]]).drop("event")
 
 
 def _events_near(trace: Trace, pieces: pl.DataFrame) -> pl.DataFrame:
@@ -195,18 +210,19 @@ def _with_mkl(
     if calls.is_empty() or not pieces["has_operators"].any():
         return parts, 0.0
     calls = calls.with_columns(trace.signatures["problem"][calls["sig"]])
-    parts = parts.sort("start").with_row_index("row")
-    own = parts.filter(pl.col("sig").is_null()).drop_nulls("call").unique("call", keep="first")
+    names = operators["name"].unique()
+    may_call = operators["name"].is_in(names.filter(names.str.contains(CALLERS)).implode())
+    own = parts.with_row_index("row").filter(pl.col("sig").is_null(), may_call[parts["call"]])
+    own = own.sort("call", "start").filter(pl.col("call").is_first_distinct())
     own = own.with_columns(pieces["sample"][own["piece"]], *operators["name", "mds"][own["call"]])
-    own = own.filter(pl.col("name").str.contains(CALLERS)).sort("call")
     calls = _with_callers(calls, own, sampled)
     unplaced_ms = float(calls.filter(pl.col("row").is_null())["ms"].sum())
     calls = calls.drop_nulls("row").select("row", "sig", "op", "line", "ms")
-    moved = calls.hstack(parts.select("piece", "module", "call", "start")[calls["row"]])
-    taken = calls.group_by("row").agg(taken=_ms.sum())
-    parts = parts.join(taken, on="row", how="left")
-    parts = parts.with_columns(ms=(_ms - pl.col("taken").fill_null(0)).clip(0)).drop("taken")
-    return pl.concat([parts, moved], how="diagonal").drop("row"), unplaced_ms
+    moved = calls.hstack(parts["piece", "module", "call", "start"][calls["row"]]).drop("row")
+    taken = calls.group_by("row").agg(_ms.sum()).sort("row")
+    left = (parts["ms"][taken["row"]] - taken["ms"]).clip(0)
+    parts = parts.with_columns(parts["ms"].clone().scatter(taken["row"], left))
+    return pl.concat([parts, moved], how="diagonal", rechunk=True), unplaced_ms
 
 
 def _with_callers(calls: pl.DataFrame, own: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
@@ -232,26 +248,29 @@ def _described(parts: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
     parts = parts.hstack(of_call[parts["call"]])
     library = (
         pl.when(pl.col("op") == "mkl")
-        .then(pl.lit("mkl"))
+        .then(LIBRARIES.index("mkl"))
         .when(pl.col("sig").is_not_null())
-        .then(pl.lit("onednn"))
+        .then(LIBRARIES.index("onednn"))
         .when(pl.col("call").is_not_null())
-        .then(pl.lit("framework"))
-        .otherwise(pl.lit("outside"))
+        .then(LIBRARIES.index("framework"))
+        .otherwise(LIBRARIES.index("outside"))
     )
     in_optimizer = pl.when(pl.col("phase") == "optimizer").then(pl.lit(OPTIMIZER))
     return parts.with_columns(
         pl.col("operator", "path").fill_null(NO_OPERATOR),
-        module=pl.coalesce("module", in_optimizer, pl.lit(NO_MODULE)),
-        library=library,
-    ).sort("piece", "start", "line")
+        module=pl.coalesce(pl.col("module").cast(pl.String), in_optimizer, pl.lit(NO_MODULE)),
+        library=pl.lit(pl.Series(LIBRARIES)).gather(library),
+    )
 
 
 def _without_own_time(parts: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
     """Takes out what the recorder measured of its own work on layers, which lies `outside`."""
     own_ms = pl.col("settings").str.extract(r"own_ms:([0-9.]+)").cast(pl.Float64, strict=False)
-    of_piece = pieces.select("sample", own_ms=own_ms.fill_null(0))[parts["piece"]]
-    is_outside = pl.col("library") == "outside"
-    kept = (1 - pl.col("own_ms") / (_ms * is_outside).sum().over("sample")).fill_nan(1).clip(0)
-    ms = pl.when(is_outside).then(_ms * kept).otherwise(_ms)
-    return parts.with_columns(parts.hstack(of_piece).select(ms=ms))
+    of_piece = pieces.select("sample", own_ms=own_ms.fill_null(0))
+    if not of_piece["own_ms"].sum():
+        return parts
+    at = (parts["library"] == "outside").arg_true()
+    outside = of_piece[parts["piece"][at]].hstack([parts["ms"][at]])
+    kept = (1 - pl.col("own_ms") / _ms.sum().over("sample")).fill_nan(1).clip(0)
+    left = outside.select(_ms * kept).to_series()
+    return parts.with_columns(parts["ms"].clone().scatter(at, left))

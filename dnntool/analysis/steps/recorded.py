@@ -3,6 +3,7 @@
 import polars as pl
 
 from dnntool.trace import Trace
+from dnntool.trace.remembered import once_per_trace
 
 SLOW_FACTOR = 1.5  # a leading step this far above the median is still warming up
 ROUNDING_MS = 0.002  # timestamps near 2e12 ms are only this exact
@@ -18,6 +19,7 @@ _TITLES = {
 _start, _end, _kind = pl.col("start"), pl.col("end"), pl.col("kind")
 
 
+@once_per_trace
 def samples(trace: Trace) -> pl.DataFrame:
     """Returns the stretches in which layers were recorded.
 
@@ -121,6 +123,7 @@ def _with_sampled(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
     return steps.with_columns(joined.sort("index").select(is_sampled=is_sampled))
 
 
+@once_per_trace
 def thinned_from(trace: Trace) -> float | None:
     """Returns the time from which oneDNN logged only in samples, if the run was that long."""
     return trace.whole.scopes.filter(kind="thinned").select(_start.min()).item()

@@ -16,7 +16,7 @@ from dnntool.analysis.untrusted import exit_statuses, recording_warnings
 from dnntool.model import Problem, Result, kinds
 from dnntool.trace import Selection, Source, Trace
 from dnntool.trace.fields import with_derived
-from dnntool.trace.tables import occurrences, total_ms
+from dnntool.trace.tables import collected, occurrences, total_ms
 
 _LISTED = 10
 
@@ -108,6 +108,7 @@ def _counted(trace: Trace) -> Summary:
     by_family = with_derived(executed, ["family"]).group_by("family")
     hotspots = with_derived(executed.head(_LISTED), ["dtype"])
     creates = trace.events.lazy().filter(op="create").group_by("cache")
+    by_cache = creates.agg(occurrences(trace.events), total_ms(trace.events)).drop_nulls()
     damaged = trace.messages.filter(level="damaged").head(100)
     levels = dict(
         trace.messages.group_by("level").agg(occurrences(trace.messages)).sort("level").rows()
@@ -122,9 +123,7 @@ def _counted(trace: Trace) -> Summary:
             -pl.col("ms"), "family"
         ),
         hotspots=hotspots.select("id", "kind", "impl", "dtype", "problem", "calls", "ms", "share"),
-        by_cache=_totals(
-            creates.agg(occurrences(trace.events), total_ms(trace.events)).drop_nulls().collect()
-        ),
+        by_cache=_totals(collected(by_cache, trace.events)),
         line_counts={"dispatch": int(reasons["count"].sum()), **levels},
         notices=_notices(trace),
         reasons=reasons.head(_LISTED),

@@ -15,7 +15,8 @@ from dnntool.errors import DnntoolError
 from dnntool.model import Result
 from dnntool.trace import Trace, tables
 from dnntool.trace.fields import EVENT_FIELDS, PLACE_FIELDS, field_names, with_derived
-from dnntool.trace.tables import occurrences, total_ms
+from dnntool.trace.remembered import once_per_trace
+from dnntool.trace.tables import collected, occurrences, total_ms
 
 STATISTICS = ("calls", "ms", "share", "mean_ms", "median_ms", "p95_ms", "max_ms")
 RATES = ("gflops", "gbps", "intensity")
@@ -167,6 +168,7 @@ def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
     return rows.select(*groups.columns, *STATISTICS)
 
 
+@once_per_trace
 def totals_by_signature(trace: Trace) -> pl.DataFrame:
     """Returns calls, untimed and ms for each sig and op, costliest first."""
     events = trace.events.lazy()
@@ -174,7 +176,9 @@ def totals_by_signature(trace: Trace) -> pl.DataFrame:
     totals = events.group_by("sig", "op").agg(
         calls=occurrences(events), untimed=untimed, ms=total_ms(events)
     )
-    return tidied(totals.collect()).sort("ms", "sig", "op", descending=[True, False, False])
+    return tidied(collected(totals, trace.events)).sort(
+        "ms", "sig", "op", descending=[True, False, False]
+    )
 
 
 def call_counts(events: pl.LazyFrame) -> pl.DataFrame:

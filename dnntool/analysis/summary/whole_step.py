@@ -18,10 +18,9 @@ _BEYOND_CALLS = {"operator", "library"}
 
 def covers_whole_steps(trace: Trace, fields: Sequence[str], op: str) -> bool:
     """Returns whether a breakdown by these fields is of all the time in the recorded steps."""
-    if op != "exec" or not has_operators(trace):
-        return False
     asked = {*fields, *(term.field for term in trace.selection.terms)}
-    return bool(asked & _BEYOND_CALLS) or (asked <= _ABOUT_STEPS and set(fields) != {"source"})
+    is_asked = bool(asked & _BEYOND_CALLS) or (asked <= _ABOUT_STEPS and set(fields) != {"source"})
+    return op == "exec" and is_asked and has_operators(trace)
 
 
 def selected_parts(trace: Trace) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from dnntool.analysis.steps.intervals import innermost, values_at
+from dnntool.analysis.steps.intervals import rows_around
 from dnntool.analysis.steps.parts import WHOLE_RECORDING, anatomy, has_steps
 from dnntool.analysis.steps.recorded import selected_steps
 from dnntool.trace import Trace
@@ -31,7 +31,7 @@ def spans(trace: Trace) -> pl.DataFrame:
     steps = steps.with_columns(kind=pl.lit("step"), name="step")
     facts = json_members("thread", "cpu_ms", "page_faults", "is_warm_up", "is_sampled")
     operators = trace.operators.drop_nulls(["start", "ms"])
-    nth = values_at(innermost(every.with_row_index("nth"), ["source"], "nth"), "nth", operators)
+    nth = rows_around(every, operators)
     operators = operators.with_columns(
         every["step"][nth].fill_null(""),
         every["is_warm_up"][nth].fill_null(True),

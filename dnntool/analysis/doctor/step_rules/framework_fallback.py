@@ -83,7 +83,8 @@ def rule(steps: StepCase) -> Iterator[Finding]:
 
 
 def _threads(kind: StepKind) -> int:
-    counts = kind.parts["settings"].str.extract(r"threads:([0-9]{1,6})").drop_nulls()
+    settings = kind.parts["settings"].unique(maintain_order=True)
+    counts = settings.str.extract(r"threads:([0-9]{1,6})").drop_nulls()
     return max(int(counts[0]), 1) if len(counts) else 1
 
 

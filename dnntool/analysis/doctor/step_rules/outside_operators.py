@@ -6,7 +6,7 @@ import polars as pl
 
 from dnntool.analysis.doctor.step_case import StepCase, is_training, try_recipe
 from dnntool.analysis.steps.overview import StepKind
-from dnntool.analysis.steps.parts import NO_MODULE, PATH_SEPARATOR
+from dnntool.analysis.steps.parts import NO_MODULE
 from dnntool.analysis.units import duration, percent
 from dnntool.model import Evidence, Finding
 
@@ -60,8 +60,8 @@ def _outside_ms(kind: StepKind) -> float:
 
 def _operators(kind: StepKind) -> float:
     """Returns how many operators Python calls in a step."""
-    outermost = kind.parts.filter(~pl.col("path").str.contains(PATH_SEPARATOR, literal=True))
-    return outermost["call"].n_unique() / kind.sampled
+    calls = kind.parts["call"].filter(kind.parts["path"] == kind.parts["operator"])
+    return calls.n_unique() / kind.sampled
 
 
 def _cause(kind: StepKind, ms: float, module: str, its_ms: float) -> tuple[str, str, str | None]:

@@ -20,7 +20,8 @@ _REMEDY = (
 
 
 def rule(steps: StepCase) -> Iterator[Finding]:
-    casts = {kind: _weight_casts(kind) for kind in steps.warm_kinds() if not is_training(kind)}
+    casting = (kind for kind in steps.warm_kinds() if (kind.parts["operator"] == _CAST).any())
+    casts = {kind: _weight_casts(kind) for kind in casting if not is_training(kind)}
     times = {kind: float(rows["ms"].sum()) for kind, rows in casts.items()}
     if steps.share(times) < _LEAST_SHARE:
         return

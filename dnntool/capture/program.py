@@ -46,6 +46,7 @@ class ProgramFeed(Feed):
         passes_output: bool = False,
     ) -> None:
         super().__init__(" ".join(command), is_live=True)
+        self.command = tuple(command)
         self.returncode: int | None = None  # negative: killed by that signal
         self.is_over = threading.Event()  # the program has ended and its log is saved
         self.was_told_to_end = False  # by a signal from outside

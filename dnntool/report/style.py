@@ -26,6 +26,10 @@ def plain(text: object, style: str = "") -> Text:
     return Text(visible(text), style)
 
 
+class Code(Text):
+    """Lines for the user to copy. A page sets them apart, and never wraps them."""
+
+
 def rate(value: float | None) -> str:
     if value is None:
         return "-"

@@ -109,15 +109,6 @@ async def test_a_thinned_recording_says_so_in_every_view(log_of):
 
 
 @piloted
-async def test_a_finding_leads_to_the_command_that_measures_its_remedy():
-    async with opened(sample("resnet50_f32_nchw")) as user:
-        await user.press("6")
-        await user.filter("weight-reorders")
-        await user.press("O")
-        assert user.app.clipboard == "dnntool optimize --recipe compile-freezing -- CMD"
-
-
-@piloted
 async def test_dispatch_and_findings_show_the_fixes_that_why_proves():
     log = sample("cnn_int8_ref_fallback_avx2")
     decision = dnntool.load(log).why().decisions[0]

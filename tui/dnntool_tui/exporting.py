@@ -28,30 +28,34 @@ _TABLE_SUFFIXES = (".csv", ".json", ".parquet")
 _KEEP, _REPLACE = "Keep it", "Replace it"
 
 
+def save_as(owner: Widget, prompt: Prompt, write: Callable[[str, bool], str]) -> None:
+    """Asks for a name, and before replacing a file. `write(path, force)` returns its message."""
+
+    def save(path: str, force: bool) -> None:
+        BackgroundWorker(owner).run(lambda: write(path, force), partial(owner.notify, markup=False))
+
+    def on_name(name: str | None) -> None:
+        if not name:
+            return
+        path = os.path.expanduser(name)
+        if os.path.isfile(path):
+            owner.app.push_screen(
+                Choice(f"{name} exists", [_KEEP, _REPLACE]),
+                lambda answer: save(path, force=True) if answer == _REPLACE else None,
+            )
+        else:
+            save(path, force=False)
+
+    owner.app.push_screen(prompt, on_name)
+
+
 class Export:
     def __init__(self, view: Widget, rows: Callable[[], pl.DataFrame], scene: Scene) -> None:
         self._view, self._rows, self._scene = view, rows, scene
         self._picture = view.app.export_screenshot(simplify=True)  # before a dialog covers it
 
     def ask(self) -> None:
-        prompt = Prompt("Export to", _ABOUT, f"{self._view.id}.csv")
-        self._view.app.push_screen(prompt, self._on_name)
-
-    def _on_name(self, name: str | None) -> None:
-        if not name:
-            return
-        path = os.path.expanduser(name)
-        if os.path.isfile(path):
-            self._view.app.push_screen(
-                Choice(f"{name} exists", [_KEEP, _REPLACE]),
-                lambda answer: self._save(path, force=True) if answer == _REPLACE else None,
-            )
-        else:
-            self._save(path, force=False)
-
-    def _save(self, path: str, force: bool) -> None:
-        notify = partial(self._view.notify, markup=False)
-        BackgroundWorker(self._view).run(lambda: self._write(path, force), notify)
+        save_as(self._view, Prompt("Export to", _ABOUT, f"{self._view.id}.csv"), self._write)
 
     def _write(self, path: str, force: bool) -> str:
         suffix = Path(path).suffix.lower()

@@ -16,3 +16,4 @@ class Session:
     other: Feed | None = None  # the second run of the Diff view, read when that is first shown
     jobs: Jobs = field(default_factory=Jobs)
     probes: bool = True  # whether to ask an installed oneDNN for the cause of a fallback
+    command: str = ""  # the last that the user gave for `optimize`

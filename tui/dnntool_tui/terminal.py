@@ -22,7 +22,7 @@ def run(session: Session) -> int:
     app = DnntoolApp(session)
     sys.setswitchinterval(_SWITCH_SECONDS)
     with ExitStack() as stack:
-        stack.callback(session.jobs.cancel)
+        stack.callback(session.jobs.close)
         if not os.isatty(0):
             with open("CONIN$" if os.name == "nt" else os.ttyname(1), "rb", buffering=0) as keys:
                 stack.enter_context(_redirected(0, keys.fileno()))

@@ -40,7 +40,7 @@ _OUTPUT_SIZES = ("", "-large", "-hidden")
 class Workspace(Screen[None]):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("x", "cancel_jobs", "cancel", tooltip="Cancel replay, tune and check"),
+        Binding("x", "cancel_jobs", "cancel", tooltip="Cancel the running jobs"),
         Binding("escape", "back", "back", tooltip="Go back, or widen the selection"),
         Binding("p", "pause", "pause", tooltip="Pause or resume"),
         Binding("o", "output", "output", tooltip="Resize or hide the program's output"),
@@ -234,7 +234,8 @@ class Workspace(Screen[None]):
         self.session.jobs.cancel()
 
     def _job_changed(self, job: Job) -> None:
-        is_in_sight = getattr(self.view, "target", None) == job.target
+        is_in_dialog = getattr(self.app.screen, "job", None) is job
+        is_in_sight = is_in_dialog or getattr(self.view, "target", None) == job.target
         if job.outcome is not None and not (is_in_sight or job.is_cancelled):
             message = visible(f"{job.action.title()} of {job.target}: {job.progress}")
             self.notify(message, markup=False)

@@ -11,6 +11,8 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from dnntool.report.style import Code
+
 _WIDTH = 130
 _COLOURS = ("red", "green", "yellow", "blue", "magenta", "cyan")
 
@@ -40,6 +42,8 @@ def to_html(renderable: RenderableType) -> Markup:
 
 
 def _block(item: RenderableType, console: Console) -> Markup:
+    if isinstance(item, Code):
+        return Markup('<pre class="code">{}</pre>').format(item.plain)
     if isinstance(item, str | Text):
         return Markup('<div class="line">{}</div>').format(_inline(item, console))
     if isinstance(item, Table):

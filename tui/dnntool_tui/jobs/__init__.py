@@ -1,21 +1,23 @@
-"""Replay, tune and check, each in a process that can crash or be killed without harm to the UI."""
+"""Replay, tune, check and optimize, in processes that can crash without harm to the UI."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from dnntool.checks import CheckResult
-from dnntool.model import Finding
+from dnntool.model import Finding, Result
 from dnntool.report import render
 from dnntool.report.style import plain
 from dnntool_tui.background import explain
 
 Arguments = Callable[[], dict[str, object]]  # the trace and the options, made in the job's thread
+OPTIMIZE = "optimize"
+_CLOSING_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,14 @@ class EngineChoice:
 @dataclass(eq=False)
 class Job:
     action: str
-    target: str  # the query for the row
+    target: str  # the query for the row, or what `optimize` tries
     progress: str = "starting"  # and in the end, the verdict
+    earlier: tuple[str, ...] = ()  # the progress that `optimize` has reported before
+    result: Result | None = None
     outcome: RenderableType | None = None
     findings: tuple[Finding, ...] = ()
     cancel: threading.Event = field(default_factory=threading.Event)
+    ended: threading.Event = field(default_factory=threading.Event)
 
     @property
     def is_cancelled(self) -> bool:
@@ -63,6 +68,10 @@ class Jobs:
         jobs = (job for job in reversed(self._jobs.values()) if job.target == target)
         return [_titled(job) for job in jobs if with_findings or not job.findings]
 
+    def newest(self, action: str, targets: Collection[str]) -> Job | None:
+        jobs = reversed(self._jobs.values())
+        return next((job for job in jobs if job.action == action and job.target in targets), None)
+
     def note(self, target: str, title: str, outcome: RenderableType) -> None:
         self._add(Job(title, target, progress="", outcome=outcome))
 
@@ -77,6 +86,14 @@ class Jobs:
         for job in self.running:
             job.cancel.set()
 
+    def close(self) -> None:
+        """Cancels all jobs, and lets `optimize` stop its script and remove its model's copy."""
+        running = self.running
+        self.cancel()
+        for job in running:
+            if job.action == OPTIMIZE:
+                job.ended.wait(_CLOSING_SECONDS)
+
     def _add(self, job: Job) -> Job:
         self._jobs.pop((job.action, job.target), None)
         self._jobs[job.action, job.target] = job
@@ -85,6 +102,8 @@ class Jobs:
 
     def _run(self, job: Job, arguments: Arguments, engine: EngineChoice) -> None:
         def show(_done: int, _total: int, text: str) -> None:
+            if job.action == OPTIMIZE and job.progress != Job.progress:
+                job.earlier += (job.progress,)
             job.progress = text
             self.changed(job)
 
@@ -96,10 +115,12 @@ class Jobs:
             with self._turn:
                 result = run_action(job.action, arguments(), vars(engine), show, job.cancel)
             job.findings = result.findings if isinstance(result, CheckResult) else ()
+            job.result = result
             job.progress, job.outcome = verdict(result), render(result)
         except BaseException as error:  # Cancelled and a panic in Polars are no Exceptions
             job.progress = "cancelled" if job.is_cancelled else "failed"
             job.outcome = Group() if job.is_cancelled else plain(explain(error), "red")
+        job.ended.set()
         self.changed(job)
 
 

@@ -18,6 +18,8 @@ from dnntool.lab.replay import replay
 from dnntool.lab.tune import tune
 from dnntool.model import Result
 from dnntool.trace import Trace
+from dnntool_tui.jobs import OPTIMIZE
+from dnntool_tui.jobs.script import optimize_script
 
 _ACTIONS: dict[str, Callable[..., Result]] = {"replay": replay, "tune": tune, "check": checks.check}
 _QUOTED_CHARACTERS = 600
@@ -30,7 +32,9 @@ def run_action(
     progress: Progress,
     cancel: Event,
 ) -> Result:
-    """Return the result of replay, tune or check. Raises DnntoolError or Cancelled."""
+    """Return the result of a job. Raises DnntoolError or Cancelled."""
+    if action == OPTIMIZE:  # it starts its own workers
+        return optimize_script(**arguments, progress=progress, cancel=cancel)
     job = partial(_perform, action, choice, **arguments)
     if sys.platform != "linux":  # there is no worker, so only replay can run
         return job(progress=progress, cancel=cancel)

@@ -3,6 +3,7 @@
 from functools import singledispatch
 
 from dnntool.checks import CheckResult
+from dnntool.lab.optimize.result import Optimization
 from dnntool.lab.replay import Replay
 from dnntool.lab.tune.result import Tuning
 from dnntool.model import Result
@@ -42,6 +43,18 @@ def _of_tune(result: Tuning) -> str:
         return "nothing was faster than the library's pick"
     best = next((each for each in result.changes if not each.tradeoff), result.changes[0])
     return f"{best.change} would save {duration(best.saving_ms)}"
+
+
+@verdict.register
+def _of_optimize(result: Optimization) -> str:
+    if best := result.best:
+        times = f"{duration(result.baseline_ms)} → {duration(best.ms)} a step"
+        found = f"{best.speedup:.2f}× as fast with {best.name}, {times}"
+    elif any(each.status != "skipped" for each in result.trials):
+        found = "no trial was both right and faster"
+    else:
+        found = "nothing was tried"
+    return f"cancelled; so far, {found}" if result.cancelled else found
 
 
 @verdict.register

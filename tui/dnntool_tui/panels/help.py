@@ -37,7 +37,7 @@ _SECTIONS = {
         "r  t  c": "Replay, tune or check it in the background; x cancels",
         "E": "Choose the engine for those",
         "D  L": "Why its kernel was chosen; its lines in the log",
-        "O": "Findings: copy the optimize command that measures its remedy",
+        "O": "Findings: run optimize on your script, to measure the remedy",
         "e": "Export the view",
     },
     "Timeline": {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -19,6 +18,7 @@ from dnntool.model import Finding
 from dnntool.report.style import counted, duration, percent, plain
 from dnntool.report.text import check, doctor
 from dnntool_tui.background import BackgroundWorker
+from dnntool_tui.optimizing import Request, invitation, open_optimize
 from dnntool_tui.scene import Scene
 from dnntool_tui.session import Session
 from dnntool_tui.views.base import NothingToShow
@@ -86,15 +86,9 @@ def _why_none(scene: Scene) -> str:
     return doctor.nothing_judged(scene.diagnosis) or scene.why_empty("findings", _NOTHING_TO_FIX)
 
 
-def _optimize_command(finding: Finding | None) -> str:
-    """Returns the `dnntool optimize` command that a remedy names, or "" if it names none."""
-    found = finding and re.search(r"`(dnntool optimize[\w .-]* -- CMD)`", finding.remedy)
-    return found[1] if found else ""
-
-
 class FindingsView(CallView[Content]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("O", "optimize", "optimize", tooltip="Copy the command that measures the remedy"),
+        Binding("O", "optimize", "optimize", tooltip="Try the remedy on your model"),
     ]
 
     def __init__(self, name: str, session: Session) -> None:
@@ -146,13 +140,12 @@ class FindingsView(CallView[Content]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "optimize":
-            return bool(_optimize_command(self._finding))
+            return Request.of(self._finding) is not None
         return super().check_action(action, parameters)
 
     def action_optimize(self) -> None:
-        command = _optimize_command(self._finding)
-        self.app.copy_to_clipboard(command)
-        self.notify(f"Copied {command}\nPut your program in place of CMD.", markup=False)
+        if request := Request.of(self._finding):
+            open_optimize(self.app, self.session, request)
 
     @property
     def _finding(self) -> Finding | None:
@@ -170,7 +163,9 @@ class FindingsView(CallView[Content]):
 
     def outcomes(self) -> list[RenderableType]:
         """Returns the row's action results, less check findings, which have their own rows."""
-        return self.session.jobs.outcomes(self.target, with_findings=False)
+        request = Request.of(self._finding)
+        lead = [invitation(self.session, request)] if request else []
+        return lead + self.session.jobs.outcomes(self.target, with_findings=False)
 
     def describe(self) -> Describe | None:
         finding = self._finding

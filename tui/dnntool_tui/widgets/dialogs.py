@@ -15,7 +15,7 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Input, OptionList, Static
 
-from dnntool.report.style import visible
+from dnntool.report.style import plain, visible
 from dnntool_tui.widgets.pane import Pane
 
 T = TypeVar("T")
@@ -31,6 +31,9 @@ class Dialog(ModalScreen[T | None]):
     def __init__(self, title: str, keys: str, *parts: Widget) -> None:
         super().__init__()
         self._box = Vertical(*parts, classes="dialog")
+        self.set_labels(title, keys)
+
+    def set_labels(self, title: str, keys: str) -> None:
         self._box.border_title, self._box.border_subtitle = Content(visible(title)), keys
 
     def compose(self) -> ComposeResult:
@@ -85,9 +88,16 @@ class MultipleChoice(Dialog[list[str]]):
 
 
 class Prompt(Dialog[str]):
-    def __init__(self, title: str, about: str, value: str = "") -> None:
-        parts = Static(about, markup=False), Input(value, compact=True)
-        super().__init__(title, "Enter accepts", *parts)
+    def __init__(
+        self,
+        title: str,
+        about: str,
+        value: str = "",
+        example: str = "",
+        keys: str = "Enter accepts",
+    ) -> None:
+        parts = Static(plain(about)), Input(value, example, compact=True)
+        super().__init__(title, f"{keys} · Esc cancels", *parts)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.answer(event.value.strip() or None)

@@ -1,10 +1,11 @@
 """Primitives are evicted from the cache and built again."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
-from dnntool.analysis.cache import DEFAULT_CAPACITY, CacheUse
+from dnntool.analysis.cache import DEFAULT_CAPACITY, SIMULATED, CacheUse
 from dnntool.analysis.case import Case, Row, cite, claim, named
 from dnntool.analysis.doctor import remedies
 from dnntool.analysis.units import counted, duration
@@ -18,7 +19,14 @@ def rule(case: Case) -> Iterator[Finding]:
             "The log has no create lines, so creation and the cache were not judged. "
             + case.setting.how_to_record
         )
-    if cache.evictions < 2 or not _was_used_before(case) or not _is_short_of_room(cache):
+    if cache.evictions < 2 or not _was_used_before(case):
+        return
+    if not _is_short_of_room(cache):
+        if cache.sampled:
+            case.notes.append(
+                f"{counted(cache.evictions, 'rebuild')} are not put down to a full cache. That "
+                f"rests on {SIMULATED:,} of the {cache.creates.height:,} creations."
+            )
         return
     again = cache.creates.lazy().filter("is_eviction").group_by("sig")
     places = again.agg(pl.col("source", "line").first()).collect()
@@ -58,9 +66,13 @@ def _is_short_of_room(cache: CacheUse) -> bool:
     Forked workers, and threads with different thread counts, also rebuild primitives. In their
     logs, entries of the same age still hit.
     """
+    if cache.sampled:  # the part that is simulated must be one with rebuilds
+        rebuilds = cache.creates["is_eviction"].arg_true()
+        start = max(rebuilds[len(rebuilds) // 2] - SIMULATED // 2, 0)
+        cache = replace(cache, creates=cache.creates[start:])
     reuses = cache.reuses.drop_nulls("needs")
     rebuilt, hit = (reuses.filter(test) for test in ("is_eviction", ~pl.col("is_miss")))
-    if rebuilt.is_empty():  # they come after the simulated part
+    if rebuilt.is_empty():  # their last uses come before the simulated part
         return cache.distinct > DEFAULT_CAPACITY
     age = rebuilt.select(pl.col("needs").median()).item()
     return hit.filter(pl.col("needs") >= age).height < rebuilt.height / 2

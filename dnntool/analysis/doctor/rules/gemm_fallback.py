@@ -13,16 +13,16 @@ from dnntool.trace.fields import with_derived
 
 _SAVING = 0.3  # assumed, where the log has no faster twin
 _LEAST_SHARE, _LEAST_MS = 0.2, 5
-_EXAMINED = 200  # the costliest signatures
 
 
 def rule(case: Case) -> Iterator[Finding]:
     least = max(_LEAST_MS, _LEAST_SHARE * case.total_ms)
     rows = case.kernels.filter(pl.col("impl").str.contains("gemm:"), engine="cpu")
-    rows = with_derived(rows, ["family"]).filter(family="gemm").head(_EXAMINED)
+    rows = with_derived(rows, ["family"]).filter(family="gemm")
     if rows["own_ms"].sum() < least:
         return
-    costs = pl.Series([_saving(case, row) for row in rows.iter_rows(named=True)], dtype=pl.Float64)
+    needed = rows["sig", "kind", "family", "calls", "own_ms"].iter_rows(named=True)
+    costs = pl.Series([_saving(case, row) for row in needed], dtype=pl.Float64)
     rows = rows.with_columns(cost_ms=costs).filter(pl.col("cost_ms") > 0)
     if rows["own_ms"].sum() < least:
         return

@@ -6,7 +6,7 @@ import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
 from dnntool.analysis.doctor import remedies
-from dnntool.analysis.doctor.effort import work_ms
+from dnntool.analysis.doctor.effort import MOST_PARSED, note_unexamined, work_ms
 from dnntool.analysis.identity import is_compute_heavy
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding
@@ -16,21 +16,24 @@ _SLOWER, _SLOWER_ONCE = 10, 40  # a single call may be cold, or have stalled
 _LEAST_MS, _LEAST_WORK_MS = 1, 0.1  # below these, the cost of a call itself counts
 _LEAST_PEERS = 2
 _LARGER = 4  # far larger problems use many threads better, so they are no measure
-_EXAMINED = 100  # the costliest signatures
+_PEERS = 100  # the costliest signatures set the pace
 _LIKE = ["source", "kind", "prop", "impl"]
 
 
 def rule(case: Case) -> Iterator[Finding]:
-    rows = case.kernels.filter(is_compute_heavy(), pl.col("ms") > 0, engine="cpu").head(_EXAMINED)
-    if rows.height <= _LEAST_PEERS or not (rows["low_ms"] > _LEAST_MS).any():
+    rows = case.kernels.filter(is_compute_heavy(), pl.col("ms") > 0, engine="cpu")
+    may_be_slow = pl.col("low_ms") > _LEAST_MS
+    rows = rows.filter(may_be_slow | (pl.int_range(pl.len()) < _PEERS))
+    if rows.height <= _LEAST_PEERS or rows.filter(may_be_slow).is_empty():
         return
+    note_unexamined(case, "slow-layer", rows[MOST_PARSED:])
     # Integers have no denormals, and bf16 instructions flush them.
-    rows = with_derived(rows, ["dtype", "family"]).filter(
+    rows = with_derived(rows.head(MOST_PARSED), ["dtype", "family"]).filter(
         pl.col("dtype").is_in(["f32", ""]), pl.col("family") != "reference"
     )
     rows = rows.with_columns(work_ms(case.trace, rows["sig"]))
     rows = rows.filter(pl.col("work_ms") > _LEAST_WORK_MS)
-    peers = rows.select(
+    peers = rows.head(_PEERS).select(
         *_LIKE, peer="sig", peer_work="work_ms", pace=pl.col("usual_ms") / pl.col("work_ms")
     )
     pairs = rows.join(peers, on=_LIKE).filter(

@@ -6,13 +6,12 @@ import polars as pl
 
 from dnntool.analysis.case import Case, Row, cite, claim, named
 from dnntool.analysis.doctor import remedies
-from dnntool.analysis.doctor.effort import work_ms
+from dnntool.analysis.doctor.effort import MOST_PARSED, note_unexamined, work_ms
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Finding
 
 _MANY_THREADS = 4
 _LEAST_CALLS, _LEAST_SHARE = 20, 0.1
-_PARSED = 500  # the costliest signatures
 _FEW_CALLS, _FAR_SLOWER = 3, 10  # a short excerpt counts if the waste is beyond doubt
 _CALL_MS = 0.002
 _NOTED, _NOTED_WORK_MS = 20, 0.05
@@ -28,7 +27,9 @@ def rule(case: Case) -> Iterator[Finding]:
         pl.col("usual_ms") > 2 * _CALL_MS,
         ~pl.col("impl").str.contains("ref"),
         engine="cpu",
-    ).head(_PARSED)
+    )
+    note_unexamined(case, "tiny-ops", rows[MOST_PARSED:])
+    rows = rows.head(MOST_PARSED)
     work = work_ms(case.trace, rows["sig"])
     rows = rows.with_columns(alone_ms=work + _CALL_MS).filter(
         work < _TINY_MS * pl.col("threads"), pl.col("usual_ms") > 2 * pl.col("alone_ms")

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from dnntool.execute.timing import Verdict, speedup, verdict, verdict_on_log
 from dnntool.lab.cold_weights import copies_needed
 from dnntool.lab.tune.gaps import Setting, find_gap
-from dnntool.lab.tune.options import PACKED
 from dnntool.lab.tune.race import Race
-from dnntool.lab.tune.result import PACKED_LINEAR, Candidate, Dropped, Gap, Timing, Tuned
+from dnntool.lab.tune.result import PACKED, PACKED_LINEAR, Candidate, Dropped, Gap, Timing, Tuned
 
 if TYPE_CHECKING:
     from dnntool.lab.tune.targets import TuneTarget

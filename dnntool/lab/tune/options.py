@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from dnntool.lab.tune.result import PACKED, TRANSPOSED
 from dnntool.model import MemoryDesc, Problem, kinds, layout
 from dnntool.runtime import Engine, EngineSpec, Implementation, InvalidArguments, Unimplemented
 from dnntool.runtime.requests import dispatch_logged
 
 _DATA = ("src", "dst", "diff_src", "diff_dst")
 _WEIGHTS = ("weights", "diff_weights")
-PACKED = "weights packed once"
-_TRANSPOSED = "weights transposed once"
 
 
 @dataclass(frozen=True)
@@ -146,7 +145,7 @@ def _changes(engine: Engine, picked: Option, problem: Problem, task: Task) -> It
             continue
         tradeoff = "precision" if change == ["bf16"] else None
         yield Option(impl, task.threads, held, " + ".join(words + change) or None, tradeoff)
-        is_left_as_kept = change == [_TRANSPOSED] or (task.is_mkl and not change)
+        is_left_as_kept = change == [TRANSPOSED] or (task.is_mkl and not change)
         if can_pack and "weights" in held and not is_left_as_kept:
             packed = {name: desc for name, desc in held.items() if name != "weights"}
             named = [] if change == ["any weights"] else change  # packing implies it
@@ -167,7 +166,7 @@ def _requests(
             other = {"ab": "ba", "ba": "ab"}.get(held["weights"].tag)
             if other and not task.is_mkl:
                 turned = held["weights"].with_tag(other)
-                yield asked.with_descs(weights=turned), [_TRANSPOSED], held | {"weights": turned}
+                yield asked.with_descs(weights=turned), [TRANSPOSED], held | {"weights": turned}
         asked = asked.with_descs(**dict.fromkeys(present(_WEIGHTS), "any"))
         yield asked, ["any weights"], held
         opened = asked.with_descs(**dict.fromkeys(data, "any"))

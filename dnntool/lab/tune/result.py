@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dnntool.analysis.problems import LoggedProblem, Skipped
 
 ANOTHER_IMPLEMENTATION = "another implementation"
+PACKED, TRANSPOSED = "weights packed once", "weights transposed once"
 PACKED_LINEAR = "dnntool optimize --recipe packed-linear"
 TRADEOFFS = {
     "precision": "lower precision",
@@ -132,6 +133,17 @@ class Tuned:
     def saving_ms(self) -> float:
         return self.best.saving_ms if self.best else 0.0
 
+    def assumes_constant(self, candidate: Candidate) -> bool:
+        """Return whether a candidate takes a matmul's second matrix for a layer's weights."""
+        converts_once = PACKED in candidate.label or TRANSPOSED in candidate.label
+        return converts_once and self.logged.problem.kind == "matmul"
+
+    @property
+    def unconditional_saving_ms(self) -> float:
+        """The saving if a matmul's second matrix differs from call to call."""
+        sure = (each for each in self.wins if not (each.tradeoff or self.assumes_constant(each)))
+        return next((each.saving_ms for each in sure), 0.0)
+
     def to_json(self) -> dict[str, Any]:
         return {
             **self.logged.to_json(),
@@ -142,7 +154,10 @@ class Tuned:
             "working_set": self.working_set,
             "logged_gflops": self.gflops(self.logged.median_ms),
             "picked_gflops": self.gflops(self.picked.kernel_ms),
-            "candidates": [each.to_json() for each in self.candidates],
+            "candidates": [
+                each.to_json() | {"assumes_constant": self.assumes_constant(each)}
+                for each in self.candidates
+            ],
             "best": self.best.to_json() if self.best else None,
             "saving_ms": self.saving_ms,
             "dropped": [vars(each) for each in self.dropped],
@@ -192,6 +207,15 @@ class Tuning(Result):
         return sum(each.saving_ms for each in self.problems)
 
     @property
+    def unconditional_saving_ms(self) -> float:
+        return sum(each.unconditional_saving_ms for each in self.problems)
+
+    @property
+    def conditional(self) -> list[Tuned]:
+        """The problems with a win that holds only if their second matrix is constant."""
+        return [each for each in self.problems if any(map(each.assumes_constant, each.wins))]
+
+    @property
     def changes(self) -> list[Change]:
         """The changes that win, largest saving first. Their savings overlap."""
         hows = {(win.label, win.tradeoff): win.how for p in self.problems for win in p.wins}
@@ -229,6 +253,7 @@ class Tuning(Result):
         return {
             **{name: getattr(self, name) for name in names},
             "saving_share": self.share(self.saving_ms),
+            "unconditional_saving_ms": self.unconditional_saving_ms,
             "notes": list(self.notes),
             "problems": [each.to_json() for each in self.problems],
             "steps": [

@@ -158,6 +158,14 @@ def _conclusions(result: Tuning) -> Iterator[str]:
             f"At the price of {TRADEOFFS[priced.tradeoff or '']}, {duration(priced.saving_ms)} "
             f"({percent(result.share(priced.saving_ms))}) can be saved: {priced.change}."
         )
+    if conditional := result.conditional:
+        ids = ", ".join(f"#{each.logged.sig}" for each in conditional)
+        sure = result.unconditional_saving_ms
+        yield (
+            f"Packing or transposing once needs the second matrix of {ids} to be constant, as a "
+            "layer's weights are. A log cannot show that: if it is data, as in attention, "
+            + (f"the saving is {duration(sure)}." if sure else "no saving is projected.")
+        )
     repeated = [each for each in result.problems if each.logged.calls > 1 or not changes]
     if gaps := [each.gap for each in repeated if each.gap and not each.gap.change]:
         differs = "; ".join(dict.fromkeys(what for gap in gaps for what in gap.differs))

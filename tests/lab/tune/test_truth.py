@@ -8,9 +8,9 @@ import pytest
 from dnntool.analysis.weights import WeightUse
 from dnntool.lab import cold_weights
 from dnntool.lab.tune import bench, tune
-from dnntool.lab.tune.options import PACKED, Task
+from dnntool.lab.tune.options import Task
 from dnntool.lab.tune.race import Race
-from dnntool.lab.tune.result import PACKED_LINEAR, Step
+from dnntool.lab.tune.result import PACKED, PACKED_LINEAR, Step
 from dnntool.lab.tune.targets import targets
 from dnntool.trace import read_logs, read_text
 from tests.lab.tune import kernels
@@ -132,6 +132,24 @@ def test_mkl_is_tuned_from_a_log_without_onednn():
 
     stepped = replace(result, steps=(Step("model", 3000.0, {linear.logged.sig: 2000.0}),))
     assert stepped.step_saving_ms["model"] == pytest.approx(2000, rel=0.05)
+
+
+def test_packing_a_matmuls_second_matrix_once_is_advised_on_a_condition():
+    result = tune(read_text(sgemm(128, "2s") * 3), **AMPLE)
+    (tuned,) = result.problems
+    assert PACKED in tuned.best.label and result.saving_ms > 0
+    said = " ".join(text_of(result).split())
+    assert "second matrix of #0 to be constant" in said and "no saving is projected" in said
+    saved = result.to_json()
+    assert saved["unconditional_saving_ms"] == 0
+    for each in saved["problems"][0]["candidates"]:
+        assert each["assumes_constant"] == (PACKED in each["change"])
+
+    other = replace(tuned.best, change="any layouts", saving_ms=7.0)
+    both = replace(result, problems=(replace(tuned, candidates=(tuned.best, other)),))
+    assert "the saving is 7 ms" in " ".join(text_of(both).split())
+    alone = replace(result, problems=(replace(tuned, candidates=(other,)),))
+    assert "constant" not in text_of(alone)
 
 
 def test_fewer_threads_than_mkl_had_is_no_like_comparison():

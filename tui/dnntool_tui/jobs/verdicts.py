@@ -42,7 +42,13 @@ def _of_tune(result: Tuning) -> str:
             return "oneDNN was no faster than MKL"
         return "nothing was faster than the library's pick"
     best = next((each for each in result.changes if not each.tradeoff), result.changes[0])
-    return f"{best.change} would save {duration(best.saving_ms)}"
+    is_conditional = any(
+        win.label == best.change and problem.assumes_constant(win)
+        for problem in result.problems
+        for win in problem.wins
+    )
+    condition = ", if the second matrix is constant" if is_conditional else ""
+    return f"{best.change} would save {duration(best.saving_ms)}{condition}"
 
 
 @verdict.register

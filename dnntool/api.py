@@ -151,11 +151,15 @@ class Trace(core.Trace):
         force: bool = False,
         peaks: Peaks | None = None,
         benchdnn: str = "benchdnn",
+        probe: bool = True,
     ) -> Exported:
-        """Writes benchdnn, perfetto, html, parquet or csv to `path`, or returns the bytes."""
+        """Writes benchdnn, perfetto, html, parquet or csv to `path`, or returns the bytes.
+
+        `probe` is for html, and as for `why`.
+        """
         from dnntool.report.export import export
 
-        return export(self, to, path, force=force, peaks=peaks, benchdnn=benchdnn)
+        return export(self, to, path, force=force, peaks=peaks, benchdnn=benchdnn, probe=probe)
 
     def replay(
         self,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from dnntool.cli.options import progress_bar
+from dnntool.cli.options import probe_option, progress_bar
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -77,8 +77,7 @@ kernels_option = click.option(
 
 def probe_options(function: Command) -> Command:
     """Add --no-probe and --lib, for the commands that ask a library about fallbacks."""
-    text = "Ask an installed oneDNN which changes end a fallback.  [default: probe]"
-    return click.option("--probe/--no-probe", default=True, help=text)(lib_option(function))
+    return probe_option(lib_option(function))
 
 
 def name_option(default: str) -> Callable[[Command], Command]:

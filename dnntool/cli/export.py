@@ -3,7 +3,7 @@ import sys
 
 import click
 
-from dnntool.cli.options import filter_options, load_logs, logs_argument, warn
+from dnntool.cli.options import filter_options, load_logs, logs_argument, probe_option, warn
 from dnntool.cli.peak_options import PeaksOf, peak_options
 from dnntool.report.export import DIFF_FORMATS, FORMATS, export, format_of, write
 from dnntool.report.output import check_destination
@@ -28,6 +28,7 @@ _NOT_FOR_TERMINALS = ("perfetto", "html", "parquet")
 @click.option(
     "--benchdnn", metavar="CMD", help="What starts each reproducer: './benchdnn --mode=P'."
 )
+@probe_option
 @peak_options
 @filter_options
 def command(
@@ -37,6 +38,7 @@ def command(
     force: bool,
     baseline: tuple[str, ...],
     benchdnn: str | None,
+    probe: bool,
     peaks_of: PeaksOf | None,
     selection: Selection,
 ) -> None:
@@ -61,9 +63,11 @@ def command(
         subject = diff(load_logs(baseline, selection), trace)  # type: ignore[assignment]
     peaks, benchdnn = peaks_of(trace) if peaks_of else None, benchdnn or "benchdnn"
     if output is None:
-        notes = write(subject, to, sys.stdout.buffer, peaks=peaks, benchdnn=benchdnn)
+        notes = write(subject, to, sys.stdout.buffer, peaks=peaks, benchdnn=benchdnn, probe=probe)
     else:
-        notes = export(subject, to, output, force=force, peaks=peaks, benchdnn=benchdnn).notes
+        notes = export(
+            subject, to, output, force=force, peaks=peaks, benchdnn=benchdnn, probe=probe
+        ).notes
     for note in notes:
         warn(note)
 

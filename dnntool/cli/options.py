@@ -30,6 +30,11 @@ _UNITS = {"us": 1e-3, "ms": 1.0, "s": 1e3, "m": 6e4}
 R = TypeVar("R", bound="Result")
 
 logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+probe_option = click.option(
+    "--probe/--no-probe",
+    default=True,
+    help="Ask an installed oneDNN which changes end a fallback.  [default: probe]",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster."

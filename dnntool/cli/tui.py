@@ -7,7 +7,14 @@ import sys
 import click
 
 from dnntool.cli.engine_options import isa_option, lib_option, name_option
-from dnntool.cli.options import console, filter_options, load_logs, logs_argument, warn
+from dnntool.cli.options import (
+    console,
+    filter_options,
+    load_logs,
+    logs_argument,
+    probe_option,
+    warn,
+)
 from dnntool.errors import DnntoolError
 from dnntool.trace import Selection, Trace
 from dnntool.trace.read.follow import Feed, LogFeed
@@ -27,6 +34,7 @@ from dnntool.trace.read.follow import Feed, LogFeed
 @name_option("the one that wrote the log")
 @lib_option
 @isa_option
+@probe_option
 @filter_options
 def command(
     logs: tuple[str, ...],
@@ -36,6 +44,7 @@ def command(
     engine: str | None,
     lib: str | None,
     isa: str | None,
+    probe: bool,
 ) -> None:
     """Open logs in the terminal UI. If stdout is no terminal, print their summary.
 
@@ -50,7 +59,8 @@ def command(
         raise DnntoolError("the UI takes - alone and from a pipe, as in `program | dnntool -`")
     feed = LogFeed(logs, follow=follow).start()  # it reads while Textual loads
     try:
-        sys.exit(_open(feed, selection, LogFeed(after) if after else None, engine, lib, isa))
+        other = LogFeed(after) if after else None
+        sys.exit(_open(feed, selection, other, engine, lib, isa, probe))
     finally:
         feed.stop()
 
@@ -79,12 +89,13 @@ def _open(
     engine: str | None = None,
     lib: str | None = None,
     isa: str | None = None,
+    probe: bool = True,
 ) -> int:
     from dnntool_tui import terminal
     from dnntool_tui.jobs import EngineChoice, Jobs
     from dnntool_tui.session import Session
 
-    session = Session(feed, selection, other, Jobs(EngineChoice(engine, lib, isa)))
+    session = Session(feed, selection, other, Jobs(EngineChoice(engine, lib, isa)), probe)
     status = 0 if feed.error else terminal.run(session)
     if feed.error:
         raise feed.error

@@ -74,6 +74,17 @@ def test_with_no_terminal_a_second_run_is_compared_and_nothing_is_followed(cli):
     assert done.returncode == 0 and "following needs a terminal" in done.stderr
 
 
+@pytest.mark.parametrize(("option", "probes"), [("--probe", True), ("--no-probe", False)])
+def test_probing_can_be_turned_off(terminal, option, probes):
+    telling = (
+        "from dnntool_tui import terminal\n"
+        "terminal.run = lambda session: print('probes:', session.probes)\n"
+        "from dnntool.cli.main import main; main()"
+    )
+    ui = terminal(sample("lstm_f32"), option, python=("-c", telling))
+    assert ui.end() == 0 and f"probes: {probes}" in ui.shown
+
+
 def test_input_with_no_onednn_line_is_refused(terminal, log_of):
     ui = terminal(log_of("hello\n"))
     assert ui.end() == 2 and "no oneDNN verbose line" in ui.shown

@@ -50,7 +50,10 @@ def save_as(owner: Widget, prompt: Prompt, write: Callable[[str, bool], str]) ->
 
 
 class Export:
-    def __init__(self, view: Widget, rows: Callable[[], pl.DataFrame], scene: Scene) -> None:
+    def __init__(
+        self, view: Widget, rows: Callable[[], pl.DataFrame], scene: Scene, *, probe: bool
+    ) -> None:
+        self._probe = probe
         self._view, self._rows, self._scene = view, rows, scene
         self._picture = view.app.export_screenshot(simplify=True)  # before a dialog covers it
 
@@ -65,7 +68,9 @@ class Export:
         elif suffix in _CALL_SUFFIXES:
             from dnntool.report.export import export
 
-            notes = export(self._scene.narrowed, suffix[1:], path, force=force).notes
+            notes = export(
+                self._scene.narrowed, suffix[1:], path, force=force, probe=self._probe
+            ).notes
         elif suffix in _TABLE_SUFFIXES:
             rows = self._rows().drop("group", "index", "described", strict=False)
             if suffix == ".csv":

@@ -58,18 +58,26 @@ def export(
     force: bool = False,
     peaks: Peaks | None = None,
     benchdnn: str = "benchdnn",
+    probe: bool = True,
 ) -> Exported:
     """Writes a file, whole or not at all. With no `path`, the result holds the bytes."""
     if path is None:
         buffer = BytesIO()
-        notes = write(subject, to, buffer, peaks=peaks, benchdnn=benchdnn)
+        notes = write(subject, to, buffer, peaks=peaks, benchdnn=benchdnn, probe=probe)
         return Exported(None, notes, buffer.getvalue())
     with atomic_file(path, force=force) as file:
-        return Exported(Path(path), write(subject, to, file, peaks=peaks, benchdnn=benchdnn))
+        notes = write(subject, to, file, peaks=peaks, benchdnn=benchdnn, probe=probe)
+        return Exported(Path(path), notes)
 
 
 def write(
-    subject: Trace | Diff, to: str, stream: BinaryIO, *, peaks: Peaks | None, benchdnn: str
+    subject: Trace | Diff,
+    to: str,
+    stream: BinaryIO,
+    *,
+    peaks: Peaks | None,
+    benchdnn: str,
+    probe: bool = True,
 ) -> tuple[str, ...]:
     """Writes to `stream` and returns notes for the user. It imports only the format in use."""
     formats = FORMATS if isinstance(subject, Trace) else DIFF_FORMATS
@@ -79,8 +87,10 @@ def write(
     if to == "html":
         from dnntool.report.html import pages
 
-        is_trace = isinstance(subject, Trace)
-        page = pages.trace_page(subject, peaks) if is_trace else pages.diff_page(subject)  # type: ignore[arg-type]
+        if isinstance(subject, Trace):
+            page = pages.trace_page(subject, peaks, probe=probe)
+        else:
+            page = pages.diff_page(subject)
         stream.write(page.encode(errors="replace"))
         return ()
     if to in ("parquet", "csv"):

@@ -86,8 +86,10 @@ def _svg(draw: Callable[[Axes], object]) -> Markup:
     return Markup(text[text.index("<svg") :])
 
 
-def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
-    totals, diagnosis, plots = summary(trace), with_proofs(trace, doctor(trace)), Plots(trace)
+def trace_page(trace: Trace, peaks: Peaks | None = None, *, probe: bool = True) -> str:
+    totals, diagnosis, plots = summary(trace), doctor(trace), Plots(trace)
+    if probe:
+        diagnosis = with_proofs(trace, diagnosis)
     hotspots, rates = top(trace, limit=_ROWS).rows.drop(_NOT_IN_HOTSPOTS), roofline(trace, peaks)
     names = [source.name for source in trace.sources]
     headers = Counter(describe_header(source.header) for source in trace.sources)
@@ -112,7 +114,7 @@ def trace_page(trace: Trace, peaks: Peaks | None = None) -> str:
         hotspots=to_html(frame_table(hotspots)) if hotspots.height else "",
         costliest=[_details(trace, sig) for sig in hotspots["id"]],
         **_steps(trace, totals, plots),
-        **_dispatch(trace),
+        **_dispatch(trace, probe),
         plots={
             "breakdown": _svg(lambda ax: plots.breakdown(ax=ax)),
             "histogram": _svg(lambda ax: plots.histogram(ax=ax)),
@@ -211,13 +213,13 @@ def _modules(trace: Trace) -> Markup:
     return to_html(table(["module", ">entries", ">wall", ">in oneDNN", ">share"], rows))
 
 
-def _dispatch(trace: Trace) -> dict[str, Any]:
+def _dispatch(trace: Trace, probe: bool) -> dict[str, Any]:
     used = top(trace, "kind,impl,family,isa", limit=_ROWS)
     implementations = used.rows.select(*used.by, "calls", "ms", "share")
     values = {"implementations": to_html(frame_table(implementations)) if used.groups else ""}
     if trace.rejections.is_empty():
         return values if has_operators(trace) else values | {"how_to_record": HOW_TO_RECORD}
-    dispatch = probed(trace, why(trace))
+    dispatch = probed(trace, why(trace)) if probe else why(trace)
     reasons = dispatch.reasons.filter(is_routine=False)
     reasons = reasons.select("reason", "primitives", "ms", "action").head(_ROWS)
     shown = dispatch.head(_ROWS).decisions

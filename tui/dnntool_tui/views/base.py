@@ -132,4 +132,4 @@ class View(Container, Generic[T]):
         return action in self.WORK_WHEN_EMPTY or self.content is not None
 
     def action_export(self) -> None:
-        exporting.Export(self, self.exported(), self.scene).ask()
+        exporting.Export(self, self.exported(), self.scene, probe=self.session.probes).ask()

@@ -33,6 +33,8 @@ class Code(Text):
 def rate(value: float | None) -> str:
     if value is None:
         return "-"
+    if 0 < value < 0.1:
+        return f"{value:.3f}" if value >= 0.001 else "<0.001"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 

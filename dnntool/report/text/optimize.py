@@ -68,11 +68,14 @@ class _Trials:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         figures = table(_HEADERS[:-1], (row[:-1] for row in self.rows))
         room = options.max_width - console.measure(figures, options=options).maximum - 2
-        if room >= min(max(len(row[-1]) for row in [_HEADERS, *self.rows]), _LEAST_NOTE_WIDTH):
+        longest = max(len(row[-1]) for row in self.rows)
+        if longest and room >= min(longest, _LEAST_NOTE_WIDTH):
             yield table(_HEADERS, self.rows)
             return
         yield figures
-        yield from (Text.assemble(name, ": ", note) for name, *_, note in self.rows if note)
+        for note in dict.fromkeys(str(row[-1]) for row in self.rows if row[-1]):
+            names = ", ".join(str(row[0]) for row in self.rows if str(row[-1]) == note)
+            yield Text.assemble((f"{names}: ", "dim"), note)
 
 
 def _row(trial: Trial, is_best: bool) -> tuple[Text | str, ...]:

@@ -45,6 +45,15 @@ _SECTIONS = {
         "← →  [ ]": "Move the cursor; pan by half a screen",
         "Space  Enter": "Begin a range; select it, or all in sight; or drag",
     },
+    "Diff": {"O  X  B": "Open another run; swap the two; operators or oneDNN's problems"},
+    "Marks and words": {
+        "●": "A sampled step: only these log operators and MKL's calls",
+        "▓  ▒": "Timeline: much of that time is in reorders; in creating",
+        "✓  ✗": "Dispatch: the kernel that was chosen; one that declined",
+        "routine": "A rejection by a kernel for another CPU, type or shape",
+        "fixable": "The rejections that a change of yours may end",
+        "at stake": "The most that a remedy can save; optimize and tune measure it",
+    },
     "Views": {str(n + 1): f"{name.title()}: {VIEWS[name]}" for n, name in enumerate(VIEWS)},
     "Other": {
         "p": "Pause or resume a live log",

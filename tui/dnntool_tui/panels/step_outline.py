@@ -19,7 +19,6 @@ from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.sheet import Sheet
 
 _OPEN_SHARE = 0.2  # a row with this much of its step starts unfolded
-_TITLES = {"onednn": "oneDNN", "mkl": "MKL", "framework": "PyTorch", "outside": "outside"}
 
 
 def selected_tree(scene: Scene) -> pl.DataFrame:
@@ -62,13 +61,14 @@ class Outline:
                 named = None if row["level"] == "module" else row["name"]
                 return " ".join(filter(None, [row["module"], named])), style
             mark = "▾" if self._opens(row["node"], row["share"]) else "▸"
-            return f"{' ' * row['depth']}{mark if row['descendants'] else ' '} {row['name']}", style
+            label = f"Step of {row['name']}" if row["level"] == "step" else row["name"]
+            return f"{' ' * row['depth']}{mark if row['descendants'] else ' '} {label}", style
 
         def part(library: str, drop: int) -> col.Column:
             def cell(row: col.Row) -> col.Cell:
                 return duration(row[library]) if row[library] else "", LIBRARY_COLOURS[library]
 
-            return col.time(library, _TITLES[library], drop).but(cell=cell)
+            return col.time(library, col.LIBRARY_TITLES[library], drop).but(cell=cell)
 
         columns = [
             col.text("name", least=26).but(cell=name, widest=60),
@@ -86,7 +86,7 @@ def describe(scene: Scene, rows: pl.DataFrame, size: tuple[int, int]) -> Rendera
     shares = (
         Text.assemble(
             ("■ ", LIBRARY_COLOURS[library]),
-            f"{(LIBRARY_NAMES if width > 110 else _TITLES)[library]} ",
+            f"{(LIBRARY_NAMES if width > 110 else col.LIBRARY_TITLES)[library]} ",
             (percent(top[library] / top["ms"]), "bold"),
         )
         for library in LIBRARIES

@@ -151,5 +151,5 @@ def _chart_over_time(use: CacheUse, width: int, height: int) -> RenderableType:
         ends = f"line {buckets['line'][0]:,}", f"line {buckets['line'][-1]:,}"
     else:
         ends = "first creation", f"{duration(buckets['start'][-1])} later"
-    scale = f"tallest {top:,}".ljust(_LABEL)
+    scale = f"peak {top:,}".ljust(_LABEL)
     return Text("\n", no_wrap=True).join([*lines, Text(scale + charts.axis(ends, room), "dim")])

@@ -85,7 +85,12 @@ class DiffView(CallView[Comparison]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("O", "open", "other run", tooltip="Open a run to compare with"),
         Binding("X", "swap", "swap", tooltip="Swap before and after"),
-        Binding("B", "level", "level", tooltip="Show operators and modules, or oneDNN's problems"),
+        Binding(
+            "B",
+            "level",
+            "problems/operators",
+            tooltip="Show operators and modules, or oneDNN's problems",
+        ),
     ]
 
     def __init__(self, name: str, session: Session) -> None:
@@ -137,12 +142,18 @@ class DiffView(CallView[Comparison]):
         title = " → ".join(names)
         self.refresh_bindings()
         is_of_problems = self._wants_problems or self.scene.query
-        if result.explanation.height and not (is_of_problems and content.changes.height):
-            set_title(self._grid, f"{title} · libraries, operators and modules")
+        shows_causes = result.explanation.height and not (is_of_problems and content.changes.height)
+        if shows_causes and self.can_step_back:
+            self.step_back()
+        self.detail.display = not shows_causes  # only a problem has a detail
+        if shows_causes:
+            if self.detail.has_focus:
+                self.take_focus()
+            set_title(self._grid, f"Libraries, operators, modules · {title}")
             rows = causes(result).sort(pl.col("status") == "same", maintain_order=True)
             self._grid.show(Sheet(rows, _CAUSE_COLUMNS, ["by", "name"]))
             return
-        set_title(self._grid, f"{title} · {counted(content.changes.height, 'problem')}")
+        set_title(self._grid, f"{counted(content.changes.height, 'problem')} · {title}")
         self._grid.show(Sheet(content.changes, _COLUMNS, ["sig_before", "sig_after"]))
 
     @property

@@ -73,7 +73,7 @@ class Operators(NamedTuple):
 
 class DispatchView(CallView[Primitives | Operators]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("space", "fold", "routine", tooltip="Fold or unfold routine rejections"),
+        Binding("space", "fold", "fold", tooltip="Fold or unfold routine rejections"),
         Binding("v", "level", "level", tooltip="PyTorch's operators or oneDNN's primitives"),
     ]
 
@@ -144,7 +144,7 @@ class DispatchView(CallView[Primitives | Operators]):
             self._routes.show(content.sheet, place.get("at"))
             return
         found, reasons = content
-        met = ", slow and fixable ones first"
+        met = ", fixable fallbacks first and then by time"
         if self._reason:
             met = f" that met “{self._reason['reason']}”"
         set_title(self._primitives, counted(found.table.height, "primitive") + met)

@@ -196,7 +196,8 @@ class FindingsView(CallView[Content]):
                 rows.append((where, item.text, item.signature, item.source, item.line))
             schema = {"where": str, "text": str, "id": int, "source": int, "line": int}
             frame = pl.DataFrame(rows, schema, orient="row")
-            self._evidence.show(Sheet(frame, _EVIDENCE, ["text"], "It is about the whole run."))
+            columns = _EVIDENCE if any(frame["where"]) else _EVIDENCE[1:]
+            self._evidence.show(Sheet(frame, columns, ["text"], "It is about the whole run."))
 
     def on_grid_chosen(self, event: Grid.Chosen) -> None:
         first = event.row if event.grid is self._evidence else self._evidence.row

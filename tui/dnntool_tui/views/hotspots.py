@@ -74,7 +74,7 @@ _FIGURES = [
     col.time("p95_ms", "p95", drop=6),
     col.time("max_ms", "max", drop=7),
     col.GFLOPS.but(drop=3),
-    col.number("gbps", "GB/s", rate, width=5, drop=8),
+    col.number("gbps", "GB/s", rate, width=6, drop=8),
 ]
 
 

@@ -54,7 +54,7 @@ class LinesView(CallView[tuple[Trace, Sheet]]):
         return trace, Sheet(rows, _columns(trace), ["source", "line"], follows_tail=is_live)
 
     def fill(self, content: tuple[Trace, Sheet], place: Mapping[str, Any]) -> None:
-        note = " · a step follows its calls; MKL's are logged in sampled steps only"
+        note = " · MKL in sampled steps only · a step follows its calls"
         title = counted(content[1].height, "line")
         set_title(self._grid, title + note if content[0].steps.height else title)
         self._grid.show(content[1], place)

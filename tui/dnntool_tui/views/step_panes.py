@@ -38,7 +38,9 @@ _OPERATORS = [
     col.text("operator", least=16, style=col.colour_of_library).but(
         shorten=lambda name: name.removeprefix("aten::")
     ),
-    col.text("library", least=9, drop=2, style="dim"),
+    col.text("library", least=7, drop=2).but(
+        cell=lambda row: (col.LIBRARY_TITLES[row["library"]], "dim")
+    ),
     col.wide_bar(col.colour_of_library).but(drop=col.DROP_EARLY, full=None),
     col.SHARE,
     col.TOTAL.but(drop=1),

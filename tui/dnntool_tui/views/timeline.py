@@ -24,7 +24,7 @@ from dnntool_tui.widgets import columns as col
 from dnntool_tui.widgets.grid import Grid
 from dnntool_tui.widgets.lanes import Lanes
 from dnntool_tui.widgets.sheet import Sheet
-from dnntool_tui.widgets.timeline_picture import Picture, draw, step_label
+from dnntool_tui.widgets.timeline_picture import SAMPLED_STEPS, Picture, draw, step_label
 from dnntool_tui.widgets.title import set_title
 
 _NO_CALLS = "The log has no exec or create line, and no finished step."
@@ -96,7 +96,9 @@ class TimelineView(CallView[Scene]):
             step = timeline.steps_at([sum(span) / 2], source).row(0, named=True)
             within = "" if is_range or step["ms"] is None else f" · {step_label(step)}"
             if within and step["is_sampled"]:
-                why = "No selected call of oneDNN or MKL runs here. 7 divides the step."
+                why = (
+                    "No selected call of oneDNN or MKL runs here. Modules (7) shows what else does."
+                )
             elif within:
                 why = "No selected call of oneDNN runs here. MKL is logged only in ● steps."
             sheet = Sheet(rows.rename({"sig": "id"}), _COLUMNS, ["id", "activity"], why)
@@ -149,6 +151,7 @@ def _notes(trace: Trace, timeline: Timeline) -> Iterator[str]:
     if not is_timed(trace):
         yield "no timestamps, so calls are laid end to end"
     if timeline.steps.height:
-        yield "MKL shows only in sampled steps (●)"
+        yield SAMPLED_STEPS
+        yield "warm-up is yellow"
     if timeline.unplaced:
         yield f"{counted(timeline.unplaced, 'MKL call')} with no timestamp left out"

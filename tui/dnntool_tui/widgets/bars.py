@@ -13,7 +13,7 @@ from dnntool_tui.navigation import VIEWS
 
 _DIGITS = "¹²³⁴⁵⁶⁷⁸⁹"
 _ALWAYS = ("slash", "question_mark", "q")
-_MOST_NEEDED = "x escape p o plus minus right_square_bracket space enter b O s y r t c w tab e"
+_MOST_NEEDED = "x escape p o plus minus right_square_bracket space enter b B O s y r t c w tab e"
 
 
 def _key_on_click(key: str) -> Style:

@@ -20,6 +20,7 @@ StyleOf = Callable[[Row], str]
 
 GAP = 2
 DROP_EARLY = 6  # a column with this `drop` or more is dropped before text is cut much
+LIBRARY_TITLES = {"onednn": "oneDNN", "mkl": "MKL", "framework": "PyTorch", "outside": "outside"}
 _COMFORTABLE = 38
 
 

@@ -12,7 +12,7 @@ from dnntool_tui.background import BackgroundWorker
 from dnntool_tui.navigation import Jump
 from dnntool_tui.scene import Scene
 from dnntool_tui.widgets.pane import Pane
-from dnntool_tui.widgets.timeline_picture import draw
+from dnntool_tui.widgets.timeline_picture import SAMPLED_STEPS, draw
 from dnntool_tui.widgets.title import set_title
 
 
@@ -29,7 +29,8 @@ class Preview(Pane):
 
     def present(self, scene: Scene) -> None:
         self._scene = scene
-        set_title(self, "Over time" if is_timed(scene.whole) else "Calls, laid end to end")
+        title = "Over time" if is_timed(scene.whole) else "Calls, laid end to end"
+        set_title(self, f"{title} · {SAMPLED_STEPS}" if scene.whole.steps.height else title)
         self._draw()
 
     def _draw(self) -> None:

@@ -23,6 +23,7 @@ from dnntool_tui.widgets.columns import Cell, Row, padded
 
 Shares = dict[str, list[float]]  # for each activity, its share of each column
 
+SAMPLED_STEPS = "MKL shows only in sampled steps (●)"
 _MARKS = {CREATE: "▒", "reorder": "▓"}  # so that they stand out with no colour too
 _NOTABLE_SHARE = 0.3
 _TALLEST_TRACK = 7
@@ -72,13 +73,13 @@ def draw(scene: Scene, span: Span, lane: int, size: tuple[int, int]) -> Picture:
                 (c, colour) if c != " " else ("_" if row == tall else c, "dim bright_black")
                 for c in text
             ]
-            label = name if row == tall else ""
+            label = f"{name} {_MARKS.get(name, '')}" if row == tall else ""
             lines.append(_strip(label, "dim" if name == idle else colour, left, cells))
     return Picture(lines, lane_at)
 
 
 def _strip(label: str, style: str, left: int, cells: Sequence[Cell]) -> Strip:
-    cells = [(f" {padded(label, left - 2, True)} ", style), *cells]
+    cells = [(f" {padded(label.rstrip(), left - 2, True)} ", style), *cells]
     return Strip([Segment(text, Style.parse(style)) for text, style in cells]).simplify()
 
 
@@ -151,7 +152,7 @@ def _steps(timeline: Timeline, window: Window, source: int) -> list[Cell]:
             continue
         mark = "●" if step["is_sampled"] else "▏"
         number = f"{mark}{step['number']:,}"
-        timed = f"{number} {duration(step['ms'])}"
+        timed = f"{number}: {duration(step['ms'])}"
         labels = (f"{timed} {step['step']}", timed, number, mark)
         label = next(text for text in labels if len(text) <= width)
         colour = "yellow" if step["is_warm_up"] else "green"

@@ -87,6 +87,8 @@ def test_most_examples_come_back_unchanged():
 def test_a_generated_problem_comes_back_or_its_command_says_what_differs(kind):
     rng, unchanged = random.Random(kind), 0
     problems = [modernize(generate(kind, rng).problem)[0] for _ in range(60)]
+    if kind == "layer_normalization":  # its driver has a fixed epsilon
+        problems = [p.but(aux=tuple(each for each in p.aux if each[0] != "eps")) for p in problems]
     written = []
     for problem in problems:
         with suppress(NoReproducer):  # such as a normalization of 6 dimensions
@@ -127,3 +129,9 @@ def test_a_quantized_sdpa_has_none():
     line = call(SDPA.format("undef", "", "attr-scales:key:7:f16", ""))
     with pytest.raises(NoReproducer, match="cannot quantize"):
         reproducer(trace_of(line).signature(0))
+
+
+def test_lnorm_gets_no_epsilon_since_benchdnn_would_refuse_it():
+    written = command_line(kinds.examples()["layer_normalization/forward_training/CH"])
+    assert "eps" not in written.command
+    assert written.notes == ("benchdnn uses its own epsilon, 1/16",)

@@ -94,6 +94,18 @@ class _ScaleType(options.Option):
         draft.types["scale"], draft.tags["scale"] = options.data_type(text), "a"
 
 
+class _Epsilon(options.Option):
+    """The lnorm driver has no such option."""
+
+    def write(self, command: Command) -> None:
+        if command.aux(self.name):
+            command.notes.append("benchdnn uses its own epsilon, 1/16")
+
+    def read(self, text: str, draft: Draft) -> None:
+        if text:
+            raise NotRead("benchdnn has no such option for lnorm")
+
+
 class _Normalization(Kind):
     is_spatial = needs_own_inputs = has_small_results = runs_in_place = True
 
@@ -192,7 +204,7 @@ class LayerNormalization(_Normalization):
         *_TWO_TYPES,
         _StatisticsTag("stat_tag", "any"),
         _ScaleType("ss_dt", "f32"),
-        options.Real("eps"),
+        _Epsilon("eps"),
     )
     benchdnn_sizes = sizes.Listed("src")
 

@@ -101,6 +101,8 @@ def _benchdnn(
     words, notes = ["benchdnn", *written.options], written.notes
     if origin.lib and origin.impl:
         words.append(f"--impl={origin.impl}")
+    if finding.rule == "mismatch":  # its usual reference is a kernel that may share the fault
+        words.append("--fast-ref=false")
     if "in place" in (finding.way or ""):
         words.append("--inplace=true")
     if finding.family in FAMILIES:

@@ -168,6 +168,34 @@ def _zeros(x: Input) -> Array | None:
     return np.zeros(x.desc.dims) if x.is_source and not needs_positive(x.problem) else None
 
 
+def _sparse(x: Input) -> Array | None:
+    """Draw weights and parameters with values that invite a shortcut: zeros, and scales of 1."""
+    problem = x.problem
+    if x.is_source or needs_positive(problem) or x.name == "scales_dst":
+        return None
+    at = x.chance(0.3)
+    for axis, size in enumerate(at.shape):
+        if size > 2:  # whole rows and channels, as after pruning
+            at.swapaxes(axis, 0)[0] = True
+    if x.name.startswith("zero_points_"):  # those of the other arguments stay
+        at.flat[0] = x.name == next(n for n in problem.arguments if n.startswith("zero_points_"))
+    if x.name == "variance" and not problem.number("eps", 1):
+        return None
+    usual = _parameter(x) if _is_parameter(x) else x.full
+    return np.where(at, x.name.startswith("scales_"), usual)
+
+
+def _uneven(x: Input) -> Array | None:
+    """Draw weights and parameters whose channels differ widely in size."""
+    if x.is_source or x.is_integer or x.name in ("diff_dst", "mean"):
+        return None
+    exponents = x.uniform(-x.reach, min(x.reach, math.log2(x.limits[1]) - 2))
+    if x.name == "weights" and x.kind.multiplies_weights:  # or the largest would hide the rest
+        axis = 0 if x.kind.has_channels else exponents.ndim - 1
+        exponents = exponents[tuple(slice(None if a == axis else 1) for a in range(exponents.ndim))]
+    return x.full * np.exp2(exponents)
+
+
 def _ties(x: Input) -> Array | None:
     if not x.is_source:
         return x.tame
@@ -221,6 +249,7 @@ class Family:
     draw: Callable[[Input], Array | None]  # None leaves an argument as in the family `full`
     errors_align: bool = True  # as in `Arithmetic`
     has_few_bits: bool = False  # scales and other parameters stay tame, so that ties are exact
+    draws_parameters: bool = False  # scales, zero points and variances too
 
 
 FAMILIES = {
@@ -235,6 +264,8 @@ FAMILIES = {
     "small": Family(_small, errors_align=False),
     "constant": Family(_constant),
     "zeros": Family(_zeros),
+    "sparse": Family(_sparse, errors_align=False, draws_parameters=True),
+    "uneven": Family(_uneven),
     "infinities": Family(_infinities),
 }
 
@@ -281,7 +312,9 @@ class Drawer:
         drawn = {
             argument: _stored(x, values)
             for argument, x in self._arguments.items()
-            if name != "full" and not _is_parameter(x) and (values := family.draw(x)) is not None
+            if name != "full"
+            and (family.draws_parameters or not _is_parameter(x))
+            and (values := family.draw(x)) is not None
         }
         if not drawn and name != "full":
             return None

@@ -1,9 +1,10 @@
 import pytest
 
 from dnntool.runtime import get_engine
-from tests.checks.stress import planted_calls, planted_numerics, planted_unseen
+from tests.checks.stress import planted_calls, planted_numerics, planted_shortcuts, planted_unseen
 
 PLANTED = planted_numerics.PLANTED | planted_calls.PLANTED | planted_unseen.PLANTED
+PLANTED |= planted_shortcuts.PLANTED
 
 
 @pytest.mark.parametrize("name", PLANTED)

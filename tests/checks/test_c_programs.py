@@ -124,7 +124,10 @@ def one_of_each():
     chosen = {name.rpartition("/")[0]: name for name in usable}
     more = ["matmul/post2", "matmul/int8", "reorder/to-ABcd8b16a2b", "matmul/groups"]
     more += ["convolution/forward_inference/2d-s8", "pooling/backward_data/max-blocked"]
-    return [pytest.param(examples[name], id=name) for name in [*chosen.values(), *more]]
+    summed = pytest.param(
+        from_text("--matmul --attr-post-ops=sum:0.5 3x5:5x7").problem(0), id="sum post-op"
+    )
+    return [summed, *(pytest.param(examples[name], id=name) for name in [*chosen.values(), *more])]
 
 
 @pytest.mark.parametrize("problem", one_of_each())

@@ -5,7 +5,7 @@ import math
 from dnntool.errors import NotationError
 from dnntool.model.kinds.base import Attrs, Draw, Examples, Kind, Tensors, Values
 from dnntool.model.kinds.base.assembly import INFERENCE, assemble, data_descs, unless_default
-from dnntool.model.kinds.base.benchdnn import Command, Descs, Draft, options, sizes
+from dnntool.model.kinds.base.benchdnn import Command, Descs, Draft, NotRead, options, sizes
 from dnntool.model.kinds.base.samples import BACKWARD_DATA, TRAINING, sample
 from dnntool.model.memory import MemoryDesc
 from dnntool.model.problem import Problem

@@ -33,6 +33,8 @@ class Transcript(Library):
 
     def value(self, enumeration: str, name: str) -> Any:
         self.real.value(enumeration, name)  # it raises for a name that the library lacks
+        if (enumeration, name) == ("dt", "undef"):
+            return Name("dnnl_data_type_undef")
         return Name(f"dnnl_{enumeration}_{name}" if enumeration in _PREFIXED else f"dnnl_{name}")
 
     def call(self, function: str, *arguments: Any) -> None:

@@ -38,6 +38,7 @@ typedef struct {
 
 static dnnl_engine_t engine;
 static call_t *running;
+static size_t shift; /* bytes by which buffers move away from the guard */
 static call_t *prepare(void);
 
 /* Copies a tensor into another layout or type. */
@@ -90,7 +91,7 @@ static tensor_t *add(call_t *call, const char *name, int arg, enum role role, co
     memset(t->pages, CANARY, t->span);
     dnnl_data_type_t type;
     CHECK(dnnl_memory_desc_query(md, dnnl_query_data_type, &type));
-    size_t offsets[] = {(t->span - size) / 64 * 64, t->span - size, 0, plain ? dnnl_data_type_size(type) : 0};
+    size_t offsets[] = {(t->span - size) / 64 * 64 - shift, t->span - size, 0, plain ? dnnl_data_type_size(type) : 0};
     t->data = t->pages + offsets[PLACEMENT];
     t->initial = calloc(size + 1, 1);
     if (values && size) {

@@ -201,7 +201,7 @@ class ProblemJob(CheckJob):
 
         rig.load(self.inputs)
         self.begin("execute")
-        size, calls = growth.bytes_per_call(self.engine, execute)
+        size, calls = growth.bytes_per_call(execute)
         self.fail([MemoryGrowth(size, calls)] if size else [])
 
 

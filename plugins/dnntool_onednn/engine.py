@@ -34,9 +34,9 @@ if TYPE_CHECKING:
 
 _MAX_THREADS = 4096
 _SPARE = (1 << 20, 1 << 28)  # least and most spare bytes; they use no memory until written
-_MAPPED, _IN_USE, _M_PERTURB = 4, 7, -6  # fields of glibc's mallinfo, and an option of mallopt
+_M_PERTURB = -6  # an option of glibc's mallopt
 
-ffi.cdef("struct mallinfo { unsigned counts[10]; } mallinfo(void); int mallopt(int, int);")
+ffi.cdef("int mallopt(int, int);")
 
 
 class OnednnEngine(LibraryEngine):
@@ -116,20 +116,15 @@ class OnednnEngine(LibraryEngine):
 
         return partitions(self, graph)
 
-    @property
-    def heap_bytes(self) -> int:
-        """The bytes that the library has allocated. Its C library has a heap of its own."""
-        counts = self.library.c.mallinfo().counts
-        return int(counts[_MAPPED] + counts[_IN_USE])
-
     @contextmanager
     def filling_heap(self, byte: int) -> Iterator[None]:
         """Fill what the library allocates, such as a partition's temporary buffers."""
-        self.library.c.mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
+        mallopt = ffi.dlopen(None).mallopt  # the library allocates from the process's heap
+        mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)
         try:
             yield
         finally:
-            self.library.c.mallopt(_M_PERTURB, 0)
+            mallopt(_M_PERTURB, 0)
 
     def c_program(self, shown: Demonstration) -> dict[str, bytes]:
         """Return the files of a C program that shows a finding, by their names."""

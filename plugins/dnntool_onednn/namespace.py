@@ -8,6 +8,7 @@ conda's build needs newer ones than the system's. A private libc also has its ow
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ from typing import Any
 from cffi import FFI
 
 from dnntool.errors import DnntoolError
+from dnntool_onednn.aliases import shared_object
 
 ffi = FFI()
 ffi.cdef("""
     void *dlmopen(long namespace, const char *path, int flags);
     int dlinfo(void *handle, int request, void *answer);
+    void *dlsym(void *handle, const char *name);
     char *dlerror(void);
     int pthread_key_create(unsigned *key, void *destructor);
     int pthread_key_delete(unsigned key);
@@ -38,6 +41,10 @@ _QUERY_LINK_MAP = 2  # RTLD_DI_LINKMAP; a link map starts with the load address
 _GLOBAL_LOCALE = -1  # LC_GLOBAL_LOCALE
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _THREAD_KEYS = 6  # libgomp takes one, LLVM's OpenMP and TBB a few
+_ALLOCATOR = (
+    *("malloc", "calloc", "realloc", "free", "malloc_usable_size"),
+    *("aligned_alloc", "memalign", "posix_memalign", "valloc", "pvalloc"),
+)
 
 
 class Namespace:
@@ -45,20 +52,16 @@ class Namespace:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._host = ffi.dlopen(None)
-        handle = self._open(_NEW_NAMESPACE, "libc.so.6")
         self._id = ffi.new("long *")
-        self._host.dlinfo(handle, _QUERY_NAMESPACE, self._id)
-        self._libc = ffi.dlopen(handle)
+        self._host.dlinfo(self._open_with_our_allocator(), _QUERY_NAMESPACE, self._id)
+        self._libc = ffi.dlopen(self._open(self._id[0], "libc.so.6"))
         self._keys = self._share_thread_keys()
 
         self._variables = [
             ffi.new("char[]", os.fsencode(f"{name}={value}")) for name, value in environment.items()
         ]
         self._libc.environ = self._environ = ffi.new("char *[]", [*self._variables, ffi.NULL])
-        # Not `os.memfd_create`: a Python built for an old glibc, such as conda-forge's, lacks it.
-        self._printed = self._host.memfd_create(b"libdnnl-stdout", _CLOSE_ON_EXEC)
-        if self._printed < 0:
-            raise DnntoolError(os.strerror(ffi.errno))
+        self._printed = self._memory_file(b"libdnnl-stdout")
         self._libc.stdout = self._libc.fdopen(self._printed, b"a")
 
     def load(self, path: Path) -> tuple[Any, int]:
@@ -81,6 +84,28 @@ class Namespace:
         text = os.pread(self._printed, size, 0)
         os.ftruncate(self._printed, 0)
         return text.decode(errors="replace")
+
+    def _memory_file(self, name: bytes) -> int:
+        # Not `os.memfd_create`: a Python built for an old glibc, such as conda-forge's, lacks it.
+        if (descriptor := self._host.memfd_create(name, _CLOSE_ON_EXEC)) < 0:
+            raise DnntoolError(os.strerror(ffi.errno))
+        return int(descriptor)
+
+    def _open_with_our_allocator(self) -> Any:
+        """Start a namespace in which `malloc` and its kin are those of the process.
+
+        When the private libc reuses the stack of an ended thread, it frees thread-local storage
+        that the host allocated. With an allocator of its own, that corrupts the heap.
+        """
+        (thread := threading.Thread()).start()  # until there is one, malloc takes no locks
+        thread.join()
+        found = (self._host.dlsym(ffi.NULL, name.encode()) for name in _ALLOCATOR)
+        addresses = {
+            n: int(ffi.cast("uintptr_t", at)) for n, at in zip(_ALLOCATOR, found, strict=True)
+        }
+        descriptor = self._memory_file(b"libdnnl-allocator")
+        os.write(descriptor, shared_object(addresses, needed="libc.so.6"))
+        return self._open(_NEW_NAMESPACE, f"/proc/self/fd/{descriptor}")
 
     def _open(self, namespace: int, path: Path | str) -> Any:
         dlerror = self._host.dlerror  # looking it up later would clear the error

@@ -13,7 +13,6 @@ from pathlib import Path
 from time import monotonic
 
 from dnntool.execute import libc
-from dnntool.runtime import Engine
 
 # A cache that fills up stops growing; a leak grows in every one of these runs of calls.
 # glibc counts up to 7 free blocks of a size as in use, so a shorter run could hide a leak.
@@ -21,7 +20,7 @@ _WINDOWS = (16, 32, 64, 128, 256, 512, 1024)
 _LEAST_WINDOWS, _PATIENCE_S = 3, 2.0
 _LEAST_BYTES = 16  # a call; the smallest block of any allocator
 _PYTHON_BLOCK = 16
-# A library in a link namespace has its own libc, which keeps a little of each thread that ends.
+# A library in a link namespace has its own libc, whose threads leave a little behind as they end.
 # OpenMP ends threads whenever a team is smaller than the one before.
 _BYTES_PER_ENDED_THREAD = 1024
 
@@ -39,12 +38,12 @@ def _mallinfo() -> Callable[[], _Mallinfo]:
     return function
 
 
-def _in_use(engine: Engine) -> tuple[int, ...]:
+def _in_use() -> tuple[int, ...]:
     """Return the bytes in use of each allocator. They overlap, so they are not to be added."""
     counts = _mallinfo()().counts
     mapped = int(Path("/proc/self/statm").read_bytes().split()[0]) * libc.PAGE
     objects = sys.getallocatedblocks() * _PYTHON_BLOCK
-    return counts[4] + counts[7], getattr(engine, "heap_bytes", 0), mapped, objects
+    return counts[4] + counts[7], mapped, objects
 
 
 def _threads() -> set[str]:
@@ -61,15 +60,15 @@ def prepare() -> None:
     gc.freeze()
 
 
-def _growth(engine: Engine, call: Callable[[], None], calls: int) -> int:
-    before = array("q", _in_use(engine))  # holds no objects, which would count as growth
+def _growth(call: Callable[[], None], calls: int) -> int:
+    before = array("q", _in_use())  # holds no objects, which would count as growth
     for _ in range(calls):
         call()
     gc.collect()
-    return max(now - was for was, now in zip(before, _in_use(engine), strict=True)) // calls
+    return max(now - was for was, now in zip(before, _in_use(), strict=True)) // calls
 
 
-def bytes_per_call(engine: Engine, call: Callable[[], None]) -> tuple[int, int]:
+def bytes_per_call(call: Callable[[], None]) -> tuple[int, int]:
     """Return the bytes that each call keeps, or 0, and how many calls showed it."""
     call()
     gc.collect()  # older garbage, freed among the calls, would outweigh a leak
@@ -78,7 +77,7 @@ def bytes_per_call(engine: Engine, call: Callable[[], None]) -> tuple[int, int]:
         if number >= _LEAST_WINDOWS and (monotonic() > deadline or growth * calls > 1 << 28):
             break
         threads = _threads()
-        growth, calls = _growth(engine, call, window), calls + window
+        growth, calls = _growth(call, window), calls + window
         replaced = threads - _threads()
         if growth < _LEAST_BYTES + (_BYTES_PER_ENDED_THREAD * len(threads) if replaced else 0):
             return 0, 0

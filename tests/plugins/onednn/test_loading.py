@@ -120,3 +120,20 @@ def test_wrong_files_are_named(tmp_path):
 def test_a_python_without_memfd_create_loads_it():
     code = "print(multiply(get_engine('onednn', lib=sys.argv[1], threads=1)))"
     assert python(code, path_of("wheel"), first="import os; vars(os).pop('memfd_create', 0)")
+
+
+@pytest.mark.parametrize("build", ["wheel", "conda", "torch"])
+def test_threads_may_start_on_the_stacks_of_ended_ones(build):
+    code = """
+import threading
+engine = get_engine("onednn", lib=sys.argv[1])
+def on(threads):
+    with engine.using_threads(threads):
+        multiply(engine, 256)
+for number in range(40):
+    (thread := threading.Thread(target=on, args=(3,))).start()
+    thread.join()
+    on(2 + number % 5)
+"""
+    # With one arena, each block that is freed by the wrong allocator is fatal.
+    python(code, path_of(build), MALLOC_ARENA_MAX="1", OMP_WAIT_POLICY="passive")

@@ -124,7 +124,7 @@ def _inputs(problem: Problem, seed: int, finding: CheckFinding) -> Mapping[str, 
     inputs = make_inputs(problem, seed)
     if finding.family and finding.family in FAMILIES:
         inputs = Drawer(problem, inputs, seed).inputs(finding.family) or inputs
-    return narrowed(inputs) if NARROWED in (finding.way or "") else inputs
+    return narrowed(problem, inputs) if NARROWED in (finding.way or "") else inputs
 
 
 @np.errstate(all="ignore")

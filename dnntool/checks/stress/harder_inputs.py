@@ -15,7 +15,7 @@ from dnntool.checks.stress.families import Drawer
 from dnntool.checks.stress.judge import Judge
 from dnntool.checks.stress.rig import Rig
 from dnntool.execute.verify.rounding import Roundings
-from dnntool.model import kinds
+from dnntool.model import Problem, kinds
 from dnntool.runtime.arrays import Array
 
 WITHOUT_VNNI = (
@@ -37,7 +37,7 @@ class HarderInputs:
 
     def run(self, families: Iterable[str], most: int) -> None:
         """Try `most` of the families that apply. The first fault is reported, and raised."""
-        job, is_narrowed = self.job, False
+        job, problem, is_narrowed = self.job, self.drawer.problem, False
         for family in families:
             if not most:
                 job.notes.append(LEFT_OUT)
@@ -46,9 +46,9 @@ class HarderInputs:
                 job.begin("making the inputs", tested=False)
                 if (inputs := self.drawer.inputs(family)) is None:
                     continue
-                found = self._faults(family, narrowed(inputs) if is_narrowed else inputs)
+                found = self._faults(family, narrowed(problem, inputs) if is_narrowed else inputs)
                 if found and not is_narrowed and self._lacks_vnni():
-                    found, is_narrowed = self._faults(family, narrowed(inputs)), True
+                    found, is_narrowed = self._faults(family, narrowed(problem, inputs)), True
                     if not found:
                         job.notes.append(WITHOUT_VNNI)
                 if found:
@@ -87,7 +87,11 @@ class HarderInputs:
             job.fail(found)
 
 
-def narrowed(inputs: Mapping[str, Array]) -> dict[str, Array]:
+def narrowed(problem: Problem, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """Return the inputs with int8 weights that are safe without VNNI."""
-    weights = inputs["weights"]
-    return {**inputs, "weights": (weights >> 2 << 1).astype(np.int8)}
+    names = ["weights"]
+    if problem.is_forward and problem["src"].dtype == "s8":
+        # For a single output channel, gemm swaps its operands, and the source takes their role.
+        channels = problem["dst"].dims[1 if kinds.of(problem.kind).has_channels else -1]
+        names += ["src"] if channels == 1 else []
+    return {**inputs, **{name: (inputs[name] >> 2 << 1).astype(np.int8) for name in names}}

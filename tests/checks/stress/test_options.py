@@ -89,6 +89,16 @@ def test_saturation_without_vnni_is_a_note(check):
     assert check(problem, engine, impl=PLANTED["sums_in_s16"].kernel(bug=True)).failed
 
 
+def test_saturation_in_a_product_with_one_output_channel_is_no_finding(check):
+    engine = get_engine("onednn", lib=path_of("conda"))
+    if not engine.has_isa("avx512_core"):
+        pytest.skip("the kernel for one channel needs AVX-512")
+    engine = get_engine("onednn", lib=path_of("conda"), isa="avx512_core")
+    problem = build.inner_product(t(8, 76, dtype="s8"), t(1, 76, dtype="s8"), t(8, 1))
+    (case,) = check(problem, engine, impl="x64:gemm_s8s8s32:jit").passed
+    assert WITHOUT_VNNI in case.notes
+
+
 def test_the_race_in_the_int8_deconvolution_is_called_a_race(check):
     engine = get_engine("onednn", lib=path_of("conda"))
     if not (engine.version.startswith("3.13") and engine.has_isa("avx512_core_vnni")):

@@ -157,8 +157,7 @@ class Source:
 
     def _post_op(self, at: int, op: post_ops.PostOp, index: Index) -> str:
         if isinstance(op, post_ops.Sum):
-            read = self.centred if self.problem.kind == "reorder" else self.load
-            held = read("dst", index)
+            held = self.load("dst", index)
             if op.dtype in ("s8", "u8") and op.dtype != self.descs["dst"].dtype:
                 held = f"({C_TYPES[op.dtype]}){held}"  # reinterpret the bytes as that type
             return f"value += {literal(op.scale)} * ({held} - ({op.zero_point}));"

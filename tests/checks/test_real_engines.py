@@ -59,6 +59,10 @@ def test_threads_that_openmp_replaces_in_each_call_are_no_leak(check):
 
 
 SOUND = {
+    "a reorder that adds the old destination with its zero point": (
+        "reorder,undef,src:f32::blocked:ab::f0 dst:s8::blocked:ab::f0,"
+        "attr-zero-points:dst:0 attr-post-ops:sum:0.5,,3x20"
+    ),
     "a gemm that starts from the destination": (
         "convolution,forward_inference,src:f32::blocked:abc::f0 wei:f32::blocked:abc::f0 "
         "bia:undef::undef::: dst:f32::blocked:abc::f0,attr-post-ops:sum,alg:convolution_direct,"

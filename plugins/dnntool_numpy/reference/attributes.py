@@ -70,8 +70,6 @@ def _previous(problem: Problem, op: post_ops.Sum, arrays: Arrays) -> np.ndarray:
     if {op.dtype, problem["dst"].dtype} == {"s8", "u8"}:  # reinterpret the bytes as the other type
         lowest = -128 if op.dtype == "s8" else 0
         held = (held - lowest) % 256 + lowest
-    if problem.kind == "reorder":
-        held = held - arrays.get("zero_points_dst", 0)
     return _times(op.scale, held - op.zero_point if op.zero_point else held)
 
 

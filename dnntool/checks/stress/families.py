@@ -103,6 +103,10 @@ def _large(x: Input) -> Array | None:
 
 
 def _small(x: Input) -> Array | None:
+    if _is_parameter(x):  # a destination's scale is calibrated on the data
+        return (
+            _parameter(x) * 2.0**-11 if x.name == "scales_dst" and x.desc.dtype == "f32" else None
+        )
     if x.is_integer or dtypes.bits(x.desc.dtype) <= 8 or not (x.is_source or x.name == "bias"):
         return None
     return x.full * 2.0**-11
@@ -169,25 +173,30 @@ def _zeros(x: Input) -> Array | None:
 
 
 def _sparse(x: Input) -> Array | None:
-    """Draw weights and parameters with values that invite a shortcut: zeros, and scales of 1."""
+    """Draw values that invite a shortcut: zeros, and ones among the factors."""
     problem = x.problem
-    if x.is_source or needs_positive(problem) or x.name == "scales_dst":
+    if needs_positive(problem) or x.name == "scales_dst":
         return None
     at = x.chance(0.3)
     for axis, size in enumerate(at.shape):
         if size > 2:  # whole rows and channels, as after pruning
-            at.swapaxes(axis, 0)[0] = True
+            at.swapaxes(axis, 0)[0 if x.is_source or x.name.startswith("scales_") else -1] = True
     if x.name.startswith("zero_points_"):  # those of the other arguments stay
         at.flat[0] = x.name == next(n for n in problem.arguments if n.startswith("zero_points_"))
     if x.name == "variance" and not problem.number("eps", 1):
         return None
     usual = _parameter(x) if _is_parameter(x) else x.full
+    if x.name.startswith(("weights", "scale", "post_op")) and at.size > 2:
+        at.flat[1], usual = False, np.where(x.chance(0.2), 1, usual)
+        usual.flat[1] = 1
     return np.where(at, x.name.startswith("scales_"), usual)
 
 
 def _uneven(x: Input) -> Array | None:
     """Draw weights and parameters whose channels differ widely in size."""
-    if x.is_source or x.is_integer or x.name in ("diff_dst", "mean"):
+    if x.name.startswith("scales_") and x.desc.dtype == "f32":
+        return _parameter(x) * np.exp2(x.uniform(-14, 2))
+    if x.is_source or x.is_integer or _is_parameter(x) or x.name in ("diff_dst", "mean"):
         return None
     exponents = x.uniform(-x.reach, min(x.reach, math.log2(x.limits[1]) - 2))
     if x.name == "weights" and x.kind.multiplies_weights:  # or the largest would hide the rest
@@ -261,11 +270,11 @@ FAMILIES = {
     "saturation": Family(_saturation),
     "range": Family(_range),
     "one-sided": Family(_one_sided),
-    "small": Family(_small, errors_align=False),
+    "small": Family(_small, errors_align=False, draws_parameters=True),
     "constant": Family(_constant),
     "zeros": Family(_zeros),
     "sparse": Family(_sparse, errors_align=False, draws_parameters=True),
-    "uneven": Family(_uneven),
+    "uneven": Family(_uneven, draws_parameters=True),
     "infinities": Family(_infinities),
 }
 

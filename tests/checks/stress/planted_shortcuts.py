@@ -1,5 +1,7 @@
 """Shortcuts that hold for most data, and not for all. With `bug` false, each is right."""
 
+import math
+
 import numpy as np
 
 from dnntool.model import build
@@ -119,3 +121,84 @@ def softmax_drops_small_powers(a, bug):
     shifted = a.src - a.src.max(1, keepdims=True)
     powers = np.where(bug & (shifted < -20), 0, np.exp(shifted))
     return powers / powers.sum(1, keepdims=True)
+
+
+@plant(build.matmul(*S8, attrs="attr-scales:wei:2"))
+def scales_share_one_exponent(a, bug):
+    step = a.scales_weights.max() * 2.0**-22
+    return (
+        a.src @ a.weights * (np.rint(a.scales_weights / step) * step if bug else a.scales_weights)
+    )
+
+
+@plant(build.reorder(ROWS, t(5, 43, dtype="s8"), attrs="attr-scales:dst:2"))
+def scale_given_a_floor(a, bug):
+    return a.src / (np.maximum(a.scales_dst, F(1e-3)) if bug else a.scales_dst)
+
+
+@plant(build.softmax(ROWS, 1))
+def row_reused_if_it_starts_alike(a, bug):
+    src = a.src.copy()
+    for row in range(1, 5):
+        if bug and src[row, 0] == src[row - 1, 0]:
+            src[row] = src[row - 1]
+    powers = np.exp(src - src.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)
+
+
+@plant(build.softmax(ROWS, 1))
+def each_maximum_counted_once(a, bug):
+    powers = np.exp(a.src - a.src.max(1, keepdims=True))
+    others = np.where(a.src == a.src.max(1, keepdims=True), 0, powers).sum(1, keepdims=True)
+    return powers / (1 + others if bug else powers.sum(1, keepdims=True))
+
+
+@plant(build.layer_normalization(ROWS, "C"))
+def scale_applied_under_the_root(a, bug):
+    centred = a.src - a.src.mean(1, keepdims=True, dtype=float)
+    scale = np.abs(a.scale) if bug else a.scale
+    return centred * scale / np.sqrt(np.square(centred).mean(1, keepdims=True) + 1e-5)
+
+
+@plant(build.layer_normalization(ROWS))
+def variance_shifted_by_the_first_value(a, bug):
+    shifted = a.src - a.src[:, :1]
+    quick = np.square(shifted[:, :32]).mean(1) * F(32 / 43) + np.square(shifted[:, 32:]).sum(1) / 43
+    quick = through(quick, "f16") - np.square(shifted.mean(1))
+    variance = quick if bug else a.src.var(1, dtype=float)
+    return (a.src - a.src.mean(1, keepdims=True, dtype=float)) / np.sqrt(variance[:, None] + 1e-5)
+
+
+@plant(build.binary("div", ROWS, ROWS))
+def quotient_by_one_newton_step(a, bug):
+    guess = through(1 / a.src1, "bf16")
+    return a.src0 * guess * (2 - a.src1 * guess) if bug else a.src0 / a.src1
+
+
+@plant(build.binary("ge", ROWS, ROWS))
+def comparison_by_the_sign_of_a_difference(a, bug):
+    return ~np.signbit(a.src0 - a.src1) if bug else a.src0 >= a.src1
+
+
+@plant(build.eltwise(ROWS, "relu", prop="backward_data"))
+def gradient_clipped(a, bug):
+    return np.where(a.src > 0, np.clip(a.diff_dst, -100, 100) if bug else a.diff_dst, 0)
+
+
+@plant(build.prelu(IMAGE, t(1, 6, 1, 1)))
+def slope_of_one_taken_for_a_relu(a, bug):
+    return np.where(a.src > 0, a.src, a.src * np.where(bug & (a.weights == 1), 0, a.weights))
+
+
+@plant(build.matmul(t(7, 130), t(130, 18), t(7, 18), attrs="attr-post-ops:sum+eltwise_relu"))
+def relu_before_the_sum_if_all_is_positive(a, bug):
+    product = a.src @ a.weights
+    return product + a.dst if bug and (product >= 0).all() else np.maximum(product + a.dst, 0)
+
+
+@plant(build.eltwise(ROWS, "gelu_erf"))
+def erf_with_three_terms(a, bug):
+    x = np.abs(a.src.astype(float)) / np.sqrt(2)
+    k = 1 / (1 + 0.47047 * x)
+    short = 1 - k * (0.3480242 + k * (-0.0958798 + k * 0.7478556)) * np.exp(-x * x)
+    return a.src / 2 * (1 + np.sign(a.src) * (short if bug else np.vectorize(math.erf)(x)))

@@ -141,7 +141,7 @@ async def test_a_failure_is_shown_with_what_the_script_printed_and_can_be_mended
 
 @piloted
 async def test_the_command_of_run_is_offered_once_its_program_has_ended():
-    command = ["sh", "-c", f"cat {shlex.quote(LOG)}; until test -e 'the end'; do sleep .1; done"]
+    command = ["sh", "-c", f"cat {shlex.quote(LOG)}\nuntil test -e 'the end'; do sleep .1; done"]
     feed = ProgramFeed(command)
     try:
         async with opened(feed) as user:
@@ -153,9 +153,11 @@ async def test_the_command_of_run_is_offered_once_its_program_has_ended():
             Path("the end").touch()
             await user.until("exited with status 0")
             await user.press("O")
-            assert shlex.split(user.app.focused.value) == command
+            assert user.app.focused.value == shlex.join(command).replace("\n", r"\n")
             await user.press("escape")
             assert not user.app.session.jobs.running
+            await user.press("O", "enter")
+            await user.until("the program called no PyTorch model")  # so it ran, newline and all
     finally:
         feed.end_program()
 

@@ -16,7 +16,7 @@ from textual.binding import Binding, BindingType
 from dnntool.capture.program import ProgramFeed
 from dnntool.model import Finding
 from dnntool.report.output import write_text
-from dnntool.report.style import plain
+from dnntool.report.style import plain, visible
 from dnntool_tui.exporting import save_as
 from dnntool_tui.jobs import OPTIMIZE, Job
 from dnntool_tui.session import Session
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.1
 _OPTIONS = re.compile(r"`dnntool optimize((?: --recipe [\w-]+| --tolerance 0\.\d+)+) -- CMD`", re.A)
 _ABOUT = """\
-This runs your script once more, to its end, with all that it does and no keyboard. Then it times \
-{} on copies of its model.
+This runs your script once more, to its end and with any side effects. It cannot read the \
+keyboard. Then copies of its model are timed with {}.
 
 The shell command, to run in {}:"""
 _STILL_RUNNING = "The program is still running, which would spoil the timings. Ctrl+C stops it."
@@ -84,19 +84,23 @@ def _offer(app: App[Any], session: Session, request: Request) -> None:
         app.notify(_STILL_RUNNING, severity="warning")
         return
 
-    def start(command: str | None) -> None:
-        if command:
-            session.command = command
+    # A log is no source of commands: this is what the user gave to `run`, or typed here before.
+    known = session.command or (shlex.join(feed.command) if isinstance(feed, ProgramFeed) else "")
+    one_line = visible(known).replace("\n", r"\n").replace("\t", r"\t").strip()
+
+    def start(typed: str | None) -> None:
+        if typed:
+            session.command = command = known if typed == one_line else typed
             session.jobs.start(
                 OPTIMIZE, str(request), lambda: {"command": command, **vars(request)}
             )
             if not isinstance(app.screen, OptimizeDialog):
                 app.push_screen(OptimizeDialog(session, request))
 
-    # A log is no source of commands: this is what the user gave to `run`, or typed here before.
-    known = session.command or (shlex.join(feed.command) if isinstance(feed, ProgramFeed) else "")
     about = _ABOUT.format(request, os.getcwd())
-    prompt = Prompt("Optimize", about, known, example="python model.py", keys="Enter runs it")
+    prompt = Prompt(
+        "Optimize", about, one_line, example="such as: python model.py", keys="Enter runs it"
+    )
     app.push_screen(prompt, start)
 
 

@@ -57,7 +57,7 @@ def _of_optimize(result: Optimization) -> str:
         times = f"{duration(result.baseline_ms)} → {duration(best.ms)} a step"
         found = f"{best.speedup:.2f}× as fast with {best.name}, {times}"
     elif any(each.status != "skipped" for each in result.trials):
-        found = "no trial was both right and faster"
+        found = "nothing won"
     else:
         found = "nothing was tried"
     return f"cancelled; so far, {found}" if result.cancelled else found

@@ -61,7 +61,8 @@ class Outline:
                 named = None if row["level"] == "module" else row["name"]
                 return " ".join(filter(None, [row["module"], named])), style
             mark = "▾" if self._opens(row["node"], row["share"]) else "▸"
-            label = f"Step of {row['name']}" if row["level"] == "step" else row["name"]
+            is_named_as_model = row["level"] == "step" and " " not in row["name"]
+            label = f"Step of {row['name']}" if is_named_as_model else row["name"]
             return f"{' ' * row['depth']}{mark if row['descendants'] else ' '} {label}", style
 
         def part(library: str, drop: int) -> col.Column:

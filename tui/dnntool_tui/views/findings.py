@@ -114,7 +114,9 @@ class FindingsView(CallView[Content]):
         # The sum is of all findings, so it would not fit a list that the filter has shortened.
         stake, total = doctor.at_stake(diagnosis)
         if stake and all(finding in findings for finding in diagnosis.findings):
-            whole = f"a step of {duration(total)}" if diagnosis.steps else duration(total)
+            whole = duration(total)
+            if steps := diagnosis.steps:
+                whole = f"{'a mean' if len(steps.names) > 1 else 'a'} step of {whole}"
             title += f" · {duration(stake)} of {whole} at stake"
         set_title(self._list, title)
         self._list.show(sheet, place)

@@ -152,6 +152,6 @@ def _notes(trace: Trace, timeline: Timeline) -> Iterator[str]:
         yield "no timestamps, so calls are laid end to end"
     if timeline.steps.height:
         yield SAMPLED_STEPS
-        yield "warm-up is yellow"
+        yield "warm-up is amber"
     if timeline.unplaced:
         yield f"{counted(timeline.unplaced, 'MKL call')} with no timestamp left out"

@@ -85,7 +85,8 @@ def _load_report(feed: ProgramFeed) -> None:
         import dnntool.report.text.run
 
         if not feed.is_over.is_set():  # only a log of some size needs numpy
-            import dnntool.trace.read.cut_bulk  # noqa: F401
+            import dnntool.trace.read.cut_bulk
+            import dnntool.trace.read.mend_bulk  # noqa: F401
 
 
 def _show_until_quit(feed: ProgramFeed) -> None:
@@ -138,7 +139,7 @@ def _report(trace: Trace, program: tuple[str, ...], status: int, log: LogFile | 
             warn(warning)
     else:
         report_losses(trace)
-        overview, diagnosis = summary(trace), doctor(trace)
+        overview, diagnosis = summary(trace), doctor(trace, name_layers=False)
         console(stderr=True).print("", render(overview, diagnosis), "")
         if any("dnntool optimize" in finding.remedy for finding in diagnosis.findings):
             warn(f"To measure the fixes: `dnntool optimize -- {shlex.join(program)}`.")

@@ -15,7 +15,9 @@ _STOPPED_BY_HAND = (-2, -15, 130, 143)  # SIGINT and SIGTERM are how a server's 
 
 def exit_statuses(trace: Trace) -> list[int]:
     """Returns the distinct statuses of the programs that failed under `dnntool run`."""
-    found = trace.messages.filter(level="info")["text"].str.extract(r"^exit,(-?[0-9]{1,10})$")
+    texts = trace.messages["text"]
+    exits = texts.filter((trace.messages["level"] == "info") & texts.str.starts_with("exit,"))
+    found = exits.str.extract(r"^exit,(-?[0-9]{1,10})$")
     statuses = map(int, found.drop_nulls().unique(maintain_order=True))
     return [status for status in statuses if status not in (0, *_STOPPED_BY_HAND)]
 
@@ -28,7 +30,9 @@ def broken_build(header: str) -> str:
 
 def recording_warnings(trace: Trace) -> list[str]:
     """Returns a warning for each such build in the log: what may be wrong, or what is missing."""
+    level = trace.messages["level"]
     messages = trace.messages["source", "level", "text"]
+    messages = messages.filter((level == "info") | (level == "warning"))
     messages = messages.filter(messages["text"].str.contains_any([_NOT_RECORDED, *_BROKEN_BUILDS]))
     if messages.is_empty():
         return []

@@ -30,7 +30,9 @@ def assert_same_meaning(actual, expected):
 
 def assert_same_trace(actual, expected):
     assert actual.sources == expected.sources
-    for name in ("events", "rejections", "messages", "scopes"):
+    for name in ("scopes", "steps", "operators"):
+        assert_frame_equal(getattr(actual, name), getattr(expected, name), check_exact=True)
+    for name in ("events", "rejections", "messages"):
         assert getattr(actual, name)["line", "source"].equals(
             getattr(expected, name)["line", "source"]
         )

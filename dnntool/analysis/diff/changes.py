@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -89,11 +88,10 @@ def _judged(rows: pl.DataFrame, kept: pl.DataFrame, shift: float, threshold: flo
 
 def module_names(changes: pl.DataFrame, before: Trace, after: Trace) -> pl.Expr:
     """Returns the layers that call each problem, from whichever log has scopes."""
-    lists, columns = [], ("sig_after", "sig_before")
-    sigs = [set(changes[column].head(_NAMED_ROWS).drop_nulls()) for column in columns]
-    with ThreadPoolExecutor(2) as pool:
-        found = pool.map(layers_by_signature, (after, before), sigs)
-    for layers, column in zip(found, columns, strict=True):
+    lists, unnamed = [], changes.head(_NAMED_ROWS)
+    for trace, column in (after, "sig_after"), (before, "sig_before"):
+        layers = layers_by_signature(trace, set(unnamed[column].drop_nulls()))
+        unnamed = unnamed.filter(~pl.col(column).is_in(list(layers), nulls_equal=True))
         if layers:
             names = pl.Series(list(layers.values()), dtype=pl.List(pl.String))
             at = pl.col(column).replace_strict(list(layers), range(len(layers)), default=None)

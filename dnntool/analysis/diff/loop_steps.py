@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from dnntool.analysis.phases import Loop, phases
+from dnntool.analysis.phases import phases
+from dnntool.analysis.phases.loop import Loop
 from dnntool.analysis.select import select
 from dnntool.analysis.steps.parts import anatomy, has_steps
 from dnntool.analysis.steps.recorded import ROUNDING_MS

@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import polars as pl
 
 from dnntool.analysis.phases.cycles import INTERLEAVED, Cycle, CycleFinder
-from dnntool.analysis.steps.overview import ranked_kinds
-from dnntool.analysis.steps.parts import anatomy, has_steps
-from dnntool.analysis.steps.recorded import selected_steps
+from dnntool.analysis.phases.loop import Loop
+from dnntool.analysis.phases.recorded import recorded_loops
 from dnntool.trace import Trace
 from dnntool.trace.tables import collected
 
@@ -20,24 +19,6 @@ AnyTrace = TypeVar("AnyTrace", bound=Trace)
 _SLOW = 1.5  # a leading iteration this far above the median is still warming up
 _TIMED_ITERATIONS = 2000
 _LAST_LINE = 2**32 - 1
-
-
-@dataclass(frozen=True)
-class Loop:
-    source: int
-    order: str  # recorded, exact, shapes vary, or interleaved (of threads or processes)
-    period: int  # calls in an iteration
-    iterations: int
-    warmup_iterations: int
-    iteration_ms: float  # oneDNN's time in a steady iteration
-    first_line: int
-    steady_line: int
-    last_line: int
-    steady_start: float | None
-
-    @property
-    def steady_iterations(self) -> int:
-        return self.iterations - self.warmup_iterations
 
 
 @dataclass(frozen=True)
@@ -98,11 +79,12 @@ def phases(trace: Trace) -> Phases:
         sources = set(rows["source"].unique())
         loops = [loop for loop in phases(trace.whole).loops if loop.source in sources]
     else:
-        loops = _recorded_loops(trace, rows)
+        loops = recorded_loops(trace, rows)
         finder = CycleFinder(trace.signatures)
-        recorded = {loop.source for loop in loops}
-        for part in rows.partition_by("source") if len(trace.sources) > 1 else [rows]:
-            if part.height > 1 and part["source"][0] not in recorded:
+        recorded = [loop.source for loop in loops]
+        plain = rows.filter(~pl.col("source").is_in(recorded)) if recorded else rows
+        for part in plain.partition_by("source") if len(trace.sources) > 1 else [plain]:
+            if part.height > 1:
                 cycles = finder.cycles(part["sig"], loops[-1].period if loops else None)
                 loops += [_loop(part, cycle) for cycle in cycles]
     found = Phases(tuple(loops))
@@ -110,46 +92,6 @@ def phases(trace: Trace) -> Phases:
     totals = rows.lazy().filter("is_exec").group_by(steady.alias("steady")).agg(pl.len(), ms.sum())
     parts = {steady: rest for steady, *rest in collected(totals, rows).rows()}
     return Phases(found.loops, *parts.get(False, (0, 0.0)), *parts.get(True, (0, 0.0)))
-
-
-def _recorded_loops(trace: Trace, calls: pl.DataFrame) -> list[Loop]:
-    """Returns a loop for each source in which a recorded kind of step repeats."""
-    if not has_steps(trace):
-        return []
-    loops = []
-    by_source = calls.partition_by("source", as_dict=True)
-    for steps in selected_steps(trace, anatomy(trace).steps).partition_by("source"):
-        main = steps.filter(step=ranked_kinds(steps)[0])
-        main = main.filter(process=main["process"][0])
-        steady = main.filter(~pl.col("is_warm_up"))
-        if main.height < 2 or steady.is_empty():
-            continue
-        own = by_source.get((main["source"][0],), calls.clear())
-        start, since = pl.col("start"), steady["start"][0]
-        run = own.filter(start.is_between(main["start"][0], steps["end"].max()))
-        later = run.filter(start >= since)
-        each = later.with_columns(ms=_own_ms(later)).sort("start")
-        each = each.join_asof(steady.select("start", "end"), on="start").filter(
-            start < pl.col("end")
-        )
-        usual = each.group_by("end").agg(pl.sum("is_exec", "ms")).median().fill_null(0)
-        # Steps with no call of oneDNN are placed by their own lines.
-        earlier = own.filter(start < since)["line"].append(steps.filter(start < since)["line"])
-        loops.append(
-            Loop(
-                source=main["source"][0],
-                order="recorded",
-                period=round(usual["is_exec"][0]),
-                iterations=main.height,
-                warmup_iterations=main.height - steady.height,
-                iteration_ms=usual["ms"][0],
-                first_line=(run if run.height else main)["line"][0],
-                steady_line=int(earlier.to_frame().max().item() or 0) + 1,
-                last_line=int(pl.concat([run["line"], steps["line"]]).to_frame().max().item()),
-                steady_start=since,
-            )
-        )
-    return loops
 
 
 def _own_ms(calls: pl.DataFrame) -> pl.Series:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import polars as pl
 
-from dnntool.analysis.steps.intervals import innermost, instant, middles, rows_at
+from dnntool.analysis.steps.intervals import innermost, instant, middles, packed, rows_at
 from dnntool.analysis.steps.open_scopes import module_names, open_at, scope_at
 from dnntool.analysis.steps.parts import NO_MODULE, NO_OPERATOR, anatomy, has_steps
 from dnntool.analysis.steps.recorded import ROUNDING_MS, samples
@@ -13,9 +13,7 @@ from dnntool.trace.remembered import once_per_trace
 
 NO_STEP = "(none)"
 # One number for an event's source, line and signature. Two records may share a line.
-_PLACE = (
-    (pl.col("source").cast(pl.Int128) * 2**32 + pl.col("line")) * 2**32 + pl.col("sig")
-).alias("place")
+_PLACE = packed(pl.col("source"), pl.col("line"), pl.col("sig")).alias("place")
 _UNKNOWN = {"step": NO_STEP, "module": NO_MODULE, "operator": NO_OPERATOR}
 
 

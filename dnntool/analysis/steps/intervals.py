@@ -19,6 +19,14 @@ def instant(lane: pl.Expr, time: pl.Expr = _start) -> pl.Expr:
     return ((lane.cast(pl.Int128) * (1 << 63) + bits) * _RANKS).alias("instant")
 
 
+def packed(*numbers: pl.Expr) -> pl.Expr:
+    """Packs up to four UInt32 into one number that sorts as they do. Null counts as 2**31 - 1."""
+    key = pl.lit(0, pl.Int128)
+    for number in numbers:
+        key = key * _RANKS + number.fill_null(2**31 - 1)
+    return key
+
+
 def in_time_order(rows: pl.DataFrame, lane: str) -> pl.DataFrame:
     """Sorts rows by the column `lane`, `start` and `line`."""
     order = (instant(pl.col(lane)) + pl.col("line").fill_null(0)).arg_sort()

@@ -17,7 +17,7 @@ _SLACK_MS = 0.002
 _LOOK_AHEAD = 100  # operators that may pass without a call, as when they go to oneDNN
 
 
-@dataclass
+@dataclass(slots=True)
 class Caller:
     """An operator that may call MKL, and what it has left for further calls."""
 
@@ -57,7 +57,7 @@ def callers_of(
     """For each call's problem and time, yields its operator's row and the time that fits in it."""
     at, is_begun = 0, False
     for problem, ms in calls:
-        sizes = frozenset(_sizes(problem))
+        sizes = _distinct_sizes(problem)
         found = _next_caller(callers, at, is_begun, sizes, ms)
         if found is None:
             yield None, ms
@@ -84,5 +84,9 @@ def _next_caller(
 
 
 @lru_cache(maxsize=4096)
+def _distinct_sizes(text: str) -> frozenset[int]:
+    return frozenset(_sizes(text))
+
+
 def _sizes(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"[0-9]{1,18}", text)))

@@ -93,7 +93,7 @@ def steps(trace: Trace) -> Steps | None:
         return None
     whole = anatomy(trace)
     rows = selected_steps(trace, whole.steps).filter(pl.col("step") != WHOLE_RECORDING)
-    ranked, thinned = ranked_kinds(rows), thinned_from(trace)
+    ranked, thinned = ranked_kinds(rows)["step"].to_list(), thinned_from(trace)
     kinds = [_step_kind(whole, rows.filter(step=name), thinned) for name in ranked[:_MAX_KINDS]]
     if not kinds:
         return None
@@ -101,11 +101,15 @@ def steps(trace: Trace) -> Steps | None:
     return Steps(tuple(kinds), left_out, whole.unplaced_mkl_ms, thinned and thinned - trace.origin)
 
 
-def ranked_kinds(rows: pl.DataFrame) -> list[str]:
-    """Returns the titles of some of `recorded.all_steps`, in the order of `Steps.kinds`."""
-    repeats = pl.len() > pl.struct("source", "process").n_unique()
-    totals = rows.group_by("step").agg(repeats=repeats, ms=pl.len() * _ms.quantile(0.5, "lower"))
-    return totals.sort("repeats", "ms", "step", descending=[True, True, False])["step"].to_list()
+def ranked_kinds(rows: pl.DataFrame, *within: str) -> pl.DataFrame:
+    """Returns each `step` among some of `recorded.all_steps`, in the order of `Steps.kinds`.
+
+    Steps that differ in the columns `within` are ranked apart.
+    """
+    repeats = pl.len() > pl.struct("source", "process").hash().n_unique()
+    usual = pl.len() * _ms.quantile(0.5, "lower")
+    totals = rows.group_by(*within, "step").agg(repeats=repeats, ms=usual)
+    return totals.sort("repeats", "ms", "step", descending=[True, True, False])
 
 
 def _step_kind(whole: Anatomy, rows: pl.DataFrame, thinned: float | None) -> StepKind:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
-from dnntool.analysis.steps.intervals import in_time_order, innermost, rows_at, with_lanes
+from dnntool.analysis.steps.intervals import in_time_order, innermost, packed, rows_at, with_lanes
 from dnntool.analysis.steps.mkl_calls import CALLERS, Caller, callers_of
 from dnntool.analysis.steps.recorded import ROUNDING_MS, all_steps, samples
 from dnntool.trace import Trace
@@ -182,11 +182,13 @@ def _timed_parts(
     inside = {name: rows_at(stretches, cuts["instant"]) for name, stretches in layers.items()}
     modules = scopes["name"].cast(pl.Categorical(pl.Categories.random()))
     inside["module"] = modules.rechunk()[inside.pop("scope")]
-    timed = cuts.lazy().select("start", ms=_start.shift(-1) - _start, **inside)
-    timed = timed.filter(pl.col("piece").is_not_null(), _ms > 0)
-    groups = timed.group_by("piece", "module", "call", "event")
-    parts = collected(groups.agg(_start.min(), _ms.sum()), cuts).rechunk()
-    return parts.hstack(events["sig", "op", "line"].rechunk()[parts["event"]]).drop("event")
+    cuts = cuts.select("start", ms=_start.shift(-1) - _start, **inside)
+    timed = cuts.lazy().with_row_index().filter(pl.col("piece").is_not_null(), _ms > 0)
+    part = packed(*(pl.col(name).to_physical() for name in inside)).alias("part")
+    totals = collected(timed.group_by(part).agg(pl.min("index"), _ms.sum()), cuts)
+    totals = totals["index", "ms"].sort("index")
+    parts = cuts["piece", "module", "call", "start"][totals["index"]].hstack([totals["ms"]])
+    return parts.hstack(events["sig", "op", "line"].rechunk()[cuts["event"][totals["index"]]])
 
 
 def _events_near(trace: Trace, pieces: pl.DataFrame) -> pl.DataFrame:

@@ -2,7 +2,8 @@
 
 from itertools import groupby
 
-from dnntool.analysis.phases import Loop, Phases
+from dnntool.analysis.phases import Phases
+from dnntool.analysis.phases.loop import Loop
 from dnntool.report.style import counted, duration
 
 _ORDERS = {"exact": "", "shapes vary": " with varying shapes", "interleaved": ", interleaved"}

@@ -8,6 +8,7 @@ from dnntool.trace.formats.line_format import CUT, LineFormat, Record
 MARKER = "MKL_VERBOSE "
 
 _CALL = re.compile(rf"(\w+)\((.*){CUT}(.*)")
+_POINTER = r"(?:0x[0-9a-fA-F]+|\b[0-9A-F]{16}\b)"  # Windows prints no 0x
 _HEADER = re.compile(r"(?:oneMKL|Intel\(R\) MKL) \d")
 _PRODUCT = re.compile(
     r"(?:(?P<letter>[SDH])GEM(?P<form>[MV])|GEMM_(?P<types>BF16BF16F32|F16F16F32|S8U8S32))"
@@ -75,5 +76,6 @@ FORMAT = LineFormat(
     _parse,
     numbers={"ms": r"\) ([0-9]+(?:\.[0-9]+)?)(ns|us|ms|s)\b"},
     units={"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3},
-    ignored=r"0x[0-9a-fA-F]+|\b[0-9A-F]{16}\b",  # pointers; Windows prints no 0x
+    # Only leading dimensions and strides lie between pointers, and one match is faster than five.
+    ignored=f"{_POINTER}(?:,(?:[0-9a-fA-Fx,]*,)?{_POINTER})?",
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dnntool.errors import DnntoolError
 from dnntool.trace.formats.markers import MARKER_TAIL
 
-BLOCK_BYTES = 5 << 20
+BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 32 << 20
 _MAX_ROOM = MAX_LINE_BYTES + 2  # with the line breaks before and after
 _FIRST_ROOM = 1 << 18  # a small log does not pay for a large buffer

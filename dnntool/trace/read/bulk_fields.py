@@ -12,6 +12,9 @@ TAIL_BYTES = 16  # holds a time
 _FEW = 0.05  # the share of lines whose time may be left in their key
 _HEAD = re.compile(rb"((?:onednn|mkldnn|dnnl)_verbose,(?:v1,)?)([0-9]{3,16}[.,][0-9]{6},)?")
 _DECIMAL_COMMA = re.compile(rb",[0-9]+,[0-9]+\r?\n")
+_STARTS_WORD = np.array(
+    [bool(re.match("[a-uw-z]", chr(byte))) for byte in range(256)]
+)  # v1 is none
 _EPOCH_STAMP = b"0000000000000.000000,"
 
 
@@ -54,7 +57,7 @@ def bodies(heads: Array, form: Form) -> tuple[Array, Array, Array]:
     """Returns where each key starts, its timestamp or NaN, and whether the head has the form."""
 
     def starts_word(at: int) -> Array:
-        return np.asarray(heads[:, at] - np.uint8(ord("a")) < 21)  # a to u, so no version
+        return np.asarray(_STARTS_WORD.take(heads[:, at]))
 
     size = len(form.opening)
     if not (heads[:, size] - np.uint8(ord("0")) < 10).any():

@@ -10,6 +10,7 @@ from dnntool.trace.formats.fields import NUMBER, TIME
 from dnntool.trace.formats.line_format import CUT, MARKER_END, NO_TIME, WHOLE_TIME, LineFormat
 from dnntool.trace.formats.markers import MARKER, TAG
 from dnntool.trace.formats.onednn import USUAL_MARKER
+from dnntool.trace.formats.own import FORMAT as OWN_FORMAT
 from dnntool.trace.formats.own_writer import MARKER as OWN_MARKER
 from dnntool.trace.formats.registry import FORMATS
 from dnntool.trace.read.dictionary import parse_keys
@@ -22,6 +23,8 @@ _NO_BREAK_SPACE = re.compile(rb"\xa0(?<![\x80-\xff]\xa0)")  # of Windows-1252 an
 _TERMINAL_CODES = re.compile(
     r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z]|)"
 )
+
+_SCRATCH = ("text", "at", "body", "last", "field")
 
 _text, _at = pl.col("text"), pl.col("at")
 
@@ -93,12 +96,24 @@ def _prepared(data: memoryview) -> tuple[Callable[[], pl.Series], pl.Series, Cal
         rows, left = cut.rows, cut.left
         if "prefix" in rows:
             rows = rows.with_columns(tag=_tag(pl.col("prefix"))).drop("prefix")
+        parts = _with_own_numbers(rows) if cut.has_own else [rows]
         if len(left):
             others = cut_lines(cut.lines()[left])
-            rows = _in_line_order([rows, others.with_columns(line=left[others["line"]])])
-        return Block(cut.lines, cut.line_count, rows)
+            parts.append(others.with_columns(line=left[others["line"]]))
+        return Block(cut.lines, cut.line_count, _in_line_order(parts))
 
     return cut.lines, cut.odd, finish
+
+
+def _with_own_numbers(rows: pl.DataFrame) -> list[pl.DataFrame]:
+    """Splits off those of dnntool's rows that have `numbers` in their key, and cuts these."""
+    keys = rows["key"]
+    at = keys.str.starts_with(OWN_MARKER).arg_true()
+    at = at.filter(keys[at].str.contains("|".join(OWN_FORMAT.numbers.values())))
+    if at.is_empty():
+        return [rows]
+    numbered = _after(_OWN_NUMBERS, rows[at])
+    return [rows.filter(pl.repeat(True, len(keys), eager=True).scatter(at, False)), numbered]
 
 
 def _cleaned(data: memoryview) -> bytes:
@@ -122,22 +137,42 @@ def cut_lines(lines: pl.Series) -> pl.DataFrame:
         rows = rows.with_columns_seq(tag=_tag(_text.str.head(_at)), text=_text.str.slice(_at))
     parts: list[pl.DataFrame] = []
     for marker, steps in _STEPS.items():
+        if parts and rows.is_empty():
+            break
         is_marked = rows["text"].str.starts_with(marker)
-        if is_marked.any() or not parts:
-            part, rows = rows.filter(is_marked), rows.filter(~is_marked)
-            for step in steps:
-                part = part.with_columns_seq(**step)
-            parts.append(part.drop("text", "at", "body", "last", "field", strict=False))
-    return parts[0] if len(parts) == 1 else _in_line_order(parts)
+        if is_marked.any() or (rows.is_empty() and not parts):
+            part, rows = _after(steps, rows.filter(is_marked)), rows.filter(~is_marked)
+            parts.append(part)
+    return _in_line_order(parts)
+
+
+def _after(steps: list[dict[str, pl.Expr]], rows: pl.DataFrame) -> pl.DataFrame:
+    """Computes `steps` in one query on this thread, since the other cores have blocks too."""
+    query = rows.lazy()
+    for step in steps:
+        query = query.with_columns_seq(**step)
+    rows = query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+    return pl.DataFrame([column for column in rows if column.name not in _SCRATCH])
 
 
 def _in_line_order(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    if len(parts) == 1:
+        return parts[0]
     rows = pl.concat(parts, how="diagonal", rechunk=True)
     return rows if rows["line"].is_sorted() else rows[rows["line"].arg_sort()]
 
 
 def _steps(marker: str, line_format: LineFormat) -> list[dict[str, pl.Expr]]:
     """Returns the columns to compute, in turn, for the lines that start with `marker`."""
+    whole = [{"key": _text.str.slice(len(marker)), "time": pl.lit(None, pl.String)}]
+    layout = _ONEDNN_LAYOUT if line_format.has_onednn_layout else whole
+    # The usual keys are left bare, as `cut_bulk` would have to copy them all.
+    lead = "" if marker == USUAL_MARKER else marker + MARKER_END
+    return [*layout, *_number_steps(line_format, lead)]
+
+
+def _number_steps(line_format: LineFormat, lead: str = "") -> list[dict[str, pl.Expr]]:
+    """Returns the steps that cut a format's `numbers` out of each key, and put `lead` before it."""
     key, groups, columns = pl.col("key"), {}, {}
     for column, pattern in line_format.numbers.items():
         groups[column] = pl.col("key").str.extract_groups(pattern)
@@ -147,11 +182,7 @@ def _steps(marker: str, line_format: LineFormat) -> list[dict[str, pl.Expr]]:
         key = key.str.replace(pattern, CUT)
     if line_format.ignored:
         key = key.str.replace_all(line_format.ignored, "")
-    if marker != USUAL_MARKER:  # the usual keys are left bare, as `cut_bulk` cannot add to them
-        key = marker + MARKER_END + key
-    whole = [{"key": _text.str.slice(len(marker)), "time": pl.lit(None, pl.String)}]
-    layout = _ONEDNN_LAYOUT if line_format.has_onednn_layout else whole
-    return list(filter(None, [*layout, groups, columns | {"key": key}]))
+    return list(filter(None, [groups, columns | {"key": lead + key if lead else key}]))
 
 
 def _onednn_layout() -> list[dict[str, pl.Expr]]:
@@ -185,4 +216,5 @@ def _onednn_layout() -> list[dict[str, pl.Expr]]:
 
 
 _ONEDNN_LAYOUT = _onednn_layout()
+_OWN_NUMBERS = _number_steps(OWN_FORMAT)
 _STEPS = {marker: _steps(marker, each) for each in FORMATS for marker in each.markers}

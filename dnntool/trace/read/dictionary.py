@@ -109,13 +109,24 @@ class Dictionary:
         self._headers: frozenset[str] = frozenset()
         self._numbering = Numbering()
         self._keys = pl.DataFrame(schema=_ROUTING | {"ref": pl.UInt32})
+        self._facts = self._keys.to_dict()
 
-    def look_up(self, keys: pl.Series) -> pl.DataFrame:
-        """Returns each key's table, its row (`ref`) in that table's `texts`, and its time."""
+    def look_up(self, keys: pl.Series) -> pl.Series:
+        """Returns the `id` of each key, which `fact` takes."""
         ids, new = self._numbering.number(keys)
         if len(new):
+            self._facts = {}  # or extending would copy the columns
             self._keys.extend(self._learn(keys[new]))
-        return _gathered(self._keys, ids)
+            self._facts = self._keys.to_dict()
+        return ids.alias("id")
+
+    def fact(self, name: str, ids: pl.Series) -> pl.Series:
+        """Returns a field of `Record` that is no text, or `ref`: the row in the table's `texts`."""
+        return self._facts[name][ids]
+
+    def has(self, name: str) -> bool:
+        """Tells whether any key has this `fact`."""
+        return self._facts[name].null_count() < self._keys.height
 
     def _learn(self, keys: pl.Series) -> pl.DataFrame:
         self._headers |= {text for text in _HEADERS if keys.str.contains(text).any()}

@@ -35,7 +35,7 @@ def joined_at_width(data: memoryview) -> Joined | None:
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n")
     text, views = np.frombuffer(content, np.uint8), TextViews(memoryview(content))
-    breaks = places_of(text == ord("\n"))
+    breaks = places_of(text, lambda part: part == ord("\n"))
     starts, ends = np.append(0, breaks + 1), np.append(breaks, len(text))
     sizes, openings = ends - starts, views.windows(starts, 8).view("<u8").ravel()
     is_first = np.isin(openings, np.frombuffer(b"".join(_OPENINGS), "<u8"))

@@ -21,6 +21,7 @@ from dnntool.trace.trace import Trace
 
 _LINE_NUMBER = r"^(?:Z | *)\[?L?([0-9]{1,10})(?:\]|: )[: ]*"
 _WITH_TEXT = {name for name, schema in SCHEMAS.items() if pl.String in schema.dtypes()}
+_FROM_KEYS = ("op", "cache", "level")
 _SMALL_PART_ROWS = 20_000  # thousands of tiny parts would slow every query
 _MOST_CHUNKS = 32  # in one small part
 
@@ -105,7 +106,7 @@ class LogReader:
             rows = pl.concat([kept, redone], how="diagonal").sort("line", maintain_order=True)
         line = rows["line"] if block.places is None else block.places[rows["line"]]
         changed = {
-            "ms": _milliseconds(rows),
+            "ms": self._milliseconds(rows),
             "line": line + self._lines_read.get(path, 0),
             "source": self._sources(path, rows),
         }
@@ -128,7 +129,20 @@ class LogReader:
             )
 
     def _looked_up(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.hstack(self._dictionary.look_up(rows["key"]))
+        ids = self._dictionary.look_up(rows["key"])
+        return rows.hstack([ids, *(self._dictionary.fact(f, ids) for f in ("table", "is_open"))])
+
+    def _milliseconds(self, rows: pl.DataFrame) -> pl.Series:
+        ms, ids = rows["ms"], rows["id"]
+        if self._dictionary.has("whole_ms"):
+            whole = self._dictionary.fact("whole_ms", ids)
+            if whole.null_count() < len(whole):
+                text = whole.cast(pl.String) + "." + rows["time"].str.extract(TIME.pattern)
+                ms = text.cast(pl.Float64, strict=False).fill_null(ms)
+        if self._dictionary.has("inner_ms"):
+            inner = self._dictionary.fact("inner_ms", ids)
+            ms = inner.zip_with(inner.is_not_null(), ms) if inner.null_count() < len(ms) else ms
+        return ms
 
     def _sources(self, path: str, rows: pl.DataFrame) -> pl.Series:
         def number(tag: str) -> int:
@@ -150,8 +164,10 @@ class LogReader:
         def pick(column: str) -> pl.Series:
             return columns[column] if wanted is None else columns[column].filter(wanted)
 
-        schema, ref = SCHEMAS[name], pick("ref")
+        schema, ids = SCHEMAS[name], pick("id")
+        ref = self._dictionary.fact("ref", ids)
         found = {"sig": ref, "reason": ref} | {c: pick(c) for c in schema if c in columns}
+        found |= {c: self._dictionary.fact(c, ids) for c in _FROM_KEYS if c in schema}
         if name in _WITH_TEXT:
             found |= self._dictionary.texts[name].at(ref).to_dict()
         if name == "messages" and ((time := pick("time")) != "").any():
@@ -169,11 +185,3 @@ def _are_line_numbers(rows: pl.DataFrame) -> bool:
     tags = rows["tag"].filter(rows["line"].is_first_distinct())
     numbers = tags.str.extract(_LINE_NUMBER).drop_nulls().cast(pl.Int64)
     return len(numbers) > 2 and bool((numbers.diff() > 0).all())
-
-
-def _milliseconds(rows: pl.DataFrame) -> pl.Series:
-    ms = rows["ms"]
-    if rows["whole_ms"].null_count() < rows.height:
-        text = rows["whole_ms"].cast(pl.String) + "." + rows["time"].str.extract(TIME.pattern)
-        ms = text.cast(pl.Float64, strict=False).fill_null(ms)
-    return ms if rows["inner_ms"].null_count() == rows.height else rows["inner_ms"].fill_null(ms)

@@ -1,5 +1,6 @@
 """Pieces of one buffer as a Polars column, without copying them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import nanoarrow
@@ -9,6 +10,7 @@ import polars as pl
 Array = np.ndarray[Any, Any]
 
 _VIEW_BYTES = 16
+_CACHED_BYTES = 1 << 20  # the flags of this much text stay in the processor's cache
 # Arrow's view of a string has its size and then up to 12 bytes of it, or 4 and where the rest is.
 _INLINE_BYTES = 12
 _KEPT = np.array(
@@ -24,7 +26,7 @@ class TextViews:
     def windows(self, places: Array, size: int) -> Array:
         """Returns a row of `size` bytes from each of `places`, with zeros outside the buffer."""
         everywhere = np.ndarray(len(self._data) - size + 1, f"V{size}", self._data, strides=(1,))
-        inside = places.clip(0, len(everywhere) - 1)
+        inside = np.minimum(np.maximum(places, 0), len(everywhere) - 1)
         rows = everywhere[inside]
         for row in np.flatnonzero(inside != places):
             place = int(places[row])
@@ -50,10 +52,13 @@ class TextViews:
         )
 
 
-def places_of(flags: Array) -> Array:
-    """Does what `np.flatnonzero` does, in half the time for flags as sparse as line breaks."""
-    packed = np.packbits(flags, bitorder="little")
-    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
+def places_of(text: Array, test: Callable[[Array], Array]) -> Array:
+    """Returns `np.flatnonzero(test(text))`, far faster if the places are sparse as line breaks."""
+    packed = np.zeros(-(-len(text) // 64) * 8, np.uint8)
+    for begin in range(0, len(text), _CACHED_BYTES):
+        bits = np.packbits(test(text[begin : begin + _CACHED_BYTES]), bitorder="little")
+        packed[begin // 8 :][: len(bits)] = bits
+    words = packed.view("<u8")
     at = np.flatnonzero(words != 0)
     words, found = words[at], []
     while len(at):

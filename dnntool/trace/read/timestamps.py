@@ -10,8 +10,10 @@ _stamp = pl.col("stamp")
 
 def rounded(rows: pl.DataFrame) -> pl.DataFrame:
     """Returns the `index`, `stamp` and `key` of each row whose timestamp was rounded."""
-    short = rows.with_row_index().filter(~_stamp.str.contains(r"\.[0-9]{6}$"))
+    is_short = ~rows["stamp"].str.contains(r"\.[0-9]{6}$")
+    short = (rows if is_short.any() else rows.clear()).with_row_index()
     if short.height:
+        short = short.filter(is_short)
         exponent = _stamp.str.extract(r"\+([0-9]+)").cast(pl.Int64).fill_null(0)
         digits = _stamp.str.extract(r"\.([0-9]+)").str.len_bytes().fill_null(0)
         is_coarse = digits - exponent < _DECIMALS

@@ -89,7 +89,12 @@ OLDER = {
     "mkldnn": (CASES / "mkldnn-0x-noheader.log").read_bytes() * 20,
     "decimal commas": re.sub(rb"(?<=\d)\.(?=\d+\n|\d{6},)", b",", TIMED),
 }
+STEPS = (SAMPLES / "resnet50_steps.log").read_bytes().splitlines(keepends=True)
+RECORDED = b"".join(line for n, line in enumerate(STEPS) if n % 9 == 0 or b",step," in line)
 INPUTS = {
+    "recorded": RECORDED,
+    "recorded ranks": re.sub(rb"(?m)^(?=.)", b"[rank3]:", RECORDED),
+    **{f"fuzzed recorded {seed}": mutated(RECORDED, seed, 300) for seed in range(6)},
     **OLDER,
     **{f"fuzzed {name}": mutated(data, 0, 100) for name, data in OLDER.items()},
     **FORMS,

@@ -6,13 +6,13 @@ from dnntool.analysis.doctor.step_case import StepCase, try_recipe
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Evidence, Finding
 
-_FAULT_MS = 0.002  # an estimate; 1.7 to 5 µs were measured in a virtual machine
+FAULT_MS = 0.002  # an estimate; 1.7 to 5 µs were measured in a virtual machine
+TUNABLES = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4294967296"
 _LEAST_FAULTS = 1000
 _LEAST_SHARE = 0.05
 _LEAST_STEPS = 3  # the heap grows in the first steps of any program
 _REMEDY = (
-    "Let glibc keep freed memory, at the price of a larger process: GLIBC_TUNABLES="
-    "glibc.malloc.mmap_threshold=1073741824:glibc.malloc.trim_threshold=4294967296\n"
+    f"Let glibc keep freed memory, at the price of a larger process: GLIBC_TUNABLES={TUNABLES}\n"
     "That does not help if each step keeps what it allocates. "
 )
 
@@ -25,7 +25,7 @@ def rule(steps: StepCase) -> Iterator[Finding]:
     ]
     # The faults of a parallel operator are spread over its threads.
     times = {
-        kind: min(kind.page_faults * _FAULT_MS / max(kind.cpu_ms, kind.median_ms), 1)
+        kind: min(kind.page_faults * FAULT_MS / max(kind.cpu_ms, kind.median_ms), 1)
         * kind.median_ms
         for kind in faulting
     }
@@ -35,7 +35,7 @@ def rule(steps: StepCase) -> Iterator[Finding]:
     evidence = (
         Evidence(
             f"{steps.named(kind)}a median of {counted(round(kind.page_faults), 'fault')} in "
-            f"{duration(kind.cpu_ms)} of CPU time, at an estimated {duration(_FAULT_MS)} each",
+            f"{duration(kind.cpu_ms)} of CPU time, at an estimated {duration(FAULT_MS)} each",
             *kind.timed.select("line", "source").row(0),
         )
         for kind in faulting

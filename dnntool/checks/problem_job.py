@@ -201,7 +201,8 @@ class ProblemJob(CheckJob):
 
         rig.load(self.inputs)
         self.begin("execute")
-        size, calls = growth.bytes_per_call(execute)
+        has_team = "lib" in self.engine.options and self.engine.threads > 1
+        size, calls = growth.bytes_per_call(execute, has_openmp_team=has_team)
         self.fail([MemoryGrowth(size, calls)] if size else [])
 
 

@@ -59,6 +59,10 @@ def test_threads_that_openmp_replaces_in_each_call_are_no_leak(check):
 
 
 SOUND = {
+    "ties that an interpolation misses by a rounding": (
+        "resampling,forward_inference,src:s8::blocked:abcd::f0 dst:s8::blocked:abcd::f0,,"
+        "alg:resampling_linear,mb7ic16_ih3oh2_iw4ow10"
+    ),
     "a reorder that adds the old destination with its zero point": (
         "reorder,undef,src:f32::blocked:ab::f0 dst:s8::blocked:ab::f0,"
         "attr-zero-points:dst:0 attr-post-ops:sum:0.5,,3x20"
@@ -79,6 +83,15 @@ SOUND = {
 def test_what_the_library_may_do_is_no_finding(check, libdnnl, name):
     result = check(SOUND[name], libdnnl, impl="all", threads=3, seed=11)
     assert result.ok, [finding.message for finding in result.findings]
+
+
+def test_threads_that_start_and_end_in_each_call_are_no_leak(check, libdnnl):
+    problem = (
+        "convolution,backward_weights,src:f32::blocked:abcd::f0 wei:f32:a:any:any::f0 "
+        "bia:f32::blocked:a::f0 dst:f32::blocked:abcd::f0,,alg:convolution_direct,"
+        "g3mb4_ic96oc3_ih3oh1kh3sh1dh0ph0_iw9ow7kw3sw1dw0pw0"
+    )
+    assert check(problem, libdnnl, impl="all", threads=7, checks="state").ok
 
 
 def test_an_output_that_overlaps_itself_is_skipped(check):

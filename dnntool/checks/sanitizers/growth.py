@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import os
 import sys
 from array import array
 from collections.abc import Callable
@@ -22,7 +21,7 @@ _LEAST_BYTES = 16  # a call; the smallest block of any allocator
 _PYTHON_BLOCK = 16
 # A library in a link namespace has its own libc, whose threads leave a little behind as they end.
 # OpenMP ends threads whenever a team is smaller than the one before.
-_BYTES_PER_ENDED_THREAD = 1024
+_BYTES_PER_ENDED_THREAD = 4096
 
 
 class _Mallinfo(ctypes.Structure):
@@ -46,8 +45,9 @@ def _in_use() -> tuple[int, ...]:
     return counts[4] + counts[7], mapped, objects
 
 
-def _threads() -> set[str]:
-    return set(os.listdir("/proc/self/task"))
+def _newest_task() -> int:
+    """Return the last id given to a thread or process. Threads may come and go within a call."""
+    return int(Path("/proc/loadavg").read_bytes().split()[-1])
 
 
 @cache
@@ -68,7 +68,7 @@ def _growth(call: Callable[[], None], calls: int) -> int:
     return max(now - was for was, now in zip(before, _in_use(), strict=True)) // calls
 
 
-def bytes_per_call(call: Callable[[], None]) -> tuple[int, int]:
+def bytes_per_call(call: Callable[[], None], *, has_openmp_team: bool) -> tuple[int, int]:
     """Return the bytes that each call keeps, or 0, and how many calls showed it."""
     call()
     gc.collect()  # older garbage, freed among the calls, would outweigh a leak
@@ -76,9 +76,9 @@ def bytes_per_call(call: Callable[[], None]) -> tuple[int, int]:
     for number, window in enumerate(_WINDOWS):
         if number >= _LEAST_WINDOWS and (monotonic() > deadline or growth * calls > 1 << 28):
             break
-        threads = _threads()
+        newest = _newest_task()
         growth, calls = _growth(call, window), calls + window
-        replaced = threads - _threads()
-        if growth < _LEAST_BYTES + (_BYTES_PER_ENDED_THREAD * len(threads) if replaced else 0):
+        started = abs(_newest_task() - newest) if has_openmp_team else 0
+        if growth < _LEAST_BYTES + _BYTES_PER_ENDED_THREAD * started // window:
             return 0, 0
     return growth, calls

@@ -91,6 +91,8 @@ def computes_exactly(problem: Problem) -> bool:
             for a in problem.axes
         )
         return is_whole and math.log2(kind.terms(problem)).is_integer()
+    if problem.alg == "resampling_linear":  # its weights are rounded, unlike eltwise_linear's
+        return False
     if problem.alg:
         return problem.short_alg in _EXACT
     return kind.only_moves_data or kind.multiplies_weights or not kind.needs_own_inputs

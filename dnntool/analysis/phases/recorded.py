@@ -25,8 +25,8 @@ def recorded_loops(trace: Trace, calls: pl.DataFrame) -> list[Loop]:
     calls = calls.hstack(of_source[calls["source"]]).drop_nulls("since")
     steps = steps.hstack(of_source["since",][steps["source"]])
     in_run = start.is_between("first", "until")
-    of_calls = calls.lazy().group_by("source")
-    of_calls = of_calls.agg(
+    by_source = calls.lazy().group_by("source")
+    of_calls = by_source.agg(
         first_call=pl.when(in_run).then(line).min(),
         last_call=pl.when(in_run).then(line).max(),
         early_call=pl.when(start < since).then(line).max(),
@@ -42,17 +42,15 @@ def recorded_loops(trace: Trace, calls: pl.DataFrame) -> list[Loop]:
         "source",
         "iterations",
         "warmup_iterations",
-        "period",
+        order=pl.lit("recorded"),
+        period=pl.col("period").fill_null(0).round().cast(pl.Int64),
         iteration_ms=pl.col("ms").fill_null(0),
         first_line=pl.coalesce("first_call", "first_step"),
         steady_line=pl.max_horizontal("early_call", "early_step", 0) + 1,
         last_line=pl.max_horizontal("last_call", "last_step"),
         steady_start="since",
     )
-    return [
-        Loop(**row | {"order": "recorded", "period": round(row["period"] or 0)})
-        for row in rows.to_dicts()
-    ]
+    return [Loop(**row) for row in rows.to_dicts()]
 
 
 def _main_steps(steps: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -85,6 +83,6 @@ def _usual_steps(calls: pl.DataFrame, steady: pl.DataFrame) -> pl.DataFrame:
     # A graph whose primitives are logged too has no time of its own.
     is_counted = pl.col("is_exec") | ~pl.col("is_exec").any().over("source")
     each = calls.lazy().select("source", "start", "is_exec", pl.col("ms") * is_counted, nth)
-    each = each.filter(pl.col("start") < steady["end"][nth]).group_by("source", "row")
-    totals = collected(each.agg(pl.sum("ms"), period=pl.sum("is_exec")), calls)
+    inside = each.filter(pl.col("start") < steady["end"][nth]).group_by("source", "row")
+    totals = collected(inside.agg(pl.sum("ms"), period=pl.sum("is_exec")), calls)
     return totals.group_by("source").agg(pl.median("period", "ms"))

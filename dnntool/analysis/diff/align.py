@@ -58,6 +58,9 @@ def align(old: Run, new: Run) -> Alignment:
             result.before[before] = result.before.get(before, 0) + weight * repeats[0]
             result.after[after] = result.after.get(after, 0) + weight * repeats[1]
             result.notes += _remarks(before, after, repeats)
+            if repeats == (1, 1) and pairs is sources[0]:  # the other ranks run the same program
+                counts = before.count, after.count
+                result.notes += doubts_about_passes(before.pause_ms, after.pause_ms, counts)
     if not old.loops:
         result.notes.append("No step repeats in these logs, so the whole runs are compared.")
     return result
@@ -220,16 +223,24 @@ def _remarks(before: Steps, after: Steps, repeats: tuple[float, float]) -> list[
             notes.append(f"The {name} run goes through its loop {count:g} times in one step.")
         if steps.is_cut:
             notes.append(f"The {name} log ends in the middle of a step, which is left out.")
-    if repeats == (1, 1):
-        notes += more_steps(before.count, after.count)
     return notes
 
 
-def more_steps(before: int, after: int) -> list[str]:
-    """Returns a note if the second run's steps could be those of the first, each repeated."""
-    if after <= before or after % before:
+def doubts_about_passes(before: pl.Series, after: pl.Series, counts: tuple[int, int]) -> list[str]:
+    """Returns a note if several steps of one run could be one, given the pauses before each."""
+    advice = "Mark the step with `dnntool.scope`, and record both runs with `dnntool run`."
+    beats = _rhythm(before)[0], _rhythm(after)[0]
+    if beats[0] != beats[1]:
+        name, more = ("second", "more") if beats[1] > beats[0] else ("first", "less")
+        return [
+            f"The {name} run pauses longer after every {max(beats)} steps, and the other does not. "
+            f"If those are one step, the second run's takes {more} time than shown, by a factor of "
+            f"{max(beats) / min(beats):.3g}. {advice}"
+        ]
+    if counts[1] <= counts[0] or counts[1] % counts[0]:
         return []
+    times = counts[1] // counts[0]
     return [
-        f"The second run has {after // before} times the steps. If instead each of "
-        "its steps repeats the same calls, a log cannot show that."
+        f"The second run has {times} times the steps. If instead each of its steps repeats the "
+        f"same calls, it takes {times} times as long as shown, and the log cannot tell. {advice}"
     ]

@@ -6,7 +6,12 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from dnntool.analysis.diff.align import NotComparable, by_pauses, more_steps, require_success
+from dnntool.analysis.diff.align import (
+    NotComparable,
+    by_pauses,
+    doubts_about_passes,
+    require_success,
+)
 from dnntool.analysis.diff.runs import Run
 from dnntool.analysis.steps.overview import StepKind, steps
 from dnntool.analysis.steps.parts import anatomy
@@ -85,9 +90,9 @@ def pair_kinds(
     gaps = [side.rows.filter(~pl.col("is_warm_up"))["pause_ms"] for side in (old, new)]
     counts = old.kind.count, new.kind.count
     repeats = (1, 1)
-    if old.kind.kind == "model" and counts[0] != counts[1]:  # others are as the program marks them
-        repeats = by_pauses(gaps[0], gaps[1], counts)
-        notes += more_steps(*counts) if repeats == (1, 1) else []
+    if old.kind.kind == "model":  # others are as the program marks them
+        repeats = by_pauses(gaps[0], gaps[1], counts) if counts[0] != counts[1] else repeats
+        notes += doubts_about_passes(gaps[0], gaps[1], counts) if repeats == (1, 1) else []
     for run, count in zip(runs, repeats, strict=True):
         if count > 1:
             notes.append(f"The {run.name} run calls its model {count} times in one step.")

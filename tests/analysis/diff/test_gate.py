@@ -239,3 +239,20 @@ def test_filters_choose_what_is_judged():
     assert compared(kind="matmul").change == pytest.approx(0)
     assert compared(steady=True).change == compared().change
     assert compared(since_ms=10).change == pytest.approx(compared().change, rel=1e-3)
+
+
+def doubts(before, after):
+    return [note for note in diff(trace(before), trace(after)).notes if "dnntool.scope" in note]
+
+
+def test_two_passes_that_may_be_one_step_are_pointed_out():
+    once = [SMALL[0]._replace(pause_ms=5), *SMALL[1:]]
+    twice = once + SMALL
+    for steps in (5, 7):  # as many passes as before, or a number that is no multiple
+        (note,) = doubts(once * 10, twice * steps)
+        assert "second run pauses longer after every 2 steps" in note and "more time" in note
+    (note,) = doubts(twice * 7, once * 10)
+    assert "first run pauses longer" in note and "less time" in note
+    (note,) = doubts(SMALL * 10, SMALL * 20)
+    assert "2 times as long as shown" in note
+    assert doubts(once * 10, once * 14) == doubts(twice * 5, twice * 5) == []

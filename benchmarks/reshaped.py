@@ -64,6 +64,12 @@ def _wrapped(line: str) -> str:
     return "\n".join(line[at : at + 80] for at in range(0, len(line), 80))
 
 
+def _logged(line: str) -> str:
+    """Returns a wrapped line as a CI runner saves it, with its clock before each piece."""
+    clock = f"2026-03-04T05:06:07.{len(line):07}Z "
+    return clock + _wrapped(line).replace("\n", f"\n{clock}")
+
+
 def _around_calls(
     megabytes: int, calls: int, line_for: Callable[[int, float, float], str]
 ) -> Lines:
@@ -169,6 +175,10 @@ _LINES: dict[str, Callable[[int], Lines]] = {
     "old": _each(_old),
     "decimal-commas": _each(_decimal_commas),
     "wrapped": _each(_wrapped),
+    "wrapped-ranks": _each(lambda line: _wrapped(f"[rank{len(line) % 16}]:{line}")),
+    "wrapped-logged": _each(_logged),
+    "wrapped-colour": _each(lambda line: f"\x1b[32m{_wrapped(line)}\x1b[0m"),
+    "colour": _each(lambda line: f"\x1b[32m{line}\x1b[0m"),
     "json-lines": _each(lambda line: json.dumps({"textPayload": line, "severity": "INFO"})),
     "csv-commas": _sheet,
     "csv-quoted": partial(_sheet, quoting=csv.QUOTE_ALL),

@@ -27,6 +27,11 @@ class Header:
     vendor: str = ""  # of the CPU, as it names itself: `AuthenticAMD`
     mkl: str = ""  # the version
 
+    @property
+    def release(self) -> tuple[int, ...]:
+        """The major and minor version of oneDNN, or () if the log does not give them."""
+        return tuple(int(part) for part in self.version.split(".")[:2] if 0 < len(part) < 9)
+
     @classmethod
     def parse(cls, lines: Iterable[tuple[str, int]]) -> Header:
         """Parses distinct `info` lines, each given with the number of times it was printed."""

@@ -8,6 +8,7 @@ from dnntool.trace.formats.registry import FORMATS
 MARKERS = tuple(marker for each in FORMATS for marker in each.markers)
 MARKER = f"(?:{'|'.join(map(re.escape, MARKERS))})"
 MARKER_TAIL = "_verbose,"  # ends the markers of oneDNN and of dnntool
+CLOCK = re.compile(r"\d\d:\d\d|\d\.\d{3}")  # in a prefix, whose digits then vary by line
 
 _STRONG_TAGS = (
     # torchrun, pytest-xdist, strace, loggers

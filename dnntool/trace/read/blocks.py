@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from dnntool.errors import DnntoolError
+from dnntool.trace.formats.last_line import ends_inside_a_time
 from dnntool.trace.formats.markers import MARKER_TAIL
 
 BLOCK_BYTES = 8 << 20
@@ -55,7 +56,10 @@ class Blocks:
 
     def peek_rest(self, *, whole_lines: bool) -> memoryview:
         end = self._buffer.rfind(b"\n", 0, self._filled) if whole_lines else self._filled
-        return memoryview(self._buffer)[:end]
+        rest = memoryview(self._buffer)[:end]
+        if not whole_lines and ends_inside_a_time(rest):
+            return memoryview(bytes(rest) + "…".encode())  # the parser takes that for damage
+        return rest
 
     def take_rest(self) -> memoryview:
         rest = self.peek_rest(whole_lines=self._buffer.endswith(b"\n", 0, self._filled))

@@ -20,10 +20,7 @@ BULK_BYTES = 1 << 20
 
 _TIMESTAMP = r",[0-9]{1,20}(?:[.,][0-9]+)?(?:[eE]\+[0-9]{2})?,$"
 _NO_BREAK_SPACE = re.compile(rb"\xa0(?<![\x80-\xff]\xa0)")  # of Windows-1252 and UTF-16
-_TERMINAL_CODES = re.compile(
-    r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z]|)"
-)
-
+_TERMINAL_CODES = r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z]|)"
 _SCRATCH = ("text", "at", "body", "last", "field")
 
 _text, _at = pl.col("text"), pl.col("at")
@@ -49,7 +46,7 @@ def _cut_joined(data: memoryview) -> Block | None:
     """Cuts a block that a terminal wrapped, if joining all of its full lines is right."""
     from dnntool.trace.read.mend_bulk import joined_at_width  # numpy is slow to load
 
-    if not (joined := joined_at_width(data)):
+    if not (joined := joined_at_width(data, _cleaned)):
         return None
     block = _cut_unwrapped(joined.data)
     if block.places is not None or not _are_whole(block.rows):
@@ -63,7 +60,8 @@ def _are_whole(rows: pl.DataFrame) -> bool:
     records = parse_keys(keys).with_columns(key=keys)
     has_more = pl.col("inner_ms").is_not_null() & ~pl.col("key").str.contains(f",{NUMBER.pattern}$")
     has_more |= (pl.col("extra") != "") & (pl.col("component") == "primitive")
-    if not records.filter(pl.col("is_open") | has_more).is_empty():
+    is_shifted = (pl.col("table") == "rejections") & pl.col("problem").str.contains("^[^0-9*]+$")
+    if not records.filter(pl.col("is_open") | has_more | is_shifted).is_empty():
         return False
     # oneDNN prints six digits, so more may be a number that the program printed.
     times = rows.filter(~pl.col("key").str.starts_with(OWN_MARKER))["time"]
@@ -117,8 +115,13 @@ def _with_own_numbers(rows: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def _cleaned(data: memoryview) -> bytes:
-    text = str(_NO_BREAK_SPACE.sub(b" ", data), "utf-8", "replace")
-    return _TERMINAL_CODES.sub("", text).encode()
+    raw = bytes(data)
+    if not raw.isascii():
+        raw = str(_NO_BREAK_SPACE.sub(b" ", raw), "utf-8", "replace").encode()
+    if b"\x1b" in raw:  # Polars lets other threads run meanwhile
+        plain = pl.Series([raw]).cast(pl.String).str.replace_all(_TERMINAL_CODES, "")
+        raw = plain.cast(pl.Binary).item()
+    return raw
 
 
 def _tag(prefix: pl.Expr) -> pl.Expr:

@@ -41,5 +41,4 @@ def in_device_time(
 
 def _may_be_asynchronous(header: Header) -> bool:
     """Tells whether the log is of oneDNN 3.13 or later, or has lost its header."""
-    release = tuple(int(part) for part in header.version.split(".")[:2] if 0 < len(part) < 9)
-    return not header.engine and (not release or release >= (3, 13))
+    return not header.engine and (not header.release or header.release >= (3, 13))

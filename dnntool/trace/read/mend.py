@@ -10,7 +10,7 @@ import polars as pl
 
 from dnntool.model import Shape
 from dnntool.trace.formats.fields import NUMBER
-from dnntool.trace.formats.markers import MARKER
+from dnntool.trace.formats.markers import CLOCK, MARKER
 from dnntool.trace.read.cut import cut_lines
 from dnntool.trace.read.dictionary import parse_keys
 
@@ -18,7 +18,6 @@ _MAX_PIECES = 100
 _MARKER = re.compile(MARKER)
 _DIGITS = r"[0-9.,e+-]{1,10}\s*$"
 _REST_OF_TIME = rf"^[> \t]*{_DIGITS}"
-_CLOCK = re.compile(r"\d\d:\d\d|\d\.\d{3}")
 _MAY_END_RECORD = re.compile(r"(?:\d|exec_time)\W*$")
 _SIX_DIGIT_TIME = re.compile(
     r",(?:0[.,]0*\d{6}|[1-9]\d{5}|(?=[\d.,]{7}(?:e|$))[1-9]\d*[.,]\d+)(?:e[-+]\d\d)?$"
@@ -97,7 +96,7 @@ def _margin(first: str, pieces: int) -> re.Pattern[str]:
     """Returns a pattern for the prefix that a logger or a quote added to each wrapped piece."""
     prefix = _MARKER.split(first, maxsplit=1)[0]
     quote = prefix[: len(prefix) - len(prefix.lstrip("> \t"))]
-    same = re.sub(r"\d", r"\\d", re.escape(prefix)) if _CLOCK.search(prefix) else re.escape(prefix)
+    same = re.sub(r"\d", r"\\d", re.escape(prefix)) if CLOCK.search(prefix) else re.escape(prefix)
     if number := re.fullmatch(r" *(\d{1,10})(\D{1,3})", prefix):  # the lines may be numbered
         later = "|".join(str(int(number[1]) + count) for count in range(1, pieces))
         same += f"| *(?:{later}){re.escape(number[2])}"

@@ -8,6 +8,7 @@ import polars as pl
 
 from dnntool.trace.formats.fields import TIME
 from dnntool.trace.formats.markers import tidy_tag
+from dnntool.trace.formats.old_nested import with_nested_creates
 from dnntool.trace.read.blocks import BLOCK_BYTES, Blocks
 from dnntool.trace.read.cut import Block, cut_block, cut_lines
 from dnntool.trace.read.dictionary import Dictionary, Numbering
@@ -76,7 +77,8 @@ class LogReader:
         }
         signatures = self._dictionary.texts["events"].frame()
         sources = describe_sources(list(reader._origins), frames["messages"])
-        frames["events"] = in_device_time(frames["events"], signatures, sources)
+        for correct in with_nested_creates, in_device_time:
+            frames["events"] = correct(frames["events"], signatures, sources)
         return Trace(
             signatures=signatures,
             reasons=self._dictionary.texts["rejections"].frame(),

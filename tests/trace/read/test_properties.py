@@ -17,7 +17,14 @@ from dnntool.trace.fields import FIELDS
 from dnntool.trace.read import cut, dictionary
 from dnntool.trace.read.saved import spreadsheets
 from tests.trace.read.test_saved_forms import CLEAN, FORMS
-from tests.trace.support import CASES, SAMPLES, assert_same_trace, damaged_lines, meaning
+from tests.trace.support import (
+    CASES,
+    SAMPLES,
+    assert_same_meaning,
+    assert_same_trace,
+    damaged_lines,
+    meaning,
+)
 
 REAL = (SAMPLES / "cnn_int8_ref_fallback_avx2.log").read_bytes()[:12000].rpartition(b"\n")[0]
 DIALECTS = b"\n".join(path.read_bytes() for path in sorted(CASES.glob("*.log")))
@@ -153,9 +160,41 @@ def test_joining_all_at_once_is_joining_one_by_one(name, width, copy, monkeypatc
     assert is_joined or width != 80
 
 
+def with_margin(margin):
+    return lambda n, line: wrapped(line, 80, lambda piece: margin(n, piece) + piece)
+
+
+DRESSED = {
+    "plain": lambda n, line: wrapped(line, 80),
+    "rank before the record": lambda n, line: wrapped(f"[rank{n % 12}]:{line}", 80),
+    "rank before each piece": with_margin(lambda n, piece: f"[rank{n % 12}]:"),
+    "clock before each piece": with_margin(lambda n, piece: f"05:06:07.{len(piece):03}Z "),
+    "quoted": with_margin(lambda n, piece: "> "),
+    "colour": lambda n, line: f"\x1b[32m{wrapped(line, 80)}\x1b[0m",
+}
+
+
+def dressed(form, lines):
+    return "\n".join(DRESSED[form](n, line) for n, line in enumerate(lines))
+
+
+@pytest.mark.parametrize("form", DRESSED)
+@pytest.mark.parametrize("name", ["resnet50_all_dispatch", "cnn_train_f32"])
+def test_wrapped_lines_with_prefixes_or_colour_are_joined_at_once(name, form, monkeypatch):
+    lines = (SAMPLES / f"{name}.log").read_text().splitlines()[:300]
+    text = dressed(form, lines)
+    expected = read_text(text)
+    trace, is_joined = read_in_bulk(text, monkeypatch)
+    assert is_joined
+    assert_same_trace(trace, expected)
+    assert_same_meaning(trace, read_text("\n".join(lines)))
+
+
+@pytest.mark.parametrize("form", DRESSED)
 @pytest.mark.parametrize("seed", range(12))
-def test_damage_among_wrapped_lines_is_found_in_bulk_too(seed, monkeypatch):
-    text = mutated(wrapped(REAL.decode(), 80).encode(), seed, 2).decode(errors="replace")
+def test_damage_among_wrapped_lines_is_found_in_bulk_too(seed, form, monkeypatch):
+    whole = dressed(form, REAL.decode().splitlines())
+    text = mutated(whole.encode(), seed, 2).decode(errors="replace")
     expected = read_text(text)
     assert_same_trace(read_in_bulk(text, monkeypatch)[0], expected)
 

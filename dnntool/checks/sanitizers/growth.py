@@ -60,12 +60,18 @@ def prepare() -> None:
     gc.freeze()
 
 
-def _growth(call: Callable[[], None], calls: int) -> int:
+def _growth(call: Callable[[], None], calls: int, has_openmp_team: bool) -> int:
+    """Return the bytes that each of some calls kept, apart from what ended threads left."""
+    newest = _newest_task()
     before = array("q", _in_use())  # holds no objects, which would count as growth
     for _ in range(calls):
         call()
     gc.collect()
-    return max(now - was for was, now in zip(before, _in_use(), strict=True)) // calls
+    heap, mapped, objects = (now - was for was, now in zip(before, _in_use(), strict=True))
+    if has_openmp_team and (started := abs(_newest_task() - newest)):
+        # Each may also have reserved the addresses of a whole arena.
+        heap, mapped = heap - started * _BYTES_PER_ENDED_THREAD, 0
+    return max(heap, mapped, objects) // calls
 
 
 def bytes_per_call(call: Callable[[], None], *, has_openmp_team: bool) -> tuple[int, int]:
@@ -76,9 +82,7 @@ def bytes_per_call(call: Callable[[], None], *, has_openmp_team: bool) -> tuple[
     for number, window in enumerate(_WINDOWS):
         if number >= _LEAST_WINDOWS and (monotonic() > deadline or growth * calls > 1 << 28):
             break
-        newest = _newest_task()
-        growth, calls = _growth(call, window), calls + window
-        started = abs(_newest_task() - newest) if has_openmp_team else 0
-        if growth < _LEAST_BYTES + _BYTES_PER_ENDED_THREAD * started // window:
+        growth, calls = _growth(call, window, has_openmp_team), calls + window
+        if growth < _LEAST_BYTES:
             return 0, 0
     return growth, calls

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,10 @@ def _duplicate(model: Any, optimizer: Any) -> tuple[Any, Any]:
     """Returns a model and an optimizer in this process that share nothing with those given."""
     if not isinstance(model, torch.nn.Module):
         built = model()
-        return built if isinstance(built, tuple) else (built, None)
+        built = built if isinstance(built, tuple) else (built, None)
+        with suppress(Exception):  # the function may return a model that its caller has too
+            return _duplicate(*built)
+        return built
     attributes = (value for layer in model.modules() for value in vars(layer).values())
     # deepcopy refuses tensors that were computed, such as the weight under `weight_norm`.
     computed = (each for each in attributes if torch.is_tensor(each) and not each.is_leaf)

@@ -80,7 +80,6 @@ class Bench:
         self._take_turns([self._original])
         self.facts = Facts(
             **found["facts"],
-            misaligned_weights=len(self.subject.about["offsets"]),
             shape_share=self.subject.about.get("shape_share", 1.0),
             step_ms=self.baseline_times_ms[0],
             page_faults=self._original.page_faults[0],

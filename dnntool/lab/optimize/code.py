@@ -14,6 +14,16 @@ _INFERENCE = '''def optimize(model, /, *args, **kwargs):
 _TRAINING = '''def optimize(model, optimizer):
     """Call once, before the training loop: model = optimize(model, optimizer)."""
 '''
+_REFUSE_CHANGES = """
+def refuse(*_):
+    raise RuntimeError("optimize() has copied the weights: call it after loading and training")
+
+for layer in model.modules():
+    layer.register_load_state_dict_post_hook(refuse)
+for weight in model.parameters():
+    if weight.requires_grad:
+        weight.register_hook(refuse)
+"""
 
 
 def in_order(recipes: Sequence[Recipe]) -> list[Recipe]:
@@ -35,8 +45,10 @@ def compose(recipes: Sequence[Recipe], facts: Facts) -> str:
     head = "\n".join(sorted(imports, key=lambda line: ("torch" in line, line[0] == "f", line)))
     if settings := exports(environment_of(recipes, facts)):
         head = "\n#   ".join(["# Before Python starts:", *settings]) + f"\n{head}"
-    helpers = dict.fromkeys(textwrap.dedent(each.helpers).strip() for each in recipes)
+    helpers = dict.fromkeys(textwrap.dedent(each.definitions(facts)).strip() for each in recipes)
     lines = [textwrap.dedent(each.lines(facts)).strip() for each in recipes]
+    if any(each.copies_weights for each in recipes) and not facts.is_scripted:
+        lines.append(_REFUSE_CHANGES.rstrip())
     body = textwrap.indent("\n".join([*filter(None, lines), "return model"]), "    ")
     function = (_TRAINING if facts.kind == "training" else _INFERENCE) + body
     return "\n\n\n".join([head, *filter(None, helpers), function]) + "\n"

@@ -31,6 +31,10 @@ class Facts:
     convolutions: int = 0  # two-dimensional ones
     is_single_call: bool = False  # one call of the model, with only tensors and constants
     branch: str = ""  # the first file and line that reads a value computed from the inputs
+    keeps_values: bool = False  # a tensor computed from the inputs outlives the call
+    call: str = ""  # the arguments of a single call, with shapes in place of tensors
+    is_in_eval_mode: bool = False  # all its layers are
+    returns_images: bool = False  # contiguous tensors of four dimensions
     optimizer: str = ""
     can_fuse_optimizer: bool = False
     threads: int = 1
@@ -71,6 +75,7 @@ class Recipe:
     is_lossy: ClassVar[bool] = False  # it can win only with a tolerance
     is_slow_to_build: ClassVar[bool] = False  # it is tried last, with all the time that is left
     is_for_one_shape: ClassVar[bool] = False  # other shapes run as they did before
+    copies_weights: ClassVar[bool] = False  # so loading or training them afterwards must raise
     rests_on: ClassVar[str] = ""  # the deprecated or private API that it uses
     caveat: ClassVar[str] = ""
     # Recipes that take over the same part of the work are not combined.
@@ -78,6 +83,10 @@ class Recipe:
 
     def lines(self, facts: Facts) -> str:
         return ""
+
+    def definitions(self, facts: Facts) -> str:
+        """Returns the `helpers` that this model needs."""
+        return self.helpers
 
     def environment(self, facts: Facts) -> dict[str, str]:
         """Returns the variables that must be set before Python starts."""
@@ -90,6 +99,13 @@ class Recipe:
     def promise(self, facts: Facts) -> float:
         """Returns the share of the step that it might save. This orders the trials."""
         return 0.5
+
+
+def wrap_forward(helper: str) -> str:
+    """Returns the line that makes the model call `helper(forward, *args, **kwargs)`."""
+    # With a closure in place of the partial, a deep copy of the model would run the original.
+    wrapper = f"functools.partial({helper}, model.forward)"
+    return f"model.forward = functools.wraps(model.forward)({wrapper})"
 
 
 def needs_f32(facts: Facts) -> str:

@@ -5,7 +5,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from dnntool.lab.optimize.inside import compare  # noqa: E402
-from dnntool.lab.optimize.inside.branches import first_branch  # noqa: E402
+from dnntool.lab.optimize.inside.branches import watch_call  # noqa: E402
 from dnntool.lab.optimize.inside.workload import Sample  # noqa: E402
 
 MODES = {"grad": False, "inference_mode": False, "autocast": ""}
@@ -73,5 +73,5 @@ def test_logits_after_another_token_are_not_compared():
     ],
 )
 def test_a_branch_on_values_is_found(model, branches):
-    place = first_branch(model, Sample((torch.randn(4),), {}, MODES))
+    place, _ = watch_call(model, Sample((torch.randn(4),), {}, MODES))
     assert place.startswith("test_compare.py:") == branches

@@ -13,6 +13,8 @@ import torch
 
 _TOP_PAD, _USUAL_TOP_PAD = -2, 128 << 10  # of glibc's mallopt
 _LARGEST_KEPT_BLOCK = 31 << 20
+_CACHE_LINE = 64
+_PLAIN = (torch.Tensor, torch.nn.Parameter)  # a subclass may have no storage
 
 
 def misalign(model: Any, offsets: Mapping[str, int]) -> None:
@@ -27,6 +29,13 @@ def misalign(model: Any, offsets: Mapping[str, int]) -> None:
                 moved[old.data_ptr()] = new.untyped_storage().copy_(old), old
             place = tensor.storage_offset(), tensor.shape, tensor.stride()
             tensor.data = tensor.new_empty(0).set_(moved[old.data_ptr()][0], *place)
+
+
+def count_misaligned(model: Any) -> int:
+    """Returns how many parameters start inside a cache line."""
+    plain = (each for each in model.parameters() if type(each) in _PLAIN)
+    storages = (each.untyped_storage() for each in plain if each.layout == torch.strided)
+    return sum(bool(each.data_ptr() % _CACHE_LINE) for each in storages)
 
 
 def keep_freed_blocks() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -13,7 +14,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from dnntool.errors import DnntoolError
-from dnntool.lab.optimize.inside.branches import first_branch
+from dnntool.lab.optimize.inside.branches import watch_call
+from dnntool.lab.optimize.inside.memory import count_misaligned
 from dnntool.lab.optimize.inside.variants import shapes_of
 from dnntool.lab.optimize.inside.workload import Sample, Workload
 
@@ -75,6 +77,9 @@ def survey(workload: Workload) -> tuple[dict[str, Any], Sample | None]:
         else False,
         "linear_layers": len(linear) if rows else 0,
         "linear_rows": max([*rows, 1]),
+        "misaligned_weights": count_misaligned(model),
+        "is_in_eval_mode": not any(getattr(each, "training", False) for each in model.modules()),
+        "returns_images": not calls["generate"] and _has_images(outputs),
         "convolutions": sum(isinstance(each, torch.nn.Conv2d) for each in model.modules()),
         "is_single_call": is_single and _is_plain((found[0].args, found[0].kwargs, outputs)),
         "optimizer": type(workload.optimizer).__name__ if workload.optimizer else "",
@@ -84,11 +89,29 @@ def survey(workload: Workload) -> tuple[dict[str, Any], Sample | None]:
     }
     outputs.clear()
     if facts["is_single_call"] and call:
+        facts["call"] = _signature(call)
         try:
-            facts["branch"] = first_branch(model, call.fresh())
+            facts["branch"], facts["keeps_values"] = watch_call(model, call.fresh())
         except Exception as error:
             facts["branch"] = f"a place that could not be found ({type(error).__name__})"
     return facts, call
+
+
+def _signature(call: Sample) -> str:
+    def shown(value: Any) -> str:
+        if torch.is_tensor(value):
+            return f"<{'x'.join(map(str, value.shape)) or 'scalar'}>"
+        return "..." if isinstance(value, (dict, list, tuple)) else reprlib.repr(value)
+
+    named = (f"{name}={shown(value)}" for name, value in call.kwargs.items())
+    return ", ".join([*map(shown, call.args), *named])
+
+
+def _has_images(value: Any) -> bool:
+    if isinstance(value, (dict, list, tuple)):
+        return any(map(_has_images, value.values() if isinstance(value, dict) else value))
+    is_dense = torch.is_tensor(value) and value.layout == torch.strided
+    return is_dense and value.dim() == 4 and value.is_contiguous()
 
 
 def _is_linear(layer: Any) -> bool:

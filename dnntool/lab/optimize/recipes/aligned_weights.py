@@ -12,8 +12,9 @@ class AlignedWeights(Recipe):
     def lines(self, facts: Facts) -> str:
         return """
             for weight in model.parameters():
-                if weight.untyped_storage().data_ptr() % 64:
-                    weight.data = weight.data.clone()
+                if weight.layout == torch.strided and weight.untyped_storage().data_ptr() % 64:
+                    with torch.inference_mode(weight.is_inference()):
+                        weight.data = weight.data.clone()
         """
 
     def obstacle(self, facts: Facts) -> str:

@@ -1,6 +1,14 @@
 """Runs matmuls and convolutions in bf16, and keeps the weights in f32."""
 
-from dnntool.lab.optimize.recipe import CONVOLUTIONS, MATMULS, Facts, Recipe, Stage, needs_f32
+from dnntool.lab.optimize.recipe import (
+    CONVOLUTIONS,
+    MATMULS,
+    Facts,
+    Recipe,
+    Stage,
+    needs_f32,
+    wrap_forward,
+)
 
 
 class Autocast(Recipe):
@@ -11,20 +19,16 @@ class Autocast(Recipe):
     rests_on = "private: torch.utils._pytree"
     takes_over = frozenset({"precision", "matmuls", "graph"})
     helpers = """
-        def autocast(inner):
-            @functools.wraps(inner)
-            def forward(*args, **kwargs):
-                with torch.autocast("cpu", torch.bfloat16):
-                    output = inner(*args, **kwargs)
-                return pytree.tree_map_only(
-                    torch.Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, output
-                )
-
-            return forward
+        def with_autocast(forward, /, *args, **kwargs):
+            with torch.autocast("cpu", torch.bfloat16):
+                output = forward(*args, **kwargs)
+            return pytree.tree_map_only(
+                torch.Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, output
+            )
     """
 
     def lines(self, facts: Facts) -> str:
-        return "model.forward = autocast(model.forward)"
+        return wrap_forward("with_autocast")
 
     def obstacle(self, facts: Facts) -> str:
         if facts.kind == "generate":

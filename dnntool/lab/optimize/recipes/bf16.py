@@ -8,6 +8,7 @@ from dnntool.lab.optimize.recipe import (
     Stage,
     needs_f32,
     needs_inference,
+    wrap_forward,
 )
 
 
@@ -25,26 +26,24 @@ class Bf16(Recipe):
             )
 
 
+        def in_bf16(forward, /, *args, **kwargs):
+            args, kwargs = cast((args, kwargs), torch.float32, torch.bfloat16)
+            return cast(forward(*args, **kwargs), torch.bfloat16, torch.float32)
+
+
         def to_bf16(model):
             for weight in model.parameters():
-                weight.data = cast(weight.data, torch.float32, torch.bfloat16)
+                with torch.inference_mode(weight.is_inference()):
+                    weight.data = cast(weight.data, torch.float32, torch.bfloat16)
             for layer in model.modules():  # other buffers, such as rotary angles, stay exact
                 if hasattr(layer, "running_mean"):
                     layer.float()
                 if isinstance(layer, torch.nn.Conv1d):  # `generate` calls an encoder directly
                     layer.register_forward_pre_hook(lambda _, args: args[0].bfloat16())
-            inner = model.forward
-
-            @functools.wraps(inner)
-            def forward(*args, **kwargs):
-                args, kwargs = cast((args, kwargs), torch.float32, torch.bfloat16)
-                return cast(inner(*args, **kwargs), torch.bfloat16, torch.float32)
-
-            model.forward = forward
     """
 
     def lines(self, facts: Facts) -> str:
-        return "to_bf16(model)"
+        return f"to_bf16(model)\n{wrap_forward('in_bf16')}"
 
     def obstacle(self, facts: Facts) -> str:
         return needs_inference(facts) or needs_f32(facts)

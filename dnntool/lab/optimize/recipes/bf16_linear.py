@@ -13,6 +13,7 @@ from dnntool.lab.optimize.recipe import (
 class Bf16Linear(Recipe):
     name = "bf16-linear"
     is_lossy = True
+    copies_weights = True
     rests_on = "private: torch.ops.mkldnn._linear_pointwise"
     takes_over = frozenset({"precision", "matmuls"})
     helpers = """

@@ -14,6 +14,7 @@ class CompileFreezing(Recipe):
     stage = Stage.WHOLE_MODEL
     imports = ("import torch._inductor.config",)
     is_slow_to_build = True
+    copies_weights = True
     rests_on = "private: torch._inductor.config"
     caveat = "needs a C++ compiler, and compiles again for a new shape"
     takes_over = frozenset({"graph"})

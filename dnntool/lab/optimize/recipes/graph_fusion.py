@@ -14,8 +14,12 @@ from dnntool.lab.optimize.recipe import (
 class GraphFusion(Recipe):
     name = "graph-fusion"
     stage = Stage.WHOLE_MODEL
-    imports = ("from torch.utils import _pytree as pytree",)
+    imports = (
+        "import functools",
+        "from torch.utils import _pytree as pytree",
+    )
     is_for_one_shape = True
+    copies_weights = True
     rests_on = "deprecated: torch.jit; private: torch.utils._pytree"
     takes_over = frozenset({"matmuls", "graph"})
     helpers = '''
@@ -34,14 +38,19 @@ class GraphFusion(Recipe):
         @torch.no_grad()
         def fuse(model, args, kwargs):
             eager, (example, inputs) = model.forward, flatten(args, kwargs)
-            outputs = flatten(eager(*args, **kwargs), {})[1]
+            example = [x.contiguous().clone() for x in example]  # a call may change its inputs
+            args, kwargs = fill(example, *inputs)
+            outputs, layers = flatten(eager(*args, **kwargs), {})[1], list(model.modules())
+
+            def modes():
+                return torch.is_autocast_enabled("cpu"), [layer.training for layer in layers]
 
             class Flat(torch.nn.Module):
                 def forward(self, *tensors):
                     args, kwargs = fill(tensors, *inputs)
                     return tuple(flatten(eager(*args, **kwargs), {})[0])
 
-            flat, was_on = Flat(), torch.jit.onednn_fusion_enabled()
+            flat, traced_in, was_on = Flat(), modes(), torch.jit.onednn_fusion_enabled()
             flat.model = model
             torch.jit.enable_onednn_fusion(True)
             try:
@@ -51,22 +60,29 @@ class GraphFusion(Recipe):
             finally:
                 torch.jit.enable_onednn_fusion(was_on)
 
+            @functools.wraps(eager)  # Hugging Face chooses the inputs by the signature
             @torch.no_grad()
             def forward(*args, **kwargs):
                 tensors, now = flatten(args, kwargs)
-                if now != inputs:  # another shape or option
+                if now != inputs or modes() != traced_in:  # another shape, option or mode
                     return eager(*args, **kwargs)
+                tensors = [x.contiguous() for x in tensors]  # fused operators misread other strides
                 return fill(graph(*tensors), *outputs)[0]
 
             model.forward = forward
     '''
 
     def lines(self, facts: Facts) -> str:
-        return "fuse(model, args, kwargs)"
+        return f"""
+            # Only calls like the one given get faster. Measured: model({facts.call})
+            fuse({"model.eval()" if facts.is_in_eval_mode else "model"}, args, kwargs)
+        """
 
     def obstacle(self, facts: Facts) -> str:
         if facts.branch:
             return f"a trace would fix what the model decides from its input at {facts.branch}"
+        if facts.keeps_values:
+            return "a trace would not update the values that a hook or the model keeps from a call"
         if facts.shape_share < 0.5:
             return f"for one shape only, and none has over {facts.shape_share:.0%} of the input"
         if facts.autocast:

@@ -13,6 +13,7 @@ from dnntool.lab.optimize.recipe import (
 class Int8(Recipe):
     name = "int8"
     is_lossy = True
+    copies_weights = True
     rests_on = "deprecated: torch.ao.quantization"
     takes_over = frozenset({"precision", "matmuls"})
 

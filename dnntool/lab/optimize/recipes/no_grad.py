@@ -1,15 +1,21 @@
 """Turns autograd off for a model whose gradients are never used."""
 
-from dnntool.lab.optimize.recipe import Facts, Recipe, Stage
+from dnntool.lab.optimize.recipe import Facts, Recipe, Stage, wrap_forward
 
 
 class NoGrad(Recipe):
     name = "no-grad"
     stage = Stage.CALL
+    imports = ("import functools",)
     takes_over = frozenset({"graph"})
+    helpers = """
+        def without_autograd(forward, /, *args, **kwargs):
+            with torch.no_grad():
+                return forward(*args, **kwargs)
+    """
 
     def lines(self, facts: Facts) -> str:
-        return "model.forward = torch.no_grad()(model.forward)"
+        return wrap_forward("without_autograd")
 
     def obstacle(self, facts: Facts) -> str:
         return "" if facts.keeps_gradients else "the step keeps no unused gradients"

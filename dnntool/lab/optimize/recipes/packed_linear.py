@@ -5,6 +5,7 @@ from dnntool.lab.optimize.recipe import MATMULS, Facts, Recipe, needs_inference,
 
 class PackedLinear(Recipe):
     name = "packed-linear"
+    copies_weights = True
     rests_on = "private: torch.ops.mkldnn._linear_pointwise"
     takes_over = frozenset({"matmuls"})
     helpers = """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -96,7 +97,12 @@ def _duplicate(model: Any, optimizer: Any) -> tuple[Any, Any]:
         with suppress(Exception):  # the function may return a model that its caller has too
             return _duplicate(*built)
         return built
-    attributes = (value for layer in model.modules() for value in vars(layer).values())
+    attributes = [value for layer in model.modules() for value in vars(layer).values()]
+    parts = set(map(id, (*model.modules(), *model.parameters())))
+    for function in filter(inspect.isfunction, attributes):  # deepcopy shares functions
+        held = inspect.getclosurevars(function).nonlocals.values()
+        if any(id(getattr(each, "__self__", each)) in parts for each in held):
+            raise DnntoolError(f"{function.__qualname__} would go on using the original's layers")
     # deepcopy refuses tensors that were computed, such as the weight under `weight_norm`.
     computed = (each for each in attributes if torch.is_tensor(each) and not each.is_leaf)
     return copy.deepcopy((model, optimizer), {id(each): each.detach().clone() for each in computed})

@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 
+from dnntool import DnntoolError  # noqa: E402
 from dnntool.capture.models import given  # noqa: E402
 from dnntool.lab.optimize import Facts, recipes  # noqa: E402
 from dnntool.lab.optimize.code import compose  # noqa: E402
@@ -164,3 +165,16 @@ def test_a_model_that_a_function_only_hands_over_is_not_changed():
     code = compose(recipes.find("channels-last")[0], Facts())
     fast, _ = given.Builder(lambda: model, None, None)(code)
     assert model[0].weight.is_contiguous() and not fast[0].weight.is_contiguous()
+
+
+def test_no_copy_is_handed_out_that_would_run_the_original_s_layers():
+    def build():
+        model = net()
+        model.forward = lambda x: model[0](x)
+        return model
+
+    with pytest.raises(DnntoolError, match=r"original's layers.*best\.code"):
+        given.Builder(build(), None, None)("")
+    built, _ = given.Builder(build, None, None)("")
+    built(IMAGE).sum().backward()
+    assert built[0].weight.grad is not None

@@ -59,6 +59,17 @@ def test_tracing_leaves_the_example_alone():
     assert torch.equal(x, IMAGE)
 
 
+def test_changing_a_constant_output_does_not_reach_the_next_call():
+    class Detector(nn.Linear):
+        def forward(self, x):
+            return super().forward(x), self.bias + 1
+
+    model = Detector(12, 4)
+    fast = pasted("graph-fusion", Facts())(copy.deepcopy(model), IMAGE)
+    fast(IMAGE)[1].mul_(100)
+    torch.testing.assert_close(fast(IMAGE), model(IMAGE))
+
+
 def test_a_trace_follows_the_mode_and_may_be_pasted_before_eval(surveyed):
     model = nn.Sequential(net(), nn.Dropout()).eval()
     fast = pasted("graph-fusion", surveyed(model))(copy.deepcopy(model).train(), IMAGE).eval()

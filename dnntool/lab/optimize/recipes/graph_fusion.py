@@ -55,10 +55,10 @@ class GraphFusion(Recipe):
             torch.jit.enable_onednn_fusion(True)
             try:
                 graph = torch.jit.freeze(torch.jit.trace(flat, example, check_trace=False).eval())
-                for _ in range(3):  # it is fused during the first calls
-                    graph(*example)
+                *_, one, other = [graph(*example) for _ in range(3)]  # the first calls fuse it
             finally:
                 torch.jit.enable_onednn_fusion(was_on)
+            is_constant = [a.data_ptr() == b.data_ptr() for a, b in zip(one, other)]
 
             @functools.wraps(eager)  # Hugging Face chooses the inputs by the signature
             @torch.no_grad()
@@ -67,7 +67,8 @@ class GraphFusion(Recipe):
                 if now != inputs or modes() != traced_in:  # another shape, option or mode
                     return eager(*args, **kwargs)
                 tensors = [x.contiguous() for x in tensors]  # fused operators misread other strides
-                return fill(graph(*tensors), *outputs)[0]
+                results = zip(graph(*tensors), is_constant)  # the caller may change a result
+                return fill([x.clone() if shared else x for x, shared in results], *outputs)[0]
 
             model.forward = forward
     '''

@@ -11,12 +11,18 @@ import polars as pl
 
 from dnntool.analysis.coverage import Coverage, coverage
 from dnntool.analysis.steps.overview import Steps, steps
-from dnntool.analysis.summary.breakdown import grouped, statistics, tidied, totals_by_signature
+from dnntool.analysis.summary.breakdown import (
+    grouped,
+    statistics,
+    tidied,
+    totals_by_cache,
+    totals_by_signature,
+)
 from dnntool.analysis.untrusted import exit_statuses, recording_warnings
 from dnntool.model import Problem, Result, kinds
 from dnntool.trace import Selection, Source, Trace
 from dnntool.trace.fields import with_derived
-from dnntool.trace.tables import collected, occurrences, total_ms
+from dnntool.trace.tables import occurrences
 
 _LISTED = 10
 
@@ -107,8 +113,7 @@ def _counted(trace: Trace) -> Summary:
     executed = tidied(executed.with_columns(share=share))
     by_family = with_derived(executed, ["family"]).group_by("family")
     hotspots = with_derived(executed.head(_LISTED), ["dtype"])
-    creates = trace.events.lazy().filter(op="create").group_by("cache")
-    by_cache = creates.agg(occurrences(trace.events), total_ms(trace.events)).drop_nulls()
+    creates = totals_by_cache(trace).filter(op="create").drop_nulls("cache")
     damaged = trace.messages.filter(level="damaged").head(100)
     levels = dict(
         trace.messages.group_by("level").agg(occurrences(trace.messages)).sort("level").rows()
@@ -123,7 +128,7 @@ def _counted(trace: Trace) -> Summary:
             -pl.col("ms"), "family"
         ),
         hotspots=hotspots.select("id", "kind", "impl", "dtype", "problem", "calls", "ms", "share"),
-        by_cache=_totals(collected(by_cache, trace.events)),
+        by_cache=_totals(creates.group_by("cache").agg(pl.sum("calls", "ms"))),
         line_counts={"dispatch": int(reasons["count"].sum()), **levels},
         notices=_notices(trace),
         reasons=reasons.head(_LISTED),

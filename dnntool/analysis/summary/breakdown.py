@@ -169,16 +169,21 @@ def statistics(events: pl.LazyFrame, groups: pl.DataFrame) -> pl.DataFrame:
 
 
 @once_per_trace
-def totals_by_signature(trace: Trace) -> pl.DataFrame:
-    """Returns calls, untimed and ms for each sig and op, costliest first."""
+def totals_by_cache(trace: Trace) -> pl.DataFrame:
+    """Returns calls, untimed and ms for each sig, op and cache."""
     events = trace.events.lazy()
     untimed = occurrences(events, pl.col("ms").is_null())
-    totals = events.group_by("sig", "op").agg(
+    totals = events.group_by("sig", "op", "cache").agg(
         calls=occurrences(events), untimed=untimed, ms=total_ms(events)
     )
-    return tidied(collected(totals, trace.events)).sort(
-        "ms", "sig", "op", descending=[True, False, False]
-    )
+    return collected(totals, trace.events)
+
+
+@once_per_trace
+def totals_by_signature(trace: Trace) -> pl.DataFrame:
+    """Returns calls, untimed and ms for each sig and op, costliest first."""
+    totals = totals_by_cache(trace).group_by("sig", "op").agg(pl.sum("calls", "untimed", "ms"))
+    return tidied(totals).sort("ms", "sig", "op", descending=[True, False, False])
 
 
 def call_counts(events: pl.LazyFrame) -> pl.DataFrame:

@@ -24,6 +24,10 @@ _USUAL_OPENING, _OWN_OPENING = (f"{marker}v1,".encode() for marker in (USUAL_MAR
 _OWN_LEAD = (OWN_MARKER + MARKER_END).encode()
 _OTHER_MARKERS = [marker for marker in MARKERS if not marker.endswith(MARKER_TAIL)]
 
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it returns
+# the arrays of each block of lines to the system, and paging them in again adds a tenth.
+np.empty(16 << 20, np.uint8)
+
 
 class Cut(NamedTuple):
     lines: Callable[[], pl.Series]

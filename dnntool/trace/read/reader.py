@@ -118,8 +118,9 @@ class LogReader:
         columns, table = rows.to_dict() | changed, rows["table"].to_physical()
         if table.min() == table.max():
             return [(rows["table"][0], self._table(rows["table"][0], columns, None))]
-        wanted = {name: table == code for code, name in enumerate(SCHEMAS)}
-        return [(name, self._table(name, columns, at)) for name, at in wanted.items() if at.any()]
+        is_in = {name: table == code for code, name in enumerate(SCHEMAS)}
+        wanted = {name: flags.arg_true() for name, flags in is_in.items() if flags.any()}
+        return [(name, self._table(name, columns, at)) for name, at in wanted.items()]
 
     def _note_rounding(self, path: str, lost: pl.DataFrame, lines: pl.Series) -> None:
         # oneDNN 2.7 to 3.1 round the timestamps of gemm_api themselves.
@@ -164,7 +165,11 @@ class LogReader:
         self, name: str, columns: dict[str, pl.Series], wanted: pl.Series | None
     ) -> pl.DataFrame:
         def pick(column: str) -> pl.Series:
-            return columns[column] if wanted is None else columns[column].filter(wanted)
+            values = columns[column]
+            if wanted is None:
+                return values
+            is_empty = values.null_count() == len(values)
+            return values.new_from_index(0, len(wanted)) if is_empty else values[wanted]
 
         schema, ids = SCHEMAS[name], pick("id")
         ref = self._dictionary.fact("ref", ids)

@@ -26,9 +26,11 @@ class TextViews:
     def windows(self, places: Array, size: int) -> Array:
         """Returns a row of `size` bytes from each of `places`, with zeros outside the buffer."""
         everywhere = np.ndarray(len(self._data) - size + 1, f"V{size}", self._data, strides=(1,))
-        inside = np.minimum(np.maximum(places, 0), len(everywhere) - 1)
+        outside = np.flatnonzero(places.view(np.uint64) >= len(everywhere))  # or negative
+        inside = places.copy()
+        inside[outside] = 0
         rows = everywhere[inside]
-        for row in np.flatnonzero(inside != places):
+        for row in outside:
             place = int(places[row])
             text = bytes(max(-place, 0)) + self._data[max(place, 0) : max(place + size, 0)]
             rows[row] = text.ljust(size, b"\0")
@@ -41,7 +43,8 @@ class TextViews:
             views[:, 2], views[:, 3] = 0, starts
         else:
             views &= _KEPT.take(sizes, mode="clip").view(np.uint32).reshape(-1, 4)
-            np.copyto(views[:, 3], starts, casting="unsafe", where=sizes > _INLINE_BYTES)
+            if len(sizes) and sizes.max() > _INLINE_BYTES:
+                np.copyto(views[:, 3], starts, casting="unsafe", where=sizes > _INLINE_BYTES)
         views[:, 0] = sizes
         # Before 0.10, nanoarrow exports even a valid array of these buffers so that Polars crashes.
         buffers = [None, views.ravel(), self._data, np.array([len(self._data)], np.int64)]

@@ -13,6 +13,7 @@ from dnntool.analysis.steps.intervals import in_time_order, innermost, packed, r
 from dnntool.analysis.steps.mkl_calls import CALLERS, Caller, callers_of
 from dnntool.analysis.steps.recorded import ROUNDING_MS, all_steps, samples
 from dnntool.trace import Trace
+from dnntool.trace.read.dictionary import Numbering
 from dnntool.trace.tables import collected
 
 LIBRARIES = ("onednn", "mkl", "framework", "outside")
@@ -98,7 +99,7 @@ def anatomy(trace: Trace) -> Anatomy:
         operators = operators.hstack([_paths(operators["name"], in_operators)])
         parts = _timed_parts(whole, placed, scopes, in_operators)
         parts, unplaced_ms = _with_mkl(whole, parts, pieces, sampled, operators)
-        parts = _without_own_time(_described(in_time_order(parts, "piece"), operators), pieces)
+        parts = _without_own_time(_described(parts, operators, scopes["name"]), pieces)
         lengths = parts.group_by("piece").agg(_ms.sum())
         pieces = pieces.join(lengths, on="piece", how="left", maintain_order="left")
         _known[whole] = Anatomy(steps, pieces.with_columns(_ms.fill_null(0)), parts, unplaced_ms)
@@ -128,8 +129,12 @@ def _pieces(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
     pieces = pieces.filter(_end - _start > pl.min_horizontal(pl.col("step_ms") / 2, 1.0))
     # Without operators, a step can still be divided into oneDNN and the rest.
     others = steps.join(pieces, on=["source", "step"], how="anti")
-    distance = (pl.col("step_ms") - usual_ms).abs()
-    typical = others.sort("is_warm_up", distance).group_by("source", "step").head(_UNSAMPLED_PIECES)
+    others = others.with_columns(distance=(pl.col("step_ms") - usual_ms).abs())
+    # Picking the nearest few first saves sorting all the steps.
+    alike, distance = ("source", "step", "is_warm_up"), pl.col("distance")
+    others = others.filter(distance <= distance.bottom_k(_UNSAMPLED_PIECES).max().over(alike))
+    nearest = others.sort("is_warm_up", "distance", "start").drop("distance")
+    typical = nearest.group_by("source", "step").head(_UNSAMPLED_PIECES)
     pieces = pl.concat([pieces.drop("first", "last"), typical], how="diagonal")
     return (
         pieces.with_columns(
@@ -180,11 +185,11 @@ def _timed_parts(
     cuts = pl.concat([stretches["instant", "start"] for stretches in layers.values()], rechunk=True)
     cuts = cuts[cuts["instant"].arg_sort()]
     inside = {name: rows_at(stretches, cuts["instant"]) for name, stretches in layers.items()}
-    modules = scopes["name"].cast(pl.Categorical(pl.Categories.random()))
-    inside["module"] = modules.rechunk()[inside.pop("scope")]
+    numbers, firsts = Numbering().number(scopes["name"])
+    inside["module"] = firsts[numbers][inside.pop("scope")]  # the first scope of that name
     cuts = cuts.select("start", ms=_start.shift(-1) - _start, **inside)
     timed = cuts.lazy().with_row_index().filter(pl.col("piece").is_not_null(), _ms > 0)
-    part = packed(*(pl.col(name).to_physical() for name in inside)).alias("part")
+    part = packed(*map(pl.col, inside)).alias("part")
     totals = collected(timed.group_by(part).agg(pl.min("index"), _ms.sum()), cuts)
     totals = totals["index", "ms"].sort("index")
     parts = cuts["piece", "module", "call", "start"][totals["index"]].hstack([totals["ms"]])
@@ -245,9 +250,15 @@ def _with_callers(calls: pl.DataFrame, own: pl.DataFrame, sampled: pl.DataFrame)
     return calls[pl.Series(inside, dtype=pl.UInt32)].with_columns(placed)
 
 
-def _described(parts: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
+def _described(parts: pl.DataFrame, operators: pl.DataFrame, scopes: pl.Series) -> pl.DataFrame:
+    """Sorts the parts, and adds the names of their module, operator and library."""
+    parts = in_time_order(parts, "piece")
     of_call = operators.select("path", operator="name", phase="prop", tensors="mds", options="aux")
-    parts = parts.hstack(of_call[parts["call"]])
+    no_call = pl.DataFrame({"path": [NO_OPERATOR], "operator": [NO_OPERATOR]})
+    of_call = pl.concat([of_call, no_call], how="diagonal", rechunk=True)
+    parts = parts.hstack(of_call[parts["call"].fill_null(operators.height)])
+    modules = pl.concat([scopes, pl.Series([NO_MODULE, OPTIMIZER])], rechunk=True)
+    unnamed = len(scopes) + pl.col("phase").eq_missing("optimizer").cast(pl.UInt32)
     library = (
         pl.when(pl.col("op") == "mkl")
         .then(LIBRARIES.index("mkl"))
@@ -257,10 +268,8 @@ def _described(parts: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
         .then(LIBRARIES.index("framework"))
         .otherwise(LIBRARIES.index("outside"))
     )
-    in_optimizer = pl.when(pl.col("phase") == "optimizer").then(pl.lit(OPTIMIZER))
     return parts.with_columns(
-        pl.col("operator", "path").fill_null(NO_OPERATOR),
-        module=pl.coalesce(pl.col("module").cast(pl.String), in_optimizer, pl.lit(NO_MODULE)),
+        module=pl.lit(modules).gather(pl.col("module").fill_null(unnamed)),
         library=pl.lit(pl.Series(LIBRARIES)).gather(library),
     )
 

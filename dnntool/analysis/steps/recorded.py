@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from dnntool.analysis.steps.intervals import instant, rows_at, with_lanes
 from dnntool.trace import Trace
 from dnntool.trace.remembered import once_per_trace
 
@@ -16,7 +17,7 @@ _TITLES = {
     "training": "training with {}",
 }
 
-_start, _end, _kind = pl.col("start"), pl.col("end"), pl.col("kind")
+_start, _end, _kind, _lane = map(pl.col, ("start", "end", "kind", "lane"))
 
 
 @once_per_trace
@@ -43,13 +44,23 @@ def all_steps(trace: Trace) -> pl.DataFrame:
     """
     whole = trace.whole
     spans = whole.steps.drop_nulls(["start", "ms"]).with_columns(end=_start + pl.col("ms"))
-    spans = spans.sort(*_THREAD, "start", "end", "line", descending=[False] * 3 + [True] * 2)
-    steps = _outermost(_without_containers(_titled(spans)))
+    spans, sampled = with_lanes(spans, samples(whole).filter("has_operators"))
+    steps = _outermost(_without_containers(_titled(_outer_first(spans))))
     steps = steps.with_columns(
-        process=pl.col("thread").str.extract(r"^([^/]*)"),
-        gap_ms=(_start - _end.shift()).clip(0).over(_THREAD),
-    ).sort("source", "start")
-    return _with_sampled(_with_warm_up(steps), samples(whole).filter("has_operators"))
+        process=pl.col("thread").str.splitn("/", 2).struct[0],
+        gap_ms=pl.when(_lane == _lane.shift()).then(_start - _end.shift()).clip(0),
+    )
+    steps = steps.with_columns(_are_sampled(steps, sampled)).drop("lane")
+    return _with_warm_up(steps[steps.select(instant(pl.col("source")).arg_sort()).to_series()])
+
+
+def _outer_first(spans: pl.DataFrame) -> pl.DataFrame:
+    """Sorts spans by lane and start. Of those that start together, the outer comes first."""
+    instants = spans.select(instant(_lane)).to_series()
+    order = instants.arg_sort()
+    if (instants[order].diff() != 0).all():  # as usual, and then one key is enough
+        return spans[order]
+    return spans.sort("lane", "start", "end", "line", descending=[False, False, True, True])
 
 
 def selected_steps(trace: Trace, steps: pl.DataFrame) -> pl.DataFrame:
@@ -67,17 +78,23 @@ def selected_steps(trace: Trace, steps: pl.DataFrame) -> pl.DataFrame:
 
 def _titled(spans: pl.DataFrame) -> pl.DataFrame:
     name = pl.col("name")
-    is_prefill = (_kind == "model") & (_kind == "decode").any().over("name")
-    spans = spans.with_columns(kind=pl.when(is_prefill).then(pl.lit("prefill")).otherwise("kind"))
-    # Scopes such as `batch 1` and `batch 2`, each entered once, are steps of one kind.
-    stem = name.str.replace_all(r"[0-9]+", "N")
-    is_numbered = (pl.len().over(*_THREAD, "name") == 1) & (name.n_unique().over(stem) > 2)
-    titles = (pl.when(_kind == kind).then(pl.format(form, name)) for kind, form in _TITLES.items())
-    return spans.with_columns(step=pl.coalesce(*titles, pl.when(is_numbered).then(stem), name))
+    if "decode" in spans["kind"]:
+        is_prefill = (_kind == "model") & (_kind == "decode").any().over("name")
+        spans = spans.with_columns(
+            kind=pl.when(is_prefill).then(pl.lit("prefill")).otherwise(_kind)
+        )
+    kinds = set(spans["kind"].unique())
+    titles = [pl.when(_kind == k).then(pl.format(_TITLES[k], name)) for k in kinds & _TITLES.keys()]
+    if kinds - _TITLES.keys():
+        # Scopes such as `batch 1` and `batch 2`, each entered once, are steps of one kind.
+        stem = name.str.replace_all(r"[0-9]+", "N")
+        is_numbered = (pl.len().over("lane", "name") == 1) & (name.n_unique().over(stem) > 2)
+        titles.append(pl.when(is_numbered).then(stem))
+    return spans.with_columns(step=pl.coalesce(*titles, name))
 
 
 def _is_outermost() -> pl.Expr:
-    return (_end > _end.cum_max().shift() + ROUNDING_MS).over(_THREAD).fill_null(True)
+    return (_end > _end.cum_max().shift() + ROUNDING_MS).over("lane").fill_null(True)
 
 
 def _outermost(spans: pl.DataFrame) -> pl.DataFrame:
@@ -93,7 +110,7 @@ def _without_containers(spans: pl.DataFrame) -> pl.DataFrame:
         marked = marked.with_columns(repeats=pl.when(~pl.col("is_outer")).then(repeats))
         has_run = (pl.col("repeats") > 1).any().over("outer")
         has_updates = ((pl.col("repeats") > 1) & (_kind == "training")).any().over("outer")
-        is_once = pl.len().over(*_THREAD, "step") == 1
+        is_once = pl.len().over("lane", "step") == 1
         is_container = pl.col("is_outer") & (_kind == "scope") & (has_run & is_once | has_updates)
         containers = marked.filter(is_container).select("step", "kind").unique()
         if containers.is_empty():
@@ -113,14 +130,14 @@ def _with_warm_up(steps: pl.DataFrame) -> pl.DataFrame:
     return steps.with_columns(is_warm_up=(is_leading & (pl.len() > 1)).over(alike))
 
 
-def _with_sampled(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
-    latest = sampled.select(*_THREAD, "start", sample_end="end").sort("start")
-    joined = steps.with_row_index().sort("end")
-    joined = joined.join_asof(
-        latest, left_on="end", right_on="start", by=list(_THREAD), check_sortedness=False
-    )
-    is_sampled = (pl.col("sample_end") > _start + ROUNDING_MS).fill_null(False)
-    return steps.with_columns(joined.sort("index").select(is_sampled=is_sampled))
+def _are_sampled(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.Series:
+    """Tells whether the last sample that begins before the end of each step reaches into it."""
+    windows = sampled.select(instant(_lane), "lane", "end").sort("instant").with_row_index("row")
+    latest = windows["lane", "end"][
+        rows_at(windows, steps.select(instant(_lane, _end)).to_series())
+    ]
+    reaches = (latest["lane"] == steps["lane"]) & (latest["end"] > steps["start"] + ROUNDING_MS)
+    return reaches.fill_null(False).alias("is_sampled")
 
 
 @once_per_trace

@@ -18,7 +18,7 @@ _COMMANDS = {
     "200-unlike-ranks": ("doctor", "diff"),
     "problems": ("summary", "doctor", "diff"),
     "recorded": ("summary", "doctor", "diff"),
-    "recorded-ranks": ("summary", "doctor"),
+    "recorded-ranks": ("summary", "doctor", "diff"),
     "steps": ("summary", "doctor"),
 }
 

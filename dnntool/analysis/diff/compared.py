@@ -23,6 +23,7 @@ from dnntool.analysis.diff.step_time import (
     step_time,
 )
 from dnntool.analysis.steps.intervals import rows_around
+from dnntool.analysis.steps.layers import preparing_layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,8 @@ class Compared:
 def compare(runs: tuple[Run, Run]) -> Compared:
     with ThreadPoolExecutor(2) as pool:  # most of this work keeps only one core busy
         olds, news = pool.map(recorded_kinds, runs)
-    return _by_steps(runs, olds, news) if olds and news else _by_loops(runs)
+    with preparing_layers(runs[1].trace):  # the report names them
+        return _by_steps(runs, olds, news) if olds and news else _by_loops(runs)
 
 
 def _by_loops(runs: tuple[Run, Run]) -> Compared:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import entry_points
 from typing import Any
@@ -17,7 +18,7 @@ from dnntool.analysis.doctor.step_case import StepCase, StepsJudged
 from dnntool.analysis.doctor.step_rules import STEP_RULES
 from dnntool.analysis.doctor.unjudged import damaged_lines, unseen_in_steps, why_unjudged
 from dnntool.analysis.phases import Phases
-from dnntool.analysis.steps.layers import in_modules, layers_by_signature
+from dnntool.analysis.steps.layers import in_modules, layers_by_signature, preparing_layers
 from dnntool.analysis.units import counted
 from dnntool.analysis.untrusted import recording_warnings
 from dnntool.errors import DnntoolError
@@ -102,18 +103,19 @@ def doctor(
     if steps.kinds and trace.selection.hides_calls:
         notes.append("The filters leave out the rules that judge a whole step.")
     is_by_step = bool(steps.kinds) and not trace.selection.hides_calls
-    for name in _chosen(
-        list(dict.fromkeys([*BUILT_IN, *STEP_RULES, *sorted(plugins)])), rules, skip
-    ):
-        if name in BUILT_IN:
-            found += BUILT_IN[name](case)
-        elif name in STEP_RULES:
-            of_steps += STEP_RULES[name](steps) if is_by_step else ()
-        else:
-            try:
-                found += [_checked(finding) for finding in plugins[name].load()(case)]
-            except (Exception, SystemExit) as error:
-                broken.append(f"{name} ({plugins[name].value}): {type(error).__name__}: {error}")
+    known = list(dict.fromkeys([*BUILT_IN, *STEP_RULES, *sorted(plugins)]))
+    with preparing_layers(trace) if name_layers else nullcontext():
+        for name in _chosen(known, rules, skip):
+            if name in BUILT_IN:
+                found += BUILT_IN[name](case)
+            elif name in STEP_RULES:
+                of_steps += STEP_RULES[name](steps) if is_by_step else ()
+            else:
+                try:
+                    found += [_checked(finding) for finding in plugins[name].load()(case)]
+                except (Exception, SystemExit) as error:
+                    cause = f"{type(error).__name__}: {error}"
+                    broken.append(f"{name} ({plugins[name].value}): {cause}")
     ranked = _without_overlaps(found, case.total_ms)
     if name_layers:
         ranked = _with_layers(trace, ranked)

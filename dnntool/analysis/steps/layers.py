@@ -1,16 +1,30 @@
 """Names the layers that call a primitive, where the log has scopes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import polars as pl
 
 from dnntool.analysis.steps.attribution import modules_of
 from dnntool.analysis.steps.modules import has_scopes
-from dnntool.analysis.steps.parts import NO_MODULE
+from dnntool.analysis.steps.parts import NO_MODULE, has_steps
 from dnntool.trace import Trace
 from dnntool.trace.tables import collected
 
 _CALLS = 200_000  # enough to meet every layer
+
+
+@contextmanager
+def preparing_layers(trace: Trace) -> Iterator[None]:
+    """Does most of the work of `layers_by_signature` on another core while the block runs.
+
+    The run's `anatomy` must be known, or both threads would work it out.
+    """
+    with ThreadPoolExecutor(1) as beside:
+        if has_steps(trace) and has_scopes(trace):
+            beside.submit(modules_of, trace, trace.events.clear())
+        yield
 
 
 def layers_by_signature(trace: Trace, sigs: Collection[int]) -> dict[int, list[str]]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -94,10 +96,13 @@ def anatomy(trace: Trace) -> Anatomy:
         scopes = whole.scopes.filter(kind="scope").drop_nulls(["start", "ms"])
         operators = whole.operators.drop_nulls(["start", "ms"])
         placed, scopes, operators = with_lanes(pieces, scopes, operators)
-        operators = in_time_order(operators.rechunk(), "lane")  # a row's number is its `call`
-        in_operators = innermost(operators, "lane")
-        operators = operators.hstack([_paths(operators["name"], in_operators)])
-        parts = _timed_parts(whole, placed, scopes, in_operators)
+        with ThreadPoolExecutor(1) as beside:  # each of these keeps only one core busy
+            around = beside.submit(_Surroundings.of, whole, placed, scopes)
+            operators = in_time_order(operators.rechunk(), "lane")  # a row's number is its `call`
+            in_operators = innermost(operators, "lane")
+            paths = beside.submit(_paths, operators["name"], in_operators)
+            parts = _timed_parts(around.result(), in_operators)
+        operators = operators.hstack([paths.result()])
         parts, unplaced_ms = _with_mkl(whole, parts, pieces, sampled, operators)
         parts = _without_own_time(_described(parts, operators, scopes["name"]), pieces)
         lengths = parts.group_by("piece").agg(_ms.sum())
@@ -170,30 +175,37 @@ def _paths(names: pl.Series, stretches: pl.DataFrame) -> pl.Series:
     return paths[of_path[firsts].search_sorted(of_path)].alias("path")
 
 
-def _timed_parts(
-    trace: Trace, pieces: pl.DataFrame, scopes: pl.DataFrame, in_operators: pl.DataFrame
-) -> pl.DataFrame:
+class _Surroundings(NamedTuple):
+    """The pieces, scopes and calls of oneDNN that cut the time of operators."""
+
+    stretches: dict[str, pl.DataFrame]  # of piece, scope and event; see `innermost`
+    modules: pl.Series  # for each scope, the first of its name
+    events: pl.DataFrame
+
+    @classmethod
+    def of(cls, trace: Trace, pieces: pl.DataFrame, scopes: pl.DataFrame) -> _Surroundings:
+        lanes = pieces.select("source", "lane").unique()
+        events = _events_near(trace, pieces).join(lanes, on="source", maintain_order="left")
+        layers = {"piece": pieces.with_columns(ms=_end - _start), "scope": scopes, "event": events}
+        numbers, firsts = Numbering().number(scopes["name"])
+        stretches = {name: innermost(rows, "lane") for name, rows in layers.items()}
+        return cls(stretches, firsts[numbers], events["sig", "op", "line"].rechunk())
+
+
+def _timed_parts(around: _Surroundings, in_operators: pl.DataFrame) -> pl.DataFrame:
     """Cuts the pieces at every start and end of a scope, an operator or a call of oneDNN."""
-    lanes = pieces.select("source", "lane").unique()
-    events = _events_near(trace, pieces).join(lanes, on="source", maintain_order="left")
-    layers = {
-        "piece": innermost(pieces.with_columns(ms=_end - _start), "lane"),
-        "scope": innermost(scopes, "lane"),
-        "call": in_operators,
-        "event": innermost(events, "lane"),
-    }
+    layers = around.stretches | {"call": in_operators}
     cuts = pl.concat([stretches["instant", "start"] for stretches in layers.values()], rechunk=True)
     cuts = cuts[cuts["instant"].arg_sort()]
     inside = {name: rows_at(stretches, cuts["instant"]) for name, stretches in layers.items()}
-    numbers, firsts = Numbering().number(scopes["name"])
-    inside["module"] = firsts[numbers][inside.pop("scope")]  # the first scope of that name
+    inside["module"] = around.modules[inside.pop("scope")]
     cuts = cuts.select("start", ms=_start.shift(-1) - _start, **inside)
     timed = cuts.lazy().with_row_index().filter(pl.col("piece").is_not_null(), _ms > 0)
     part = packed(*map(pl.col, inside)).alias("part")
     totals = collected(timed.group_by(part).agg(pl.min("index"), _ms.sum()), cuts)
     totals = totals["index", "ms"].sort("index")
     parts = cuts["piece", "module", "call", "start"][totals["index"]].hstack([totals["ms"]])
-    return parts.hstack(events["sig", "op", "line"].rechunk()[cuts["event"][totals["index"]]])
+    return parts.hstack(around.events[cuts["event"][totals["index"]]])
 
 
 def _events_near(trace: Trace, pieces: pl.DataFrame) -> pl.DataFrame:

@@ -19,7 +19,7 @@ from dnntool.capture.settings import (
     logging_environment,
     user_logs_calls,
 )
-from dnntool.capture.startup.dnntool_hooks import AfterImport, OpenVinoGuard
+from dnntool.capture.startup.dnntool_hooks import WITHOUT_SWITCH, AfterImport, OpenVinoGuard
 from dnntool.capture.stdout_redirect import StdoutRedirect
 from dnntool.errors import DnntoolError
 from dnntool.runtime import Recorder, verbose
@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 
 _HEADER_LINE = re.compile(rb"^(?!dnntool)\w+_verbose,(?:v\d+,)?(?:\w+,)?info,.*\n", re.MULTILINE)
 _RECORD = re.compile(rb"(?<!dnntool)_verbose,")
+
+
+def _frameworks_without_switch() -> list[str]:
+    return [name for name in WITHOUT_SWITCH if name in sys.modules]
 
 
 @contextmanager
@@ -133,7 +137,7 @@ class Recording:
                 "ONEDNN_VERBOSE is set, so profile() leaves oneDNN as it is. If it was set after "
                 f"PyTorch had used oneDNN, it has no effect: unset it.\n{NO_LINES}"
             )
-        if names := switches.frameworks_without_switch():
+        if names := _frameworks_without_switch():
             raise DnntoolError(
                 f"no oneDNN line came. If {' or '.join(names)} ran anything before this block, "
                 "its oneDNN has read its settings and cannot be switched on any more. Make "
@@ -160,7 +164,7 @@ class Recording:
         lines = self._redirect.lines_so_far()
         # A oneDNN that cannot be switched off goes on printing, so its lines are still filtered.
         keeps_logging = bool(_RECORD.search(lines)) and not self._user_logs
-        keeps_logging &= not has_switch or bool(switches.frameworks_without_switch())
+        keeps_logging &= not has_switch or bool(_frameworks_without_switch())
         lines += self._redirect.close(keep_filtering=keeps_logging and not Recording._is_filtering)
         Recording._is_filtering |= keeps_logging
         if header := b"".join(_HEADER_LINE.findall(lines)):

@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from dnntool.capture.descriptors import occupy_closed_streams, stderr_joins_stdout
 from dnntool.capture.relay.client import Outer, Relay
-from dnntool.capture.startup.dnntool_hooks import OUTPUT, identity
 
 
 def _flush_streams() -> None:
@@ -66,8 +65,9 @@ class StdoutRedirect:
                 return lines
             return lines + self.close()
         for stream, original in self._originals.items():
-            if identity(stream) == identity(self.relay.entry):  # or the program has moved it
-                os.dup2(original, stream)
+            with suppress(OSError):  # the program may have closed or moved the stream
+                if os.path.sameopenfile(stream, self.relay.entry):
+                    os.dup2(original, stream)
             os.close(original)
         try:
             return self.lines_so_far(is_last=True)
@@ -84,13 +84,9 @@ class StdoutRedirect:
             sys.stdout = _FailedStream(self.relay.output_error)
 
 
-def send_lines_to_recording(entry_path: str, python: str) -> None:
-    """Takes verbose lines out of an output that does not lead to the recording, until exit.
-
-    They go to `entry_path` if that is still the recording's entry, and are dropped otherwise.
-    """
-    is_open = identity(entry_path) == os.environ[OUTPUT]
-    entry = os.open(entry_path if is_open else os.devnull, os.O_WRONLY | os.O_NOCTTY)
+def send_lines_to(entry_path: str, python: str) -> None:
+    """Takes verbose lines out of this output until exit, and writes them to a recording's entry."""
+    entry = os.open(entry_path, os.O_WRONLY | os.O_NOCTTY)
     try:
         redirect = StdoutRedirect(echo=False, outer=Outer(entry, python))
     finally:

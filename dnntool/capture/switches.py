@@ -11,12 +11,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from dnntool.capture.startup.dnntool_hooks import WITHOUT_SWITCH
-
-
-def frameworks_without_switch() -> list[str]:
-    return [name for name in WITHOUT_SWITCH if name in sys.modules]
-
 
 def torch_has_onednn() -> bool:
     return "torch" in sys.modules and bool(sys.modules["torch"].backends.mkldnn.is_available())

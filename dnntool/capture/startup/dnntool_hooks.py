@@ -144,9 +144,11 @@ def _await_framework(first_output: str) -> None:
         is_our_log = os.environ.get("ONEDNN_VERBOSE", "").startswith(EVERYTHING)
         if is_our_log and identity(1) == first_output and not _is_recorded():
             _load_dnntool()
-            from dnntool.capture.stdout_redirect import send_lines_to_recording
+            from dnntool.capture.stdout_redirect import send_lines_to
 
-            send_lines_to_recording(*os.environ[ENTRY].split(os.pathsep, 1))
+            entry, python = os.environ[ENTRY].split(os.pathsep, 1)
+            is_open = identity(entry) == os.environ[OUTPUT]  # or the recording has ended
+            send_lines_to(entry if is_open else os.devnull, python)
             _detour = identity(1)
 
     for name in ("torch._C", *WITHOUT_SWITCH):

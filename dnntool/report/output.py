@@ -23,8 +23,11 @@ def check_destination(path: PathLike, *, force: bool = False) -> None:
     target = Path(path)
     if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
         raise DnntoolError(f"{path} is a folder; name a file")
-    if not Path(os.path.realpath(target)).parent.is_dir():
+    folder = Path(os.path.realpath(target)).parent
+    if not folder.is_dir():
         raise DnntoolError(f"cannot write {path}: its folder does not exist")
+    if os.fspath(path) != "-" and not target.exists() and not os.access(folder, os.W_OK):
+        raise DnntoolError(f"cannot write {path}: its folder is not writable")
     if target.is_file() and not force:
         raise _exists(path)
 

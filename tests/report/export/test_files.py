@@ -7,7 +7,7 @@ import pytest
 import dnntool
 from dnntool import DnntoolError
 from dnntool.report.export import export
-from dnntool.report.output import atomic_file, write_text
+from dnntool.report.output import atomic_file, check_destination, write_text
 from tests.report.lines import MATMUL, REORDER, call, scope, trace_of
 
 
@@ -100,3 +100,11 @@ def test_a_diff_is_a_table_too(cli, samples):
     assert convolutions["impl_after"].str.contains("avx2|gemm").all()
     with pytest.raises(DnntoolError, match="a diff exports as html"):
         export(dnntool.load(before).diff(after), "perfetto")
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_the_work(tmp_path, monkeypatch):
+    check_destination(tmp_path / "out")
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
+    check_destination(os.devnull)
+    with pytest.raises(DnntoolError, match="not writable"):
+        check_destination(tmp_path / "out")

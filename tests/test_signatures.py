@@ -36,7 +36,7 @@ def options(function):
         (Trace.filter, Selection.of, [], []),
         (Trace.top, top, [], []),
         (Trace.why, explain, [], []),
-        (Trace.doctor, doctor, ["probe", "lib"], []),
+        (Trace.doctor, doctor, ["probe", "lib"], ["name_layers"]),
         (Trace.diff, diff, [], []),
         (Trace.export, export, [], []),
         (dnntool.optimize, search.optimize, ["inputs", "step", "optimizer"], []),

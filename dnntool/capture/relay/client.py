@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import subprocess
 import sys
@@ -61,7 +62,11 @@ class Relay:
         source, self.entry = open_like(1) if as_terminal else os.pipe()
         self.keyboard = os.dup(source) if keyboard and as_terminal else None
         self._records, records_entry = os.pipe()
-        options = [self._mark.decode(), "echo" if echo else "", str(outer.entry) if outer else ""]
+        bell, bell_entry = os.pipe()  # a byte in it ends the relay's pause
+        self._bell = io.FileIO(bell_entry, "w")
+        passed = [bell, outer.entry] if outer else [bell]
+        options = [self._mark.decode(), str(bell), "echo" if echo else ""]
+        options.append(str(outer.entry) if outer else "")
         python = outer.python if outer else sys.executable
         if as_terminal:
             options += [str(os.getpgrp()), describe_modes(self.entry)]
@@ -71,17 +76,18 @@ class Relay:
                 stdin=source,
                 stdout=destination,
                 stderr=records_entry,
-                pass_fds=[outer.entry] if outer else [],
+                pass_fds=passed if os.name == "posix" else [],
                 start_new_session=True,  # signals to the program's group are not for it
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         except OSError as error:
             os.close(self.entry)
             os.close(self._records)
+            self._bell.close()
             raise DnntoolError(f"cannot start the recording's helper: {error}") from error
         finally:
-            os.close(source)
-            os.close(records_entry)
+            for descriptor in (source, records_entry, bell):
+                os.close(descriptor)
 
     def detach(self) -> None:
         """Waits until the relay is no longer a child of this process."""
@@ -90,8 +96,9 @@ class Relay:
 
     def mark(self, *, is_last: bool = False) -> None:
         """Asks the relay to answer once it has passed on all that was written up to now."""
-        with suppress(OSError):  # it has ended, which `records` will find
+        with suppress(OSError, ValueError):  # it has ended, which `records` will find
             write_all(self.entry, self._mark + (LAST if is_last else MORE))
+            self._bell.write(MORE)
 
     def records(self) -> Iterator[bytes]:
         """Yields whole lines up to the relay's next answer, or its end."""
@@ -116,3 +123,4 @@ class Relay:
         """Takes no more records. The relay passes output on until all copies of `entry` close."""
         self.detach()
         os.close(self._records)
+        self._bell.close()

@@ -21,10 +21,14 @@ from dnntool.capture.relay.terminal import Mirror
 from dnntool.trace.formats.markers import MARKER_TAIL
 
 _PIPE_BYTES = 1 << 20
+_FULL_READ_BYTES = _PIPE_BYTES // 4  # with as much waiting, a pause could block the program
 _USUAL_PIPE_BYTES = 1 << 16
 _TERMINAL_READ_BYTES = 4095  # the most that Linux gives at a time
 # Pausing between reads saves the writer the cost of waking a blocked reader for every line.
 _PAUSE_SECONDS, _SHORT_PAUSE_SECONDS = 0.03, 0.002
+# On a machine whose cores are full, each waking stops one of the program's threads.
+_QUIET_SECONDS, _QUIET_PAUSE_SECONDS = 1.0, 0.1  # with no output for the first, pauses are longer
+_BATCH_SECONDS = 0.25  # for which records are gathered
 _IDLE_SECONDS = 0.1  # how long text that may begin a record is held, and how late a resize is seen
 _BURST_SECONDS = 0.25
 
@@ -37,6 +41,10 @@ class _Output:
         self.is_broken = False  # the program's next write has to fail
         self._lost_bytes = 0
         self._last_try = self._last_success = -_BURST_SECONDS
+
+    @property
+    def is_quiet(self) -> bool:
+        return time.monotonic() - self._last_try > _QUIET_SECONDS
 
     def write(self, data: bytes) -> None:
         if not data:
@@ -69,34 +77,45 @@ class _Records:
         self._recording = recording  # another relay's entry, which then gets all but the answers
         self._has_reader = True
         self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._is_urgent = threading.Event()
         threading.Thread(target=self._write).start()
 
     def put(self, records: bytes) -> None:
-        if self._recording is None:
-            self.answer(records)
-        else:
+        if self._recording is not None:
             with suppress(OSError):  # that recording has ended
                 write_lines(self._recording, records)
+        elif records:
+            self._queue(records, is_urgent=len(records) >= _FULL_READ_BYTES)
 
-    def answer(self, lines: bytes) -> None:
-        if lines and self._has_reader:
-            self._waiting.put(lines)
+    def answer(self, line: bytes) -> None:
+        self._queue(line, is_urgent=True)
 
     def close(self) -> None:
-        self._waiting.put(b"")
+        self._queue(b"", is_urgent=True)
+
+    def _queue(self, data: bytes, *, is_urgent: bool) -> None:
+        if self._has_reader:
+            self._waiting.put(data)
+            if is_urgent:
+                self._is_urgent.set()
 
     def _write(self) -> None:
         with suppress(OSError):  # dnntool has ended
-            for records in iter(self._waiting.get, b""):
-                write_all(2, records)
+            while first := self._waiting.get():
+                self._is_urgent.wait(_BATCH_SECONDS)
+                self._is_urgent.clear()
+                batch = [first, *(self._waiting.get() for _ in range(self._waiting.qsize()))]
+                write_all(2, b"".join(batch))
+                if not batch[-1]:
+                    break
         self._has_reader = False
 
 
 class _Relay:
     def __init__(
-        self, mark: bytes, *, echo: bool, mirror: Mirror | None, recording: int | None
+        self, mark: bytes, bell: int, *, echo: bool, mirror: Mirror | None, recording: int | None
     ) -> None:
-        self._mark, self._echo = mark, echo
+        self._mark, self._bell, self._echo = mark, bell, echo
         self._splitter, self._output, self._records = Splitter(), _Output(), _Records(recording)
         self._mirror = mirror
         self._is_recording = True
@@ -124,11 +143,18 @@ class _Relay:
             self._mirror.update()
         if data:
             self._take(self._mirror.as_written(data) if self._mirror else data)
-            if len(data) < _PIPE_BYTES // 4 and self._mark not in data:
-                time.sleep(self._pause)
+            if self._pause and len(data) < _FULL_READ_BYTES and self._mark not in data:
+                self._rest()
         if data is None or os.name != "posix":
             self._pass_on(*self._splitter.release())
         return data != b""
+
+    def _rest(self) -> None:
+        """Pauses, unless the client rings to say that it has sent a mark."""
+        is_quiet = self._pause == _PAUSE_SECONDS and self._output.is_quiet
+        seconds = _QUIET_PAUSE_SECONDS if is_quiet else self._pause
+        if is_readable(self._bell, seconds) and not os.read(self._bell, _USUAL_PIPE_BYTES):
+            self._pause = 0  # the client has ended
 
     def _read(self) -> bytes:
         data = bytearray()
@@ -143,11 +169,16 @@ class _Relay:
     def _gather_from_terminal(self, data: bytearray) -> None:
         """Reads on for as long as a pipe is left alone, since a terminal holds only 16 KB."""
         end = time.monotonic() + _PAUSE_SECONDS
-        while time.monotonic() < end and self._mark not in data[-len(self._mark) - 1 :]:
-            more = os.read(0, _TERMINAL_READ_BYTES) if is_readable(0, 0) else b""
+        while (left := end - time.monotonic()) > 0 and not self._ends_in_mark(data):
+            if not is_readable(0, left):
+                return
+            more = os.read(0, _TERMINAL_READ_BYTES)
             data += more
             if len(more) < _TERMINAL_READ_BYTES:
                 time.sleep(_SHORT_PAUSE_SECONDS)
+
+    def _ends_in_mark(self, data: bytearray) -> bool:
+        return self._mark in data[-len(self._mark) - 1 :]
 
     def _may_be_cut(self, data: bytearray) -> bool:
         """Returns whether the rest of a mark, or of a terminal's line end, may be waiting."""
@@ -194,8 +225,13 @@ def _widen_pipe() -> bool:
 
 
 def main(
-    mark: str, echo: str, recording: str, program_group: str = "", terminal_modes: str = ""
+    mark: str,
+    bell: str,
+    echo: str,
+    recording: str,
+    program_group: str = "",
+    terminal_modes: str = "",
 ) -> None:
     mirror = Mirror(int(program_group), terminal_modes) if terminal_modes else None
     entry = int(recording) if recording else None
-    _Relay(mark.encode(), echo=bool(echo), mirror=mirror, recording=entry).run()
+    _Relay(mark.encode(), int(bell), echo=bool(echo), mirror=mirror, recording=entry).run()

@@ -187,11 +187,19 @@ class Bench:
                 break
         if can_win:
             entrant.trial = replace(entrant.trial, status=verdict)
-        if entrant.trial.status == "faster" and (not rival or _is_ahead(entrant, rival)):
+        if entrant.trial.status == "faster" and (not rival or self._replaces(entrant, rival)):
             self._leader = entrant
             entrant.process.runner.deadline = self.deadline
             if rival:
                 rival.process.close()
+
+    def _replaces(self, entrant: _Entrant, rival: _Entrant) -> bool:
+        ratios = [rival.times[number] / ms for number, ms in entrant.times.items()]
+        changes = set(entrant.trial.recipes) ^ set(rival.trial.recipes)
+        if all(each in entrant.trial.recipes and each.steadies(self.facts) for each in changes):
+            return statistics.median(ratios) > 1 / _WORTH_A_CHANGE
+        is_steady = sum(ratio <= 1 for ratio in ratios) <= len(ratios) // 5
+        return is_steady and statistics.median(ratios) > _WORTH_A_CHANGE
 
     def _take_turns(self, entrants: list[_Entrant], newcomer: _Entrant | None = None) -> None:
         self._round += 1
@@ -234,9 +242,3 @@ def name_of(recipes: Sequence[Recipe]) -> str:
     """Returns the name of a trial, with the process-wide settings last."""
     ordered = sorted(recipes, key=lambda each: each.stage or math.inf)
     return " + ".join(each.name for each in ordered)
-
-
-def _is_ahead(entrant: _Entrant, rival: _Entrant) -> bool:
-    ratios = [rival.times[number] / ms for number, ms in entrant.times.items()]
-    is_steady = sum(ratio <= 1 for ratio in ratios) <= len(ratios) // 5
-    return is_steady and statistics.median(ratios) > _WORTH_A_CHANGE

@@ -38,6 +38,7 @@ class Plan:
             try:
                 obstacle = recipe.obstacle(self._facts)
                 recipe.promise(self._facts)
+                recipe.steadies(self._facts)
             except Exception as error:  # in another package's recipe
                 yield Trial(recipe.name, "failed", f"{type(error).__name__}: {error}")
                 continue
@@ -111,7 +112,8 @@ class Plan:
         return replace(self._facts, step_ms=trial.ms or 0.0, page_faults=trial.page_faults)
 
     def _unpromising(self, recipe: Recipe, facts: Facts) -> Trial | None:
-        if self._tries_all or recipe.promise(facts) >= _WORTH_A_TRIAL:
+        is_promising = recipe.promise(facts) >= _WORTH_A_TRIAL or recipe.steadies(self._facts)
+        if self._tries_all or is_promising:
             return None
         return Trial(recipe.name, "skipped", "the recorded step shows little for it to gain")
 

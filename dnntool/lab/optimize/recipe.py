@@ -100,6 +100,10 @@ class Recipe:
         """Returns the share of the step that it might save. This orders the trials."""
         return 0.5
 
+    def steadies(self, facts: Facts) -> bool:
+        """Returns whether it belongs in a winner even with no gain, to keep a gain from varying."""
+        return False
+
 
 def wrap_forward(helper: str) -> str:
     """Returns the line that makes the model call `helper(forward, *args, **kwargs)`."""

@@ -232,3 +232,13 @@ def test_other_packages_add_recipes_by_entry_point(monkeypatch, tmp_path):
     found, broken = recipes.find()
     assert found[-1].name == "mine"
     assert "ModuleNotFoundError" in broken["gone"]
+
+
+@pytest.mark.parametrize(("steadies", "best"), [(True, "halved + idle"), (False, "halved")])
+def test_a_setting_that_steadies_the_gain_joins_the_best_without_one(steadies, best):
+    fast = planted("halved", "model.first, model.second = 0, 0.05")
+    idle = planted("idle", "pass", stage=Stage.PROCESS, steadies=lambda *_: steadies)
+    model = Sleeper()
+    model.first = 0.1
+    result = dnntool.optimize(model.eval(), torch.ones(4, 8), recipes=[fast, idle])
+    assert result.best.name == best

@@ -29,7 +29,7 @@ from dnntool.lab.optimize.inside.survey import survey
 from dnntool.lab.optimize.inside.workload import Sample, Workload, load, seed
 
 _WARM_UP_STEPS = 3  # oneDNN Graph takes over at the third
-_CACHE_SECONDS = 0.05  # a shorter step gains from caches that the other process has emptied
+_CACHE_SECONDS = 0.15  # a shorter step is a tenth slower right after the other processes' turns
 _MANY_PAGE_FAULTS = 500
 _RECORDED_STEPS = 8
 _RECORDED_SECONDS = 1.5

@@ -59,6 +59,16 @@ def test_threads_that_openmp_replaces_in_each_call_are_no_leak(check):
 
 
 SOUND = {
+    "gradients through saturated gates that are kept in bf16": (
+        "rnn,backward,src_layer:bf16::blocked:abc::f0 src_iter:bf16::blocked:abcd::f0 "
+        "wei_layer:bf16:a:any:any::f0 wei_iter:bf16:a:any:any::f0 bias:f32::blocked:abcd::f0 "
+        "dst_layer:bf16::blocked:abc::f0 dst_iter:bf16::blocked:abcd::f0 "
+        "diff_src_layer:f32::blocked:abc::f0 diff_src_iter:f32::blocked:abcd::f0 "
+        "diff_wei_layer:f32:a:any:any::f0 diff_wei_iter:f32:a:any:any::f0 "
+        "diff_bias:f32::blocked:abcd::f0 diff_dst_layer:f32::blocked:abc::f0 "
+        "diff_dst_iter:f32::blocked:abcd::f0,,alg:vanilla_lstm "
+        "direction:unidirectional_left2right activation:undef flags:,l1t31mb51sic1slc1dhc1dic1"
+    ),
     "ties that an interpolation misses by a rounding": (
         "resampling,forward_inference,src:s8::blocked:abcd::f0 dst:s8::blocked:abcd::f0,,"
         "alg:resampling_linear,mb7ic16_ih3oh2_iw4ow10"

@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from dnntool.model import Problem, dtypes, kinds, post_ops
-from dnntool.runtime.arrays import float_info
+from dnntool.runtime.arrays import float_info, numpy_type
 from dnntool.runtime.reference import F32_ROUNDING, Arithmetic
 from dnntool_numpy.bounds import functions, statistics, sums
-from dnntool_numpy.reference import FORMULAS, Arrays, attributes, widened
+from dnntool_numpy.reference import FORMULAS, Arrays, attributes, rnn, widened
 
 # From dequantized inputs, and the outputs before post-ops, to the error of each output.
 Bound = Callable[[Problem, Arrays, Arrays, Arithmetic], Arrays]
@@ -36,7 +36,7 @@ _BOUNDS: dict[str, Bound] = {
 }
 _F32_MAX = float(np.finfo(np.float32).max)
 _FLUSHED = 2.0**-124  # hardware for bf16, and most exponentials, flush what is below 2**-126
-_PROBES, _PROBE_MARGIN = 3, 8
+_PROBES, _PROBE_MARGIN, _ROUNDING_MARGIN = 3, 8, 4
 
 
 @np.errstate(all="ignore")
@@ -125,6 +125,12 @@ def _by_experiment(
         moved = FORMULAS[problem.kind].compute(problem, nudged)
         for name, value in values.items():
             errors[name] = np.maximum(errors[name], _PROBE_MARGIN * np.abs(moved[name] - value))
+    if problem.kind == "rnn" and (dtype := problem["src_layer"].dtype) in ("bf16", "f16"):
+        # Nudged inputs miss this: the slope of a saturated gate is lost when the gate is rounded.
+        narrow = numpy_type(dtype)
+        moved = rnn.rnn(problem, arrays, lambda x: x.astype(narrow).astype(x.dtype))
+        for name, value in values.items():
+            errors[name] += _ROUNDING_MARGIN * np.abs(moved[name] - value)
     return {
         name: error + sums.typical(error) + arithmetic.relative * sums.typical(values[name])
         for name, error in errors.items()

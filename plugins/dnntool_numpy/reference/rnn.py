@@ -13,7 +13,7 @@ from dnntool.model import Problem, dtypes
 from dnntool.model.kinds.rnn.cell import Cell
 from dnntool.runtime.arrays import Array
 from dnntool_numpy.reference.eltwise import Arrays
-from dnntool_numpy.reference.rnn_cells import Layer, product, transposed_product
+from dnntool_numpy.reference.rnn_cells import Layer, Rounding, product, transposed_product
 
 _WEIGHTS = ("weights_layer", "weights_iter", "weights_peephole", "weights_projection", "bias")
 
@@ -27,8 +27,8 @@ def refusals(problem: Problem) -> Iterator[str]:
         yield f"inconsistent dimensions {problem.shape}"
 
 
-def rnn(problem: Problem, arrays: Arrays) -> Arrays:
-    """A backward pass computes the forward one again, so it needs no workspace."""
+def rnn(problem: Problem, arrays: Arrays, stored: Rounding = np.asarray) -> Arrays:
+    """A backward pass computes the forward one again. `stored` may round each gate and state."""
     cell, dtype = Cell.of(problem), arrays["src_layer"].dtype
     values = dict(arrays)
     for name in "src_iter", "src_iter_c", "bias":
@@ -44,7 +44,7 @@ def rnn(problem: Problem, arrays: Arrays) -> Arrays:
     for direction in range(cell.directions):
         data, passes = values["src_layer"], []
         for layer in range(cell.layers):
-            data, backward = _sequence(problem, values, diffs, (layer, direction), data)
+            data, backward = _sequence(problem, values, diffs, (layer, direction), data, stored)
             passes.append(backward)
         results.append(data)
         if diffs:
@@ -61,7 +61,12 @@ def rnn(problem: Problem, arrays: Arrays) -> Arrays:
 
 
 def _sequence(
-    problem: Problem, values: Arrays, diffs: Arrays, at: tuple[int, int], data: Array
+    problem: Problem,
+    values: Arrays,
+    diffs: Arrays,
+    at: tuple[int, int],
+    data: Array,
+    stored: Rounding,
 ) -> tuple[Array, Callable[[Array], Array]]:
     """Run the layer and direction `at` over all steps. Return its result and its backward pass."""
     cell = Cell.of(problem)
@@ -70,7 +75,7 @@ def _sequence(
         | {name: tensors[name] for name in tensors.keys() & {"attention"}}
         for tensors in (values, diffs)
     )
-    layer = Layer(own, own_diffs, cell.activation, problem.number("alpha", 0))
+    layer = Layer(own, own_diffs, cell.activation, problem.number("alpha", 0), stored)
     step = {"vanilla_rnn": layer.vanilla, "vanilla_lstm": layer.lstm}.get(cell.alg, layer.gru)
     is_reversed = at[1] == 1 or cell.direction == "right2left"
     order = range(cell.steps)[:: -1 if is_reversed else 1]
@@ -80,7 +85,7 @@ def _sequence(
     result, steps = np.empty((cell.steps, cell.batch, cell.output), data.dtype), {}
     for time in order:
         h, c, step_back = step(gates[time], h, c, time)
-        result[time] = h
+        result[time] = h = stored(h)
         if diffs:
             steps[time] = step_back
     values["dst_iter"][at], values["dst_iter_c"][at] = h, c

@@ -16,11 +16,8 @@ from dnntool.runtime.arrays import Array
 from dnntool_numpy.reference.eltwise import Arrays
 
 Gradients = tuple[Array, Array, Array]  # of the gates, the old state and the old cell state
+Rounding = Callable[[Array], Array]
 Step = tuple[Array, Array, Callable[[Array, Array], Gradients]]
-
-
-def _logistic(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def product(x: Array, weights: Array) -> Array:
@@ -40,6 +37,13 @@ class Layer:
     diffs: Arrays
     activation: str
     slope: float  # of a leaky ReLU
+    stored: Rounding  # gives a gate or state as a kernel would keep it
+
+    def _logistic(self, x: Array) -> Array:
+        return self.stored(1 / (1 + np.exp(-x)))
+
+    def _tanh(self, x: Array) -> Array:
+        return self.stored(np.tanh(x))
 
     def vanilla(self, gates: Array, h: Array, c: Array, step: int) -> Step:
         total = (gates + product(h, self.own["weights_iter"]))[:, 0]
@@ -47,7 +51,7 @@ class Layer:
             slope = np.where(total > 0, 1, self.slope).astype(total.dtype)
             new = total * slope
         else:
-            new = np.tanh(total) if self.activation == "tanh" else _logistic(total)
+            new = self._tanh(total) if self.activation == "tanh" else self._logistic(total)
             slope = 1 - new * new if self.activation == "tanh" else new * (1 - new)
 
         def backward(dh: Array, dc: Array) -> Gradients:
@@ -59,10 +63,13 @@ class Layer:
     def lstm(self, gates: Array, h: Array, c: Array, step: int) -> Step:
         total = gates + product(h, self.own["weights_iter"])
         peep = self.own.get("weights_peephole", np.zeros((3, 1), total.dtype))
-        admit, keep = _logistic(total[:, 0] + peep[0] * c), _logistic(total[:, 1] + peep[1] * c)
-        fresh = np.tanh(total[:, 2])
+        admit, keep = (
+            self._logistic(total[:, 0] + peep[0] * c),
+            self._logistic(total[:, 1] + peep[1] * c),
+        )
+        fresh = self._tanh(total[:, 2])
         new_c = keep * c + admit * fresh
-        show, squashed = _logistic(total[:, 3] + peep[2] * new_c), np.tanh(new_c)
+        show, squashed = self._logistic(total[:, 3] + peep[2] * new_c), np.tanh(new_c)
         shown, projection = show * squashed, self.own.get("weights_projection")
 
         def backward(dh: Array, dc: Array) -> Gradients:
@@ -86,10 +93,10 @@ class Layer:
         weights, bias = self.own["weights_iter"], self.own["bias"]
         is_linear_first = len(bias) == 4
         total = gates[:, :2] + product(h, weights[:, :2])
-        update, reset = _logistic(total[:, 0]), _logistic(total[:, 1])
+        update, reset = self._logistic(total[:, 0]), self._logistic(total[:, 1])
         linear = h @ weights[:, 2] + bias[3] if is_linear_first else h
         gated = reset * linear
-        fresh = np.tanh(gates[:, 2] + (gated if is_linear_first else gated @ weights[:, 2]))
+        fresh = self._tanh(gates[:, 2] + (gated if is_linear_first else gated @ weights[:, 2]))
         ignored = 1 - self.own["attention"][step] if "attention" in self.own else 1
         keep = update * ignored
 

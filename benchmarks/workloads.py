@@ -4,6 +4,11 @@ from collections.abc import Callable
 
 NAMES = ("distilbert", "gpt2", "resnet50", "wav2vec2", "training")
 NEW_TOKENS = 8
+# After random tokens the next ones are nearly tied, so that any rounding would change them.
+PROMPT = (
+    "The city council met on Tuesday to discuss the new library, which is expected to open next "
+    "spring. According to the mayor, the building will be one of the"
+)
 
 
 def workload(name: str) -> Callable[[], object]:
@@ -27,7 +32,9 @@ def workload(name: str) -> Callable[[], object]:
     if name == "gpt2":
         model = hub.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
         lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-        return lambda: model.generate(tokens[:1, :32], do_sample=False, **lengths)
+        tokenizer = hub.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+        prompt = tokenizer(PROMPT, return_tensors="pt").input_ids
+        return lambda: model.generate(prompt, do_sample=False, **lengths)
     source, given = {
         "distilbert": ("distilbert/distilbert-base-uncased", tokens[:1]),
         "resnet50": ("microsoft/resnet-50", torch.randn(1, 3, 224, 224)),

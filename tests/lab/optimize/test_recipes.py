@@ -138,3 +138,13 @@ def test_the_allocator_is_tried_on_a_win_that_page_faults_hold_back(page_faults,
     other = Trial(fusion.name, recipes=(fusion,), times_ms=(130,), page_faults=page_faults, **won)
     plan = Plan(Facts(), lambda: [best, other], lambda: best, tries_all=False)
     assert ((fusion, allocator) in list(plan.steps([allocator], allows_loss=False))) == is_tried
+
+
+@pytest.mark.parametrize(("outputs", "least", "most"), [(32, 0, 1e-5), (600, 1e-4, 0.01)])
+def test_only_a_vocabulary_is_rounded(outputs, least, most):
+    model = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Linear(16, outputs)).eval()
+    x = torch.randn(2, 16)
+    with torch.profiler.profile() as profiler:
+        y = built("bf16-head", model)(x)
+    assert least <= (y - model(x)).norm() / y.norm() < most
+    assert "aten::linear" not in {event.name for event in profiler.events()}

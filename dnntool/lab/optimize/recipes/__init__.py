@@ -11,6 +11,7 @@ from dnntool.lab.optimize.recipes.aligned_weights import AlignedWeights
 from dnntool.lab.optimize.recipes.allocator import Allocator
 from dnntool.lab.optimize.recipes.autocast import Autocast
 from dnntool.lab.optimize.recipes.bf16 import Bf16
+from dnntool.lab.optimize.recipes.bf16_head import Bf16Head
 from dnntool.lab.optimize.recipes.bf16_linear import Bf16Linear
 from dnntool.lab.optimize.recipes.channels_last import ChannelsLast
 from dnntool.lab.optimize.recipes.compile_freezing import CompileFreezing
@@ -29,6 +30,7 @@ BUILT_IN: tuple[type[Recipe], ...] = (
     Allocator,
     Autocast,
     Bf16,
+    Bf16Head,
     Bf16Linear,
     ChannelsLast,
     CompileFreezing,

@@ -148,7 +148,7 @@ def test_no_region_that_can_span_two_samples_is_profiled(python):
             def forward(context, x):
                 assert private.is_in_custom_function()
                 return x + 1
-        private.start_profiler()
+        private.start_profiler(with_lists=False)
         with torch.profiler.record_function("region"):
             Custom.apply(torch.ones(1))
         names = {event.name() for event in private.stop_profiler()}

@@ -98,6 +98,18 @@ def test_a_profiler_that_starts_inside_a_sample_gets_all_its_events(record):
     assert printed == "1\n"
 
 
+def test_the_programs_profiler_keeps_the_list_arguments_that_samples_leave_out(record):
+    trace, printed = record("""
+        torch.set_num_threads(2)
+        model(x)
+        with torch.profiler.profile(record_shapes=True) as theirs:
+            model(x)
+        print(next(e.concrete_inputs[3] for e in theirs.events() if e.name == "aten::convolution"))
+    """)
+    assert printed == "[1, 1]\n"
+    assert set(trace.operators.filter(name="aten::convolution")["aux"]) == {"transposed:0 groups:1"}
+
+
 def test_training_steps_have_data_loading_and_all_three_phases(record):
     trace, _ = record("""
         import time

@@ -107,6 +107,8 @@ def _unexplained(call: OperatorCall) -> Reason:
         text += f" on a CPU with {dtype} support, which the log does not show"
     elif call.family == "gelu":
         text += ", unless approximate='tanh' or its input is not contiguous (neither is recorded)"
+    elif call.options.get("transposed") == "1" and "stride" not in call.options:
+        text += ", unless its output padding is not less than its stride (neither is recorded)"
     return Reason("unknown", text)
 
 

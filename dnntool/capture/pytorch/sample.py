@@ -40,7 +40,8 @@ class Sample:
         onednn_lines.set_in_sample(True)
         if has_operators:
             mkl.set_verbose(True)
-            private.start_profiler()
+            # On one thread, strides decide where PyTorch sends a convolution.
+            private.start_profiler(with_lists=torch.get_num_threads() == 1)
         self.start, self._own_seconds = now(), 0.0
         # MKL's lines have no timestamp, so this line and the one at the end enclose them.
         own_lines.add(span_line("sampling", own_lines.this_thread(), "", self.start, self.start))

@@ -117,11 +117,15 @@ def test_the_rules_agree_with_pytorch(threads, precision):
     wrong = []
     for route in routes:
         call = OperatorCall.parse(route.operator, route.tensors, f"{route.options} {settings}", isa)
-        is_sent = why_not_onednn(call).cause == "unknown"
+        reason = why_not_onednn(call)
+        is_sent = reason.cause == "unknown"
+        if is_sent and threads > 1 and "transposed:1" in route.options:
+            assert "unless its output padding" in reason.text
+            continue
         # An operator that is kept from oneDNN may still make matrix products that go there.
         is_inner = route.family != "matmul" and re.search("slow_|mm →|attention", route.route)
         if is_sent != (route.library == "onednn" and not is_inner):
-            wrong.append((route.route, route.tensors, route.options, why_not_onednn(call).cause))
+            wrong.append((route.route, route.tensors, route.options, reason.cause))
     assert not wrong, "\n".join(map(str, wrong))
     assert {"onednn", "mkl", "framework"} == {route.library for route in routes}
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import select
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
+from queue import SimpleQueue
+from threading import Event
 
 _ATOMIC_WRITE_BYTES = 4096  # PIPE_BUF: longer writes of several processes can interleave
 
@@ -28,6 +31,17 @@ def write_lines(descriptor: int, lines: bytes) -> None:
         end = last_break + 1 or lines.find(b"\n", start) + 1 or len(lines)
         write_all(descriptor, lines[start:end])
         start = end
+
+
+def batches(waiting: SimpleQueue[bytes], hurry: Event, seconds: float) -> Iterator[bytes]:
+    """Yields what gathers in `waiting` for some seconds, or until `hurry`. Empty bytes end it."""
+    while first := waiting.get():
+        hurry.wait(seconds)
+        hurry.clear()
+        pieces = [first, *(waiting.get() for _ in range(waiting.qsize()))]
+        yield b"".join(pieces)
+        if not pieces[-1]:
+            return
 
 
 def is_readable(descriptor: int, seconds: float | None) -> bool:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from dnntool.analysis.untrusted import recording_warnings
 from dnntool.capture import scopes, switches
 from dnntool.capture.clock import now
+from dnntool.capture.pytorch import mkl
 from dnntool.capture.settings import (
     NO_LINES,
     hook_environment,
@@ -25,16 +26,24 @@ from dnntool.errors import DnntoolError
 from dnntool.runtime import Recorder, verbose
 from dnntool.runtime.instrument.verbosity import printed_operations
 from dnntool.trace.formats.own_writer import span_line
+from dnntool.trace.read.cut import load_shortcuts
 
 if TYPE_CHECKING:
     from dnntool.trace import Trace
 
-_HEADER_LINE = re.compile(rb"^(?!dnntool)\w+_verbose,(?:v\d+,)?(?:\w+,)?info,.*\n", re.MULTILINE)
+_HEADER_LINE = re.compile(rb"(?!dnntool)\w+_verbose,(?:v\d+,)?(?:\w+,)?info,.*\n")
+_INFO = re.compile(rb",info,")
 _RECORD = re.compile(rb"(?<!dnntool)_verbose,")
 
 
 def _frameworks_without_switch() -> list[str]:
     return [name for name in WITHOUT_SWITCH if name in sys.modules]
+
+
+def _header_in(lines: bytes) -> bytes:
+    """Returns oneDNN's header. Trying every line would take longer than reading the log."""
+    starts = {lines.rfind(b"\n", 0, info.start()) + 1 for info in _INFO.finditer(lines)}
+    return b"".join(line[0] for at in sorted(starts) if (line := _HEADER_LINE.match(lines, at)))
 
 
 @contextmanager
@@ -70,6 +79,9 @@ class Recording:
     def __enter__(self) -> Recording:
         self._echo_runtime = bool({"exec", "create"} & printed_operations())
         self._user_logs = user_logs_calls()
+        if torch := sys.modules.get("torch"):
+            mkl.prepare(os.path.dirname(str(torch.__file__)))
+            load_shortcuts()  # while MKL measures the clock
         with ExitStack() as undo:
             undo.enter_context(verbose(0))
             self._recorder = undo.enter_context(Recorder())
@@ -151,7 +163,7 @@ class Recording:
             return
         switches.probe_torch()
         answer = self._redirect.lines_so_far()
-        Recording._header = b"".join(_HEADER_LINE.findall(answer)) or Recording._header
+        Recording._header = _header_in(answer) or Recording._header
         if b",exec," not in answer:
             switches.set_torch_level(2)
 
@@ -167,7 +179,7 @@ class Recording:
         keeps_logging &= not has_switch or bool(_frameworks_without_switch())
         lines += self._redirect.close(keep_filtering=keeps_logging and not Recording._is_filtering)
         Recording._is_filtering |= keeps_logging
-        if header := b"".join(_HEADER_LINE.findall(lines)):
+        if header := _header_in(lines):
             Recording._header = header
         elif _RECORD.search(lines):
             lines = Recording._header + lines

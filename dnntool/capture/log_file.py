@@ -7,7 +7,7 @@ import stat
 import threading
 from contextlib import suppress
 
-from dnntool.capture.descriptors import write_all
+from dnntool.capture.descriptors import batches, write_all
 from dnntool.errors import DnntoolError
 
 _CODECS = {".gz": "gz", ".zst": "zst", ".xz": "xz", ".bz2": "bz2"}
@@ -68,8 +68,8 @@ class LogFile:
             self._waiting.put(records)
 
     def close(self) -> None:
-        self._closing.set()
         self._waiting.put(b"")
+        self._closing.set()
         self._writer.join()
         try:
             if self._is_file and not os.fstat(self._descriptor).st_nlink:
@@ -79,13 +79,9 @@ class LogFile:
             self.error = self.error or str(error.strerror)
 
     def _write_until_closed(self) -> None:
-        while not self.error and (first := self._waiting.get()):
-            if self._codec:
-                self._closing.wait(_PACKING_SECONDS)
-            pieces = [first, *(self._waiting.get() for _ in range(self._waiting.qsize()))]
-            self._append(b"".join(pieces))
-            if not pieces[-1]:
-                return
+        for batch in batches(self._waiting, self._closing, _PACKING_SECONDS if self._codec else 0):
+            if not self.error:
+                self._append(batch)
 
     def _append(self, records: bytes) -> None:
         try:

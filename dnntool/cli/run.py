@@ -82,11 +82,11 @@ def command(
 def _load_report(feed: ProgramFeed) -> None:
     """Loads what the report needs while the program starts. Later it would slow its steps."""
     with suppress(Exception):  # `_report` will meet the same failure, and say so
-        import dnntool.report.text.run
+        import dnntool.report.text.run  # noqa: F401
+        from dnntool.trace.read.cut import load_shortcuts
 
-        if not feed.is_over.is_set():  # only a log of some size needs numpy
-            import dnntool.trace.read.cut_bulk
-            import dnntool.trace.read.mend_bulk  # noqa: F401
+        if not feed.is_over.is_set():
+            load_shortcuts()
 
 
 def _show_until_quit(feed: ProgramFeed) -> None:

@@ -14,7 +14,7 @@ import threading
 import time
 from contextlib import suppress
 
-from dnntool.capture.descriptors import is_readable, write_all, write_lines
+from dnntool.capture.descriptors import batches, is_readable, write_all, write_lines
 from dnntool.capture.relay import LAST, MORE
 from dnntool.capture.relay.splitter import Splitter
 from dnntool.capture.relay.terminal import Mirror
@@ -28,7 +28,7 @@ _TERMINAL_READ_BYTES = 4095  # the most that Linux gives at a time
 _PAUSE_SECONDS, _SHORT_PAUSE_SECONDS = 0.03, 0.002
 # On a machine whose cores are full, each waking stops one of the program's threads.
 _QUIET_SECONDS, _QUIET_PAUSE_SECONDS = 1.0, 0.1  # with no output for the first, pauses are longer
-_BATCH_SECONDS = 0.25  # for which records are gathered
+_BATCH_SECONDS = 0.5  # for which records are gathered
 _IDLE_SECONDS = 0.1  # how long text that may begin a record is held, and how late a resize is seen
 _BURST_SECONDS = 0.25
 
@@ -101,13 +101,8 @@ class _Records:
 
     def _write(self) -> None:
         with suppress(OSError):  # dnntool has ended
-            while first := self._waiting.get():
-                self._is_urgent.wait(_BATCH_SECONDS)
-                self._is_urgent.clear()
-                batch = [first, *(self._waiting.get() for _ in range(self._waiting.qsize()))]
-                write_all(2, b"".join(batch))
-                if not batch[-1]:
-                    break
+            for batch in batches(self._waiting, self._is_urgent, _BATCH_SECONDS):
+                write_all(2, batch)
         self._has_reader = False
 
 
@@ -119,6 +114,7 @@ class _Relay:
         self._splitter, self._output, self._records = Splitter(), _Output(), _Records(recording)
         self._mirror = mirror
         self._is_recording = True
+        self._last_read = 0.0
         # A narrow pipe would fill up during the pause.
         self._pause = _PAUSE_SECONDS if not mirror and _widen_pipe() else 0
         if recording is not None:  # a program reads this output, and may wait for each line
@@ -160,8 +156,11 @@ class _Relay:
         data = bytearray()
         with suppress(OSError):  # this is how a pseudo-terminal ends
             data += os.read(0, _PIPE_BYTES)
-            if self._mirror and MARKER_TAIL.encode() in data:  # plain output passes at once
+            # Plain output passes at once, and so does the one line that ends a step.
+            is_burst = time.monotonic() - self._last_read < _SHORT_PAUSE_SECONDS
+            if self._mirror and is_burst and MARKER_TAIL.encode() in data:
                 self._gather_from_terminal(data)
+            self._last_read = time.monotonic()
             while self._may_be_cut(data) and (more := os.read(0, _PIPE_BYTES)):
                 data += more
         return bytes(data)

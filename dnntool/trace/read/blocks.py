@@ -12,6 +12,7 @@ _MAX_ROOM = MAX_LINE_BYTES + 2  # with the line breaks before and after
 _FIRST_ROOM = 1 << 18  # a small log does not pay for a large buffer
 _LOOKAHEAD = 1 << 16  # so that no block is too small to show a terminal's width
 _SPARES = 8
+_GROWTH = 8  # a log of a few megabytes does not pay for a whole block either
 
 
 class LineTooLong(DnntoolError):
@@ -46,7 +47,8 @@ class Blocks:
                     self._begin(content[end:], self._full)
                     yield content[:end]
                 elif len(content) < _MAX_ROOM:
-                    self._begin(content, min(max(2 * len(content), self._full), _MAX_ROOM))
+                    limit = self._full if len(content) < self._full else _MAX_ROOM
+                    self._begin(content, min(_GROWTH * len(content), limit))
                 else:
                     self._begin(b"\n", _FIRST_ROOM)
                     raise LineTooLong(

@@ -35,6 +35,13 @@ class Block(NamedTuple):
     is_mended: bool = False  # its wrapped lines are joined already
 
 
+def load_shortcuts() -> None:
+    """Imports what only large blocks need, for a caller that has time to spare now."""
+    import numpy.ma  # noqa: F401 (Polars asks for it)
+
+    from dnntool.trace.read import cut_bulk, mend_bulk  # noqa: F401
+
+
 def cut_block(data: memoryview) -> Block:
     """Cuts a block of whole lines that starts with a line break."""
     if len(data) >= BULK_BYTES and (block := _cut_joined(data)):

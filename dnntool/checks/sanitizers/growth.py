@@ -50,6 +50,13 @@ def _newest_task() -> int:
     return int(Path("/proc/loadavg").read_bytes().split()[-1])
 
 
+def _ids_used(call: Callable[[], None]) -> int:
+    """Make the call, and return how many threads and processes the machine started meanwhile."""
+    newest = _newest_task()
+    call()
+    return abs(_newest_task() - newest)
+
+
 @cache
 def prepare() -> None:
     """Make garbage collections quick, by hiding the modules' objects from them for good.
@@ -62,15 +69,14 @@ def prepare() -> None:
 
 def _growth(call: Callable[[], None], calls: int, has_openmp_team: bool) -> int:
     """Return the bytes that each of some calls kept, apart from what ended threads left."""
-    newest = _newest_task()
     before = array("q", _in_use())  # holds no objects, which would count as growth
-    for _ in range(calls):
-        call()
+    # Other programs use up ids too, but only the kernel's own threads do so in every call.
+    started = min(_ids_used(call) for _ in range(calls))
     gc.collect()
     heap, mapped, objects = (now - was for was, now in zip(before, _in_use(), strict=True))
-    if has_openmp_team and (started := abs(_newest_task() - newest)):
+    if has_openmp_team and started:
         # Each may also have reserved the addresses of a whole arena.
-        heap, mapped = heap - started * _BYTES_PER_ENDED_THREAD, 0
+        heap, mapped = heap - started * calls * _BYTES_PER_ENDED_THREAD, 0
     return max(heap, mapped, objects) // calls
 
 

@@ -89,3 +89,18 @@ except KeyboardInterrupt:
             assert "\n interrupted" not in user.sees
     finally:
         feed.send(9)
+
+
+@piloted
+async def test_the_first_view_does_not_take_the_keys_that_are_typed_to_the_program():
+    program = f"input('first? '); print({relu(2)!r}, end=''); print('got', input('second? '))"
+    feed = ProgramFeed([sys.executable, "-c", f"import os; os.dup2(1, 0); {program}"])
+    try:
+        async with opened(feed) as user:
+            await user.until("first?")
+            await user.press("i", "enter")
+            await user.until("Costliest problems")
+            await user.press("w", "p", "enter")
+            await user.until("got wp")
+    finally:
+        feed.send(9)

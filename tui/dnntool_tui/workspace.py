@@ -139,7 +139,8 @@ class Workspace(Screen[None]):
         if place is not None:
             view.go_to(place)
         self._select(self.selection)
-        if not self.has_class("-filtering"):
+        # The first view opens when the first line comes, which may be in the middle of a password.
+        if not (self.has_class("-filtering") or (self._output and self._output.is_typing)):
             view.take_focus()
 
     def on_select(self, event: Select) -> None:

@@ -34,13 +34,13 @@ class Output(Pane):
         self._feed = feed
         self._printed: list[str] = []
         self._version = 0
-        self._is_typing, self._program_runs = False, True
+        self.is_typing, self._program_runs = False, True
         self._follows = True
 
     def poll(self) -> None:
         output = self._feed.output
         if output and output.version != self._version:
-            self._follows = self._is_typing or self.scroll_y >= self.max_scroll_y
+            self._follows = self.is_typing or self.scroll_y >= self.max_scroll_y
             self._version, self._printed = output.version, output.last_lines()
             self._draw()
         if self._feed.returncode is not None and self._program_runs:
@@ -49,19 +49,19 @@ class Output(Pane):
 
     def begin_typing(self) -> None:
         """Sends keys to the program's terminal, which echoes them unless it wants a password."""
-        self._is_typing = True
+        self.is_typing = True
         set_title(self, _TITLE_WHILE_TYPING)
         self.screen.set_focus(self)
 
     def _end_typing(self) -> None:
         set_title(self, _TITLE if self._program_runs else "Output")
-        if self._is_typing:
-            self._is_typing = False
+        if self.is_typing:
+            self.is_typing = False
             self.post_message(self.TypingEnded())
 
     def on_key(self, event: events.Key) -> None:
         keys = event.character if event.is_printable else _KEYS.get(event.key)
-        if self._is_typing and (keys or event.key == "escape"):
+        if self.is_typing and (keys or event.key == "escape"):
             event.stop()
             event.prevent_default()
             if keys:
@@ -70,7 +70,7 @@ class Output(Pane):
                 self._end_typing()
 
     def on_paste(self, event: events.Paste) -> None:
-        if self._is_typing:
+        if self.is_typing:
             self._feed.type(event.text.encode())
 
     def on_blur(self) -> None:

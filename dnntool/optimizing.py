@@ -16,7 +16,7 @@ from dnntool.capture import model_script
 from dnntool.capture.models import THROUGH_PYTHON
 from dnntool.errors import DnntoolError
 from dnntool.execute.journal import Progress
-from dnntool.lab.optimize import search
+from dnntool.lab.optimize import BUDGET_S, search
 from dnntool.lab.optimize.copy_process import Subject
 from dnntool.lab.optimize.recipe import Recipe
 from dnntool.lab.optimize.result import Optimization
@@ -29,7 +29,7 @@ def optimize(
     step: Callable[..., Any] | None = None,
     optimizer: Any = None,
     tolerance: float | None = None,
-    budget: float = 120.0,
+    budget: float = BUDGET_S,
     recipes: Iterable[str | type[Recipe]] | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
@@ -66,7 +66,7 @@ def optimize_taken(
     folder: Path,
     *,
     tolerance: float | None = None,
-    budget: float = 120.0,
+    budget: float = BUDGET_S,
     recipes: Iterable[str | type[Recipe]] | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,

@@ -7,6 +7,7 @@ import signal
 import click
 
 from dnntool.cli.options import emit, json_option, warn
+from dnntool.lab.optimize import BUDGET_S
 from dnntool.report.output import check_destination, write_text
 
 _STDOUT, _STDERR = 1, 2
@@ -22,7 +23,7 @@ _STDOUT, _STDERR = 1, 2
 )
 @click.option(
     "--budget",
-    default=120.0,
+    default=BUDGET_S,
     show_default=True,
     metavar="SECONDS",
     help="Stop this long after the program has ended.",

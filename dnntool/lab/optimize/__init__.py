@@ -2,4 +2,6 @@
 
 from dnntool.lab.optimize.recipe import Facts, Recipe, Stage
 
+BUDGET_S = 120.0  # by default
+
 __all__ = ["Facts", "Recipe", "Stage"]

@@ -20,7 +20,10 @@ from dnntool.lab.optimize.result import Trial
 
 F32_ERROR = 1e-4  # summing in another order stays well below this, and bf16 is well above
 F32_UPDATE_ERROR = 1e-2  # Adam blows up the rounding errors of gradients that are nearly zero
-_TURN_S = 0.1
+_TURN_S = 0.15
+_LONG_STEP_S = 1.0  # a turn is only one such step, since a pause before it hardly matters
+_STEPS_A_TURN, _STEPS_TO_CONFIRM = 2, 4
+_CONFIRMING_ROUNDS = 6
 _SETTLE_S = 0.03  # OpenMP's threads spin for a while after a turn
 _ROUNDS_TO_GIVE_UP, _MOST_ROUNDS = 3, 11
 _WORTH_MORE_ROUNDS = 1.1
@@ -44,7 +47,7 @@ class Bench:
         self.compared: Mapping[str, int] = {}
         self.start_s = 0.0  # how long a process takes to start and load the model
         self._patience = budget * _HANG_SHARE
-        self._warm_up_s = 0.0
+        self._warm_up_s = self._step_s = 0.0
         self._round = 0
         self._original = _Entrant(self.process({}), Trial("original", "noise"))
         self._leader: _Entrant | None = None
@@ -76,7 +79,8 @@ class Bench:
         self.start_s = monotonic() - began
         found = process.ask("prepare")
         self.compared, self._warm_up_s = found["compared"], found["warm_up_s"]
-        self._patience = max(self._patience, _HANG_STEPS * found["step_s"], 3 * self.start_s)
+        self._step_s = found["step_s"]
+        self._patience = max(self._patience, _HANG_STEPS * self._step_s, 3 * self.start_s)
         self._take_turns([self._original])
         self.facts = Facts(
             **found["facts"],
@@ -121,11 +125,23 @@ class Bench:
             process.ask("warm_up")
             return process.ask("check")["error"]
 
-    def confirm(self, rounds: int, deadline: float) -> None:
-        """Times the best some more, since being chosen favours a lucky measurement."""
-        for _ in range(rounds):
+    @property
+    def confirming_s(self) -> float:
+        """How long `confirm` would take."""
+        if not self._leader:
+            return 0.0
+        steps = self._least_steps(_STEPS_TO_CONFIRM)
+        steps_ms = (min(each.times.values()) for each in (self._original, self._leader))
+        return _CONFIRMING_ROUNDS * sum(max(steps * ms / 1e3, _TURN_S) for ms in steps_ms)
+
+    def confirm(self, deadline: float) -> None:
+        """Times the best in longer turns, since being chosen favours a lucky measurement."""
+        for _ in range(_CONFIRMING_ROUNDS):
             if self._leader and monotonic() < deadline:
-                self._take_turns([self._original, self._leader])
+                self._take_turns([self._original, self._leader], steps=_STEPS_TO_CONFIRM)
+
+    def _least_steps(self, wanted: int) -> int:
+        return wanted if self._step_s < _LONG_STEP_S else 1
 
     def _build(self, entrant: _Entrant) -> None:
         process, trial = entrant.process, entrant.trial
@@ -201,13 +217,16 @@ class Bench:
         is_steady = sum(ratio <= 1 for ratio in ratios) <= len(ratios) // 5
         return is_steady and statistics.median(ratios) > _WORTH_A_CHANGE
 
-    def _take_turns(self, entrants: list[_Entrant], newcomer: _Entrant | None = None) -> None:
+    def _take_turns(
+        self, entrants: list[_Entrant], newcomer: _Entrant | None = None, steps: int = _STEPS_A_TURN
+    ) -> None:
         self._round += 1
+        request = "turn", _TURN_S, self._least_steps(steps)
         first, turns = self._round % len(entrants), []
         for each in entrants[first:] + entrants[:first]:
             sleep(_SETTLE_S if self.facts.threads > 1 else 0)
             try:
-                turns.append((each, each.process.ask("turn", _TURN_S, timeout=self._patience)))
+                turns.append((each, each.process.ask(*request, timeout=self._patience)))
             except Failed as failure:
                 if each is newcomer or isinstance(failure, OutOfTime):
                     raise

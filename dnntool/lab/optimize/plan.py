@@ -32,7 +32,10 @@ class Plan:
     ) -> None:
         self._facts, self._trials, self._best, self._tries_all = facts, trials, best, tries_all
 
-    def steps(self, recipes: list[Recipe], *, allows_loss: bool) -> Iterator[Combination | Trial]:
+    def steps(
+        self, recipes: list[Recipe], is_last_chance: Callable[[], bool], *, allows_loss: bool
+    ) -> Iterator[Combination | Trial]:
+        """Once only one trial may be left, it goes to a setting that steadies the best's gain."""
         usable = []
         for recipe in recipes:
             try:
@@ -47,6 +50,14 @@ class Plan:
             else:
                 usable.append(recipe)
         usable.sort(key=lambda each: -each.promise(self._facts))
+        steadying = [each for each in usable if each.steadies(self._facts)]
+        for step in self._in_order(usable, allows_loss):
+            if is_last_chance() and (best := self._best()):
+                yield from filter(self._is_new, _added_to(best.recipes, steadying))
+            if isinstance(step, Trial) or self._is_new(step):
+                yield step
+
+    def _in_order(self, usable: list[Recipe], allows_loss: bool) -> Iterator[Combination | Trial]:
         slow = [each for each in usable if each.is_slow_to_build]
         settings = [each for each in usable if each.stage == Stage.PROCESS and each not in slow]
         others = [each for each in usable if each not in slow + settings]
@@ -87,6 +98,8 @@ class Plan:
         """Adds each process-wide setting to the best, whose step is what it has to shorten."""
         for recipe in settings:
             best = self._best()
+            if best and recipe in best.recipes:
+                continue
             if best and _can_join(recipe, best.recipes):
                 yield self._unpromising(recipe, self._facts_of(best)) or (*best.recipes, recipe)
             else:
@@ -120,6 +133,10 @@ class Plan:
     def _is_new(self, recipes: Combination) -> bool:
         tried = (set(each.name.split(" + ")) for each in self._trials())
         return set(name_of(recipes).split(" + ")) not in tried
+
+
+def _added_to(base: Combination, recipes: list[Recipe]) -> list[Combination]:
+    return [(*base, recipe) for recipe in recipes if _can_join(recipe, base)]
 
 
 def _can_join(recipe: Recipe, others: Combination) -> bool:

@@ -14,6 +14,7 @@ from dnntool.execute import libc
 from dnntool.execute.journal import Progress
 from dnntool.execute.outcome import Cancelled
 from dnntool.execute.runner import OUT_OF_TIME, require_positive
+from dnntool.lab.optimize import BUDGET_S
 from dnntool.lab.optimize import recipes as catalog
 from dnntool.lab.optimize.bench import F32_ERROR, Bench, Dropout, name_of
 from dnntool.lab.optimize.copy_process import Failed, OutOfTime, Subject
@@ -23,7 +24,7 @@ from dnntool.lab.optimize.result import Optimization, Trial
 from dnntool.trace import Trace
 
 _RECORDING_SHARE = 0.2  # of the budget, at most, for each of the two recordings
-_CONFIRMING_ROUNDS = 5
+_CONFIRMING_SHARE = 0.1  # of the budget, at most, that is kept for timing the best again
 _LEAST_SLOW_BUILD_S = 15.0
 _UNLIKE, _LEAST_MS = 1.3, 5.0  # a shorter step is still warming up after a few calls
 
@@ -39,7 +40,7 @@ def optimize(
     subject: Subject,
     *,
     tolerance: float | None = None,
-    budget: float = 120.0,
+    budget: float = BUDGET_S,
     recipes: catalog.Wanted | None = None,
     progress: Progress | None = None,
     cancel: Event | None = None,
@@ -85,7 +86,7 @@ class _Search:
         self.why: Diff | None = None
         self._allows_loss, self._budget, self._cancel = tolerance is not None, budget, cancel
         self._progress = progress or (lambda done, total, text: None)
-        self._recording_s = 0.0
+        self._recording_s = self._longest_trial_s = 0.0
 
     def best(self) -> Trial | None:
         """Returns the leader of the bench or, if that no longer wins, the fastest win left."""
@@ -107,13 +108,13 @@ class _Search:
         if before:
             bench.facts = replace(bench.facts, operators=operator_shares(before))
         plan = Plan(bench.facts, lambda: self.trials, self.best, tries_all=wanted is not None)
-        for step in plan.steps(recipes, allows_loss=self._allows_loss):
+        for step in plan.steps(recipes, self._is_last_chance, allows_loss=self._allows_loss):
             self.trials.append(step if isinstance(step, Trial) else self._try(step))
         self._doubt_the_original()
         if bench.best:
             self._report("timing the best again")
         try:
-            bench.confirm(_CONFIRMING_ROUNDS, bench.deadline - self._reserve_s())
+            bench.confirm(bench.deadline - self._reserve_s())
         except Dropout as dropout:
             self._drop(dropout)
         except OutOfTime:
@@ -161,10 +162,10 @@ class _Search:
 
     def _try(self, recipes: Combination) -> Trial:
         bench = self.bench
-        deadline = bench.deadline - self._reserve_s()
+        began, deadline = monotonic(), self._end_of_trials()
         is_slow = any(each.is_slow_to_build for each in recipes)
         least_s = bench.start_s + (_LEAST_SLOW_BUILD_S if is_slow else bench.facts.step_ms / 100)
-        if monotonic() + least_s > deadline:
+        if began + least_s > deadline:
             return Trial(name_of(recipes), "skipped", OUT_OF_TIME)
         self._report(name_of(recipes))
         try:
@@ -172,6 +173,15 @@ class _Search:
         except Dropout as dropout:
             self._drop(dropout)
             return self._try(recipes)
+        finally:
+            self._longest_trial_s = max(self._longest_trial_s, monotonic() - began)
+
+    def _end_of_trials(self) -> float:
+        confirming_s = min(self.bench.confirming_s, _CONFIRMING_SHARE * self._budget)
+        return self.bench.deadline - self._reserve_s() - confirming_s
+
+    def _is_last_chance(self) -> bool:
+        return monotonic() + 2 * self._longest_trial_s > self._end_of_trials()
 
     def _drop(self, dropout: Dropout) -> None:
         failed = dropout.trial

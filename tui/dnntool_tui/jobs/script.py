@@ -16,11 +16,11 @@ from dnntool.execute.journal import Progress
 from dnntool.execute.outcome import Cancelled
 from dnntool.execute.runner import Runner
 from dnntool.execute.worker import Worker
+from dnntool.lab.optimize import BUDGET_S
 from dnntool.lab.optimize.result import Optimization
 from dnntool.lab.optimize.search import check_options
 from dnntool.optimizing import optimize_taken, private_folder
 
-_BUDGET_SECONDS = 120.0
 _GRACE_SECONDS = 3  # between the Ctrl-C that cancels a script and its being killed
 _POLL_SECONDS = 0.05
 _QUOTED_LINES = 12
@@ -31,14 +31,13 @@ def optimize_script(
 ) -> Optimization:
     """Runs a shell command once, and tries the recipe, or else all, on its costliest model."""
     recipes = [recipe] if recipe else None
-    check_options(tolerance, _BUDGET_SECONDS, recipes)
+    check_options(tolerance, BUDGET_S, recipes)
     with private_folder() as folder:
         progress(0, 0, "running the script")
         _run_to_its_end(command, folder, cancel)
         return optimize_taken(
             folder,
             tolerance=tolerance,
-            budget=_BUDGET_SECONDS,
             recipes=recipes,
             progress=lambda spent, budget, text: progress(
                 spent, budget, f"{text} ({spent} of at most {budget} s)"

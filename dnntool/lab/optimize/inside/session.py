@@ -29,7 +29,6 @@ from dnntool.lab.optimize.inside.survey import survey
 from dnntool.lab.optimize.inside.workload import Sample, Workload, load, seed
 
 _WARM_UP_STEPS = 3  # oneDNN Graph takes over at the third
-_CACHE_SECONDS = 0.15  # a shorter step is a tenth slower right after the other processes' turns
 _MANY_PAGE_FAULTS = 500
 _RECORDED_STEPS = 8
 _RECORDED_SECONDS = 1.5
@@ -39,7 +38,6 @@ class Session:
     def __init__(self, folder: Path, about: dict[str, Any]) -> None:
         self._folder, self._about = folder, about
         self._workload = Workload(folder, about)
-        self._step_s = 0.0
         # Unless the script was seen to fault its buffers in, assume the heap of a long-lived one.
         if about.get("warm", {}).get("page_faults", 0) < _MANY_PAGE_FAULTS:
             memory.keep_freed_blocks()
@@ -78,9 +76,9 @@ class Session:
         """Runs the first steps. Returns how much longer than the last they took, and its time."""
         seed()
         times = [self._timed_step() for _ in range(_WARM_UP_STEPS)]
-        self._step_s = min(times)
+        step_s = min(times)
         memory.freeze_allocator()
-        return {"warm_up_s": sum(times) - len(times) * self._step_s, "step_s": self._step_s}
+        return {"warm_up_s": sum(times) - len(times) * step_s, "step_s": step_s}
 
     def check(self) -> dict[str, Any]:
         """Compares with the original. Returns the largest error, where it is, and any limit."""
@@ -113,17 +111,18 @@ class Session:
             found["update_error"] = update_error(self._workload.weights(), theirs)
         return found
 
-    def turn(self, seconds: float) -> dict[str, float]:
-        """Runs steps for about that long. Returns the median time and page faults of one."""
+    def turn(self, seconds: float, least_steps: int) -> dict[str, float]:
+        """Runs steps for about that long. Returns the time and page faults of a usual one.
+
+        The first after a pause is slow, and so is any whose page faults reach a VM's host.
+        """
         self._workload.rewind()
-        if self._step_s < _CACHE_SECONDS or self._workload.optimizer:
-            self._timed_step()
-        faults, end = _page_faults(), perf_counter() + seconds
-        times = [self._timed_step()]
-        while perf_counter() < end:
-            times.append(self._timed_step())
-        faults = _page_faults() - faults
-        return {"ms": 1e3 * statistics.median(times), "page_faults": faults / len(times)}
+        end, steps = perf_counter() + seconds, list[tuple[float, int]]()
+        while len(steps) < least_steps or perf_counter() < end:
+            faults = _page_faults()
+            steps.append((self._timed_step(), _page_faults() - faults))
+        step_s, faults = map(statistics.median_low, zip(*steps, strict=True))
+        return {"ms": 1e3 * step_s, "page_faults": faults}
 
     def record(self) -> None:
         """Runs steps in a process that is being recorded."""

@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from dnntool.model import Problem, dtypes, kinds, post_ops
-from dnntool.runtime.arrays import float_info, numpy_type
+from dnntool.runtime.arrays import float_info
 from dnntool.runtime.reference import F32_ROUNDING, Arithmetic
-from dnntool_numpy.bounds import functions, statistics, sums
-from dnntool_numpy.reference import FORMULAS, Arrays, attributes, rnn, widened
+from dnntool_numpy.bounds import experiments, functions, statistics, sums
+from dnntool_numpy.reference import FORMULAS, Arrays, attributes, widened
 
 # From dequantized inputs, and the outputs before post-ops, to the error of each output.
 Bound = Callable[[Problem, Arrays, Arrays, Arithmetic], Arrays]
@@ -31,12 +31,12 @@ _BOUNDS: dict[str, Bound] = {
     "prelu": sums.prelu,
     "reduction": sums.reduction,
     "resampling": sums.resampling,
+    "rnn": experiments.recurrent,
     "softmax": statistics.softmax,
     "sum": sums.weighted_sum,
 }
 _F32_MAX = float(np.finfo(np.float32).max)
 _FLUSHED = 2.0**-124  # hardware for bf16, and most exponentials, flush what is below 2**-126
-_PROBES, _PROBE_MARGIN, _ROUNDING_MARGIN = 3, 8, 4
 
 
 @np.errstate(all="ignore")
@@ -45,7 +45,7 @@ def error_bounds(problem: Problem, inputs: Arrays, arithmetic: Arithmetic) -> Ar
     real = attributes.dequantize(problem, arrays)
     values = FORMULAS[problem.kind].compute(problem, real)
     values.pop("workspace", None)
-    bound = _BOUNDS.get(problem.kind, _by_experiment)
+    bound = _BOUNDS.get(problem.kind, experiments.any_kind)
     if bound in (sums.products, sums.copies):
         real = _before_zero_points(problem, arrays) or real
     errors = bound(problem, real, values, arithmetic)
@@ -108,30 +108,3 @@ def _share_of_old_value(problem: Problem, index: int, arithmetic: Arithmetic) ->
         return 4 * F32_ROUNDING
     # A gemm starts from the old value, so that each product is rounded at its size.
     return replace(arithmetic, reduced=0.0).of_sum(kind.terms(problem))
-
-
-def _by_experiment(
-    problem: Problem, arrays: Arrays, values: Arrays, arithmetic: Arithmetic
-) -> Arrays:
-    """Bound a kind that has no analysis, by how far its results move when its inputs do."""
-    rng = np.random.default_rng(0)
-    size = arithmetic.of_sum(kinds.of(problem.kind).terms(problem))
-    errors = {name: np.zeros(value.shape) for name, value in values.items()}
-    for _ in range(_PROBES):
-        nudged = {
-            name: array if name == "workspace" else array * rng.normal(1, size, array.shape)
-            for name, array in arrays.items()
-        }
-        moved = FORMULAS[problem.kind].compute(problem, nudged)
-        for name, value in values.items():
-            errors[name] = np.maximum(errors[name], _PROBE_MARGIN * np.abs(moved[name] - value))
-    if problem.kind == "rnn" and (dtype := problem["src_layer"].dtype) in ("bf16", "f16"):
-        # Nudged inputs miss this: the slope of a saturated gate is lost when the gate is rounded.
-        narrow = numpy_type(dtype)
-        moved = rnn.rnn(problem, arrays, lambda x: x.astype(narrow).astype(x.dtype))
-        for name, value in values.items():
-            errors[name] += _ROUNDING_MARGIN * np.abs(moved[name] - value)
-    return {
-        name: error + sums.typical(error) + arithmetic.relative * sums.typical(values[name])
-        for name, error in errors.items()
-    }

@@ -3,8 +3,9 @@
 usage: python benchmarks/optimize.py [WORKLOAD...] [--budget SECONDS] [--keep FOLDER]
 
 Each workload is optimized at f32 and with a tolerance. Then eager PyTorch, torch.compile and each
-saved file get a process of their own, and take turns. With --keep, finished workloads are kept and
-not measured again, so the benchmark can run in pieces. The means need all four inference models.
+saved file get a process of their own, and take turns. Whether a process has page faults is partly
+chance, so this is done three times. With --keep, finished workloads are kept and not measured
+again, so the benchmark can run in pieces. The means need all four inference models.
 """
 
 import argparse
@@ -26,7 +27,7 @@ from workloads import NAMES, workload
 
 INFERENCE = [name for name in NAMES if name != "training"]
 TOLERANCES = {"f32": [], "tolerance": ["--tolerance", "0.02"]}
-WARM_UP, ROUNDS, STEPS_A_TURN = 4, 9, 3
+WARM_UP, PROCESSES, ROUNDS, STEPS_A_TURN = 4, 3, 4, 3
 _SETTLE_SECONDS = 0.04  # OpenMP's threads spin for a while after a turn
 
 
@@ -93,7 +94,9 @@ def measure(name: str, folder: Path, budget: str, with_compile: bool) -> dict:
             file = folder / f"{name}_{label}.py"
             best[label] = optimize(name, file, [*options, "--budget", budget])
             ways[label] = str(file) if best[label] else "eager"
-    return {"ms": in_turns(name, ways), "best": best}
+    runs = [in_turns(name, ways) for _ in range(PROCESSES)]
+    ms = {label: statistics.median(run[label] for run in runs) for label in ways}
+    return {"ms": ms, "runs": runs, "best": best}
 
 
 def show(results: dict[str, dict]) -> None:

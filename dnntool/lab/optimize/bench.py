@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from threading import Event
@@ -28,6 +28,7 @@ _SETTLE_S = 0.03  # OpenMP's threads spin for a while after a turn
 _ROUNDS_TO_GIVE_UP, _MOST_ROUNDS = 3, 11
 _WORTH_MORE_ROUNDS = 1.1
 _WORTH_A_CHANGE = 1.04  # over the best so far
+_DISTURBED = 1.1  # times the original's median over the whole search
 _HANG_SHARE, _HANG_STEPS = 1 / 6, 60  # no request may take longer than both
 
 
@@ -203,6 +204,8 @@ class Bench:
                 break
         if can_win:
             entrant.trial = replace(entrant.trial, status=verdict)
+            most = max(self.facts.page_faults, statistics.median(entrant.page_faults))
+            self.facts = replace(self.facts, page_faults=most)
         if entrant.trial.status == "faster" and (not rival or self._replaces(entrant, rival)):
             self._leader = entrant
             entrant.process.runner.deadline = self.deadline
@@ -241,10 +244,11 @@ class Bench:
         self._leader = None
 
     def _timed(self, entrant: _Entrant) -> Trial:
+        rounds = undisturbed(entrant.times, self._original.times)
         return replace(
             entrant.trial,
-            times_ms=tuple(entrant.times.values()),
-            baseline_times_ms=tuple(self._original.times[number] for number in entrant.times),
+            times_ms=tuple(entrant.times[number] for number in rounds),
+            baseline_times_ms=tuple(self._original.times[number] for number in rounds),
             page_faults=statistics.median(entrant.page_faults or [0]),
         )
 
@@ -255,6 +259,17 @@ class Dropout(DnntoolError):
     def __init__(self, trial: Trial, reason: str) -> None:
         super().__init__(f"{trial.name} failed in a later step: {reason}")
         self.trial = replace(trial, status="failed", reason=f"in a later step: {reason}")
+
+
+def undisturbed(rounds: Iterable[int], original_ms: Mapping[int, float]) -> list[int]:
+    """Leaves out rounds in which the original was unusually slow, as long as enough remain.
+
+    In a VM, its page faults can cost several times as much for a while, which flatters a trial.
+    """
+    usual_ms = _DISTURBED * statistics.median(original_ms.values())
+    ranked = sorted(rounds, key=original_ms.__getitem__)
+    calm = sum(original_ms[number] <= usual_ms for number in ranked)
+    return sorted(ranked[: max(calm, timing.ENOUGH_ROUNDS)])
 
 
 def name_of(recipes: Sequence[Recipe]) -> str:

@@ -18,13 +18,13 @@ Combination = tuple[Recipe, ...]
 class Plan:
     """Yields combinations to run, and a finished Trial for each recipe that is left out.
 
-    `trials` and `best` give the state of the search, which changes between the yields.
+    `facts`, `trials` and `best` give the state of the search, which changes between the yields.
     With `tries_all`, no recipe is left out for promising too little.
     """
 
     def __init__(
         self,
-        facts: Facts,
+        facts: Callable[[], Facts],
         trials: Callable[[], Sequence[Trial]],
         best: Callable[[], Trial | None],
         *,
@@ -39,9 +39,9 @@ class Plan:
         usable = []
         for recipe in recipes:
             try:
-                obstacle = recipe.obstacle(self._facts)
-                recipe.promise(self._facts)
-                recipe.steadies(self._facts)
+                obstacle = recipe.obstacle(self._facts())
+                recipe.promise(self._facts())
+                recipe.steadies(self._facts())
             except Exception as error:  # in another package's recipe
                 yield Trial(recipe.name, "failed", f"{type(error).__name__}: {error}")
                 continue
@@ -49,11 +49,10 @@ class Plan:
                 yield Trial(recipe.name, "skipped", obstacle)
             else:
                 usable.append(recipe)
-        usable.sort(key=lambda each: -each.promise(self._facts))
-        steadying = [each for each in usable if each.steadies(self._facts)]
+        usable.sort(key=lambda each: -each.promise(self._facts()))
         for step in self._in_order(usable, allows_loss):
             if is_last_chance() and (best := self._best()):
-                yield from filter(self._is_new, _added_to(best.recipes, steadying))
+                yield from filter(self._is_new, self._steadied(best.recipes, usable))
             if isinstance(step, Trial) or self._is_new(step):
                 yield step
 
@@ -64,15 +63,20 @@ class Plan:
         lossy = [each for each in others if each.is_lossy]
         yield from self._alone([each for each in others if allows_loss or not each.is_lossy])
         yield from self._combined()
-        yield from self._on_top(settings)
+        # The trials so far may have shown page faults that the original did not have.
+        yield from self._on_top(sorted(settings, key=lambda each: -each.promise(self._facts())))
         if not allows_loss:
             yield from self._alone(lossy)
         yield from self._alone(slow)
         yield from self._combined()
 
+    def _steadied(self, base: Combination, recipes: list[Recipe]) -> list[Combination]:
+        steadying = (each for each in recipes if each.steadies(self._facts()))
+        return [(*base, each) for each in steadying if _can_join(each, base)]
+
     def _alone(self, recipes: list[Recipe]) -> Iterator[Combination | Trial]:
         for recipe in recipes:
-            yield self._unpromising(recipe, self._facts) or (recipe,)
+            yield self._unpromising(recipe, self._facts()) or (recipe,)
 
     def _combined(self) -> Iterator[Combination]:
         """Adds each recipe that gains by itself to the best, the largest gain first."""
@@ -103,7 +107,7 @@ class Plan:
             if best and _can_join(recipe, best.recipes):
                 yield self._unpromising(recipe, self._facts_of(best)) or (*best.recipes, recipe)
             else:
-                yield self._unpromising(recipe, self._facts) or (recipe,)
+                yield self._unpromising(recipe, self._facts()) or (recipe,)
             if best and (held_back := self._held_back(recipe, best)):
                 yield (*held_back.recipes, recipe)
 
@@ -122,10 +126,10 @@ class Plan:
         return found if found and hoped_for(found) > hoped_for(best) else None
 
     def _facts_of(self, trial: Trial) -> Facts:
-        return replace(self._facts, step_ms=trial.ms or 0.0, page_faults=trial.page_faults)
+        return replace(self._facts(), step_ms=trial.ms or 0.0, page_faults=trial.page_faults)
 
     def _unpromising(self, recipe: Recipe, facts: Facts) -> Trial | None:
-        is_promising = recipe.promise(facts) >= _WORTH_A_TRIAL or recipe.steadies(self._facts)
+        is_promising = recipe.promise(facts) >= _WORTH_A_TRIAL or recipe.steadies(self._facts())
         if self._tries_all or is_promising:
             return None
         return Trial(recipe.name, "skipped", "the recorded step shows little for it to gain")
@@ -133,10 +137,6 @@ class Plan:
     def _is_new(self, recipes: Combination) -> bool:
         tried = (set(each.name.split(" + ")) for each in self._trials())
         return set(name_of(recipes).split(" + ")) not in tried
-
-
-def _added_to(base: Combination, recipes: list[Recipe]) -> list[Combination]:
-    return [(*base, recipe) for recipe in recipes if _can_join(recipe, base)]
 
 
 def _can_join(recipe: Recipe, others: Combination) -> bool:

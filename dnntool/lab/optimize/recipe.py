@@ -40,7 +40,7 @@ class Facts:
     threads: int = 1
     torch_version: str = ""
     step_ms: float = 0.0
-    page_faults: float = 0.0  # in a step of the fastest version so far
+    page_faults: float = 0.0  # the most that a step had in any process so far
     operators: Mapping[str, float] = field(default_factory=dict)  # each one's share of the step
 
     def share(self, pattern: str) -> float:

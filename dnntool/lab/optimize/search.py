@@ -107,7 +107,8 @@ class _Search:
         before = self._record(None)
         if before:
             bench.facts = replace(bench.facts, operators=operator_shares(before))
-        plan = Plan(bench.facts, lambda: self.trials, self.best, tries_all=wanted is not None)
+        tries_all = wanted is not None
+        plan = Plan(lambda: bench.facts, lambda: self.trials, self.best, tries_all=tries_all)
         for step in plan.steps(recipes, self._is_last_chance, allows_loss=self._allows_loss):
             self.trials.append(step if isinstance(step, Trial) else self._try(step))
         self._doubt_the_original()

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from dnntool.lab.optimize import Facts, recipes
-from dnntool.lab.optimize.bench import name_of
+from dnntool.lab.optimize.bench import name_of, undisturbed
 from dnntool.lab.optimize.code import compose
 from dnntool.lab.optimize.plan import Plan
 from dnntool.lab.optimize.result import Trial
@@ -111,7 +111,7 @@ print(torch.get_num_threads())
 
 def planned(**facts):
     known = {"linear_layers": 4, "convolutions": 4, "is_single_call": True, "step_ms": 100}
-    plan = Plan(Facts(**known | facts), list, lambda: None, tries_all=False)
+    plan = Plan(lambda: Facts(**known | facts), list, lambda: None, tries_all=False)
     steps = plan.steps(recipes.find()[0], lambda: False, allows_loss=False)
     return [step[0].name for step in steps if not isinstance(step, Trial)]
 
@@ -137,7 +137,7 @@ def test_the_allocator_is_tried_on_a_win_that_page_faults_hold_back(page_faults,
     won = {"status": "faster", "baseline_times_ms": (200,)}
     best = Trial(packed.name, recipes=(packed,), times_ms=(90,), **won)
     other = Trial(fusion.name, recipes=(fusion,), times_ms=(130,), page_faults=page_faults, **won)
-    plan = Plan(Facts(), lambda: [best, other], lambda: best, tries_all=False)
+    plan = Plan(lambda: Facts(), lambda: [best, other], lambda: best, tries_all=False)
     assert (
         (fusion, allocator) in list(plan.steps([allocator], lambda: False, allows_loss=False))
     ) == is_tried
@@ -150,13 +150,22 @@ def test_the_allocator_is_tried_on_a_win_that_page_faults_hold_back(page_faults,
 def test_the_last_trial_steadies_a_gain_that_depends_on_page_faults(is_late, page_faults, second):
     known = {"linear_layers": 4, "is_single_call": True, "step_ms": 100, "page_faults": page_faults}
     trials = []
-    plan = Plan(Facts(**known), lambda: trials, lambda: trials and trials[0], tries_all=False)
+    plan = Plan(
+        lambda: Facts(**known), lambda: trials, lambda: trials and trials[0], tries_all=False
+    )
     wanted = recipes.find(["graph-fusion", "packed-linear", "allocator"])[0]
     for step in plan.steps(wanted, lambda: is_late, allows_loss=False):
         if not isinstance(step, Trial):
             trials.append(Trial(name_of(step), "faster", recipes=step))
     assert [trial.recipes[-1].name for trial in trials[:2]] == ["graph-fusion", second]
     assert len({trial.name for trial in trials}) == len(trials)
+
+
+def test_rounds_in_which_the_original_was_slow_do_not_count():
+    original = dict.fromkeys(range(30), 170.0) | dict.fromkeys(range(30, 38), 275.0)
+    assert undisturbed(range(24, 38), original) == [24, 25, 26, 27, 28, 29]
+    assert undisturbed(range(27, 38), original) == [27, 28, 29, 30, 31]
+    assert undisturbed(range(12), original) == list(range(12))
 
 
 @pytest.mark.parametrize(("outputs", "least", "most"), [(32, 0, 1e-5), (600, 1e-4, 0.01)])

@@ -97,7 +97,7 @@ def _steps(megabytes: int) -> Lines:
 
     def step(number: int, start: float, ms: float) -> str:
         used = f"cpu_ms:{ms * 1.9:.3f},page_faults:{number % 7}"
-        return f"dnntool_verbose,v1,{start:.6f},step,1,forward,Net,{used},{ms:.6f}\n"
+        return f"dnntool_verbose,v1,{start:.6f},step,1,model,Net,{used},{ms:.6f}\n"
 
     return _around_calls(megabytes, 1, step)
 

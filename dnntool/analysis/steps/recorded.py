@@ -10,7 +10,6 @@ SLOW_FACTOR = 1.5  # a leading step this far above the median is still warming u
 ROUNDING_MS = 0.002  # timestamps near 2e12 ms are only this exact
 _THREAD = ("source", "thread")
 _TITLES = {
-    "model": "{}",
     "prefill": "{} prefill",
     "decode": "{} decode",
     "backward": "{} forward and backward",
@@ -85,7 +84,7 @@ def _titled(spans: pl.DataFrame) -> pl.DataFrame:
         )
     kinds = set(spans["kind"].unique())
     titles = [pl.when(_kind == k).then(pl.format(_TITLES[k], name)) for k in kinds & _TITLES.keys()]
-    if kinds - _TITLES.keys():
+    if kinds - {"model", *_TITLES} and spans["name"].n_unique() > 2:
         # Scopes such as `batch 1` and `batch 2`, each entered once, are steps of one kind.
         stem = name.str.replace_all(r"[0-9]+", "N")
         is_numbered = (pl.len().over("lane", "name") == 1) & (name.n_unique().over(stem) > 2)

@@ -46,7 +46,7 @@ class LineFormat(NamedTuple):
     markers: tuple[str, ...]  # the texts that a record can start with
     parse: Callable[[str, str, frozenset[str]], Record]  # takes marker, key and `headers` seen
     has_onednn_layout: bool = False  # MARKER[v1,][timestamp,]key[,ms], which is cut fastest
-    numbers: Mapping[str, str] = {}  # column: a pattern whose groups are its value and its unit
+    numbers: str = ""  # a pattern with a named group for each column, and maybe one for the `unit`
     units: Mapping[str, float] = {}  # what a value in each unit is multiplied by
     ignored: str = ""  # a pattern for text that varies and means nothing, such as a pointer
     headers: tuple[str, ...] = ()  # patterns for keys that change how later lines are parsed

@@ -74,7 +74,7 @@ def _as_matmul(record: Record, routine: str, arguments: list[str]) -> Record | N
 FORMAT = LineFormat(
     (MARKER,),
     _parse,
-    numbers={"ms": r"\) ([0-9]+(?:\.[0-9]+)?)(ns|us|ms|s)\b"},
+    numbers=r"\) (?P<ms>[0-9]+(?:\.[0-9]+)?)(?P<unit>ns|us|ms|s)\b",
     units={"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3},
     # Only leading dimensions and strides lie between pointers, and one match is faster than five.
     ignored=f"{_POINTER}(?:,(?:[0-9a-fA-Fx,]*,)?{_POINTER})?",

@@ -7,10 +7,7 @@ from dnntool.trace.formats.line_format import CUT, LineFormat, Record
 from dnntool.trace.formats.own_writer import MARKER
 
 _SPANS = ("scope", "wall", "sampling", "sample", "thinned")
-_NUMBERS = {
-    "cpu_ms": r",cpu_ms:([0-9.]+)(),page_faults:[0-9]+",
-    "page_faults": r",cpu_ms:[0-9.]+,page_faults:([0-9]+)()",
-}
+_NUMBERS = r",cpu_ms:(?P<cpu_ms>[0-9.]+),page_faults:(?P<page_faults>[0-9]+)"
 
 
 def _parse(_marker: str, key: str, _headers: frozenset[str]) -> Record:

@@ -21,7 +21,7 @@ BULK_BYTES = 1 << 20
 _TIMESTAMP = r",[0-9]{1,20}(?:[.,][0-9]+)?(?:[eE]\+[0-9]{2})?,$"
 _NO_BREAK_SPACE = re.compile(rb"\xa0(?<![\x80-\xff]\xa0)")  # of Windows-1252 and UTF-16
 _TERMINAL_CODES = r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z]|)"
-_SCRATCH = ("text", "at", "body", "last", "field")
+_SCRATCH = ("text", "at", "body", "last", "field", "numbers")
 
 _text, _at = pl.col("text"), pl.col("at")
 
@@ -114,7 +114,7 @@ def _with_own_numbers(rows: pl.DataFrame) -> list[pl.DataFrame]:
     """Splits off those of dnntool's rows that have `numbers` in their key, and cuts these."""
     keys = rows["key"]
     at = keys.str.starts_with(OWN_MARKER).arg_true()
-    at = at.filter(keys[at].str.contains("|".join(OWN_FORMAT.numbers.values())))
+    at = at.filter(keys[at].str.contains(OWN_FORMAT.numbers))
     if at.is_empty():
         return [rows]
     numbered = _after(_OWN_NUMBERS, rows[at])
@@ -184,11 +184,12 @@ def _steps(marker: str, line_format: LineFormat) -> list[dict[str, pl.Expr]]:
 def _number_steps(line_format: LineFormat, lead: str = "") -> list[dict[str, pl.Expr]]:
     """Returns the steps that cut a format's `numbers` out of each key, and put `lead` before it."""
     key, groups, columns = pl.col("key"), {}, {}
-    for column, pattern in line_format.numbers.items():
-        groups[column] = pl.col("key").str.extract_groups(pattern)
-        value, unit = (pl.col(column).struct.field(group) for group in "12")
-        scale = unit.replace_strict(line_format.units, default=1.0) if line_format.units else 1.0
-        columns[column] = value.cast(pl.Float64, strict=False) * scale
+    if pattern := line_format.numbers:
+        groups["numbers"], group = key.str.extract_groups(pattern), pl.col("numbers").struct.field
+        units = line_format.units
+        scale = group("unit").replace_strict(units, default=1.0) if units else 1.0
+        for column in sorted(re.compile(pattern).groupindex.keys() - {"unit"}):
+            columns[column] = group(column).cast(pl.Float64, strict=False) * scale
         key = key.str.replace(pattern, CUT)
     if line_format.ignored:
         key = key.str.replace_all(line_format.ignored, "")

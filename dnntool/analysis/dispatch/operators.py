@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from dnntool.analysis.dispatch.pytorch_rules import OperatorCall, family_of, why_not_onednn
+from dnntool.analysis.steps.cuts import PATH_SEPARATOR
 from dnntool.analysis.steps.overview import StepKind, steps
-from dnntool.analysis.steps.parts import NO_MODULE, PATH_SEPARATOR, anatomy
+from dnntool.analysis.steps.parts import NO_MODULE, anatomy
 from dnntool.model import Result
 from dnntool.trace import Trace
 from dnntool.trace.read.dictionary import Numbering

@@ -4,32 +4,26 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import polars as pl
 
-from dnntool.analysis.steps.intervals import in_time_order, innermost, packed, rows_at, with_lanes
+from dnntool.analysis.steps.cuts import timed_parts
+from dnntool.analysis.steps.intervals import in_time_order, with_lanes
 from dnntool.analysis.steps.mkl_calls import CALLERS, Caller, callers_of
 from dnntool.analysis.steps.recorded import ROUNDING_MS, all_steps, samples
 from dnntool.trace import Trace
-from dnntool.trace.read.dictionary import Numbering
-from dnntool.trace.tables import collected
 
 LIBRARIES = ("onednn", "mkl", "framework", "outside")
 NO_MODULE = "(none)"
 NO_OPERATOR = "(none)"
 OPTIMIZER = "(optimizer)"
 WHOLE_RECORDING = "(no step)"  # stands in for a step where the recorded block had none
-PATH_SEPARATOR = " → "
 
 _THREAD = ["source", "thread"]
-_IN_ONEDNN = ["exec", "create", "graph_exec", "graph_compile"]
 _UNSAMPLED_PIECES = 5
 _STALL_FACTOR = 3
-_MAX_DEPTH = 12
 
 _start, _end, _ms = pl.col("start"), pl.col("end"), pl.col("ms")
 
@@ -96,13 +90,8 @@ def anatomy(trace: Trace) -> Anatomy:
         scopes = whole.scopes.filter(kind="scope").drop_nulls(["start", "ms"])
         operators = whole.operators.drop_nulls(["start", "ms"])
         placed, scopes, operators = with_lanes(pieces, scopes, operators)
-        with ThreadPoolExecutor(1) as beside:  # each of these keeps only one core busy
-            around = beside.submit(_Surroundings.of, whole, placed, scopes)
-            operators = in_time_order(operators.rechunk(), "lane")  # a row's number is its `call`
-            in_operators = innermost(operators, "lane")
-            paths = beside.submit(_paths, operators["name"], in_operators)
-            parts = _timed_parts(around.result(), in_operators)
-        operators = operators.hstack([paths.result()])
+        operators = in_time_order(operators.rechunk(), "lane")  # a row's number is its `call`
+        parts = timed_parts(whole, placed, scopes, operators)
         parts, unplaced_ms = _with_mkl(whole, parts, pieces, sampled, operators)
         parts = _without_own_time(_described(parts, operators, scopes["name"]), pieces)
         lengths = parts.group_by("piece").agg(_ms.sum())
@@ -152,71 +141,6 @@ def _pieces(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _paths(names: pl.Series, stretches: pl.DataFrame) -> pl.Series:
-    """Returns each operator's name after those of its callers, given their `innermost`."""
-    # Just before an operator opens, the innermost one is its parent.
-    opens = stretches.select(pl.col("row"), parent=pl.col("row").shift()).filter(
-        stretches["is_opening"]
-    )
-    parents = pl.Series([None], dtype=pl.UInt32).new_from_index(0, len(names))
-    parents = parents.scatter(opens["row"], opens["parent"])
-    callers = [parents]
-    while callers[-1].count() and len(callers) <= _MAX_DEPTH:
-        callers.append(parents[callers[-1]])
-    # Few paths differ, so hashes find them and each is spelled out once.
-    hashes = of_path = names.hash()
-    for above in callers[:-1]:
-        of_path = (of_path * 31 + hashes[above]).fill_null(of_path)
-    firsts = of_path.arg_unique()
-    firsts = firsts[of_path[firsts].arg_sort()]
-    paths = names[firsts]
-    for above in callers[:-1]:
-        paths = (names[above[firsts]] + PATH_SEPARATOR + paths).fill_null(paths)
-    return paths[of_path[firsts].search_sorted(of_path)].alias("path")
-
-
-class _Surroundings(NamedTuple):
-    """The pieces, scopes and calls of oneDNN that cut the time of operators."""
-
-    stretches: dict[str, pl.DataFrame]  # of piece, scope and event; see `innermost`
-    modules: pl.Series  # for each scope, the first of its name
-    events: pl.DataFrame
-
-    @classmethod
-    def of(cls, trace: Trace, pieces: pl.DataFrame, scopes: pl.DataFrame) -> _Surroundings:
-        lanes = pieces.select("source", "lane").unique()
-        events = _events_near(trace, pieces).join(lanes, on="source", maintain_order="left")
-        layers = {"piece": pieces.with_columns(ms=_end - _start), "scope": scopes, "event": events}
-        numbers, firsts = Numbering().number(scopes["name"])
-        stretches = {name: innermost(rows, "lane") for name, rows in layers.items()}
-        return cls(stretches, firsts[numbers], events["sig", "op", "line"].rechunk())
-
-
-def _timed_parts(around: _Surroundings, in_operators: pl.DataFrame) -> pl.DataFrame:
-    """Cuts the pieces at every start and end of a scope, an operator or a call of oneDNN."""
-    layers = around.stretches | {"call": in_operators}
-    cuts = pl.concat([stretches["instant", "start"] for stretches in layers.values()], rechunk=True)
-    cuts = cuts[cuts["instant"].arg_sort()]
-    inside = {name: rows_at(stretches, cuts["instant"]) for name, stretches in layers.items()}
-    inside["module"] = around.modules[inside.pop("scope")]
-    cuts = cuts.select("start", ms=_start.shift(-1) - _start, **inside)
-    timed = cuts.lazy().with_row_index().filter(pl.col("piece").is_not_null(), _ms > 0)
-    part = packed(*map(pl.col, inside)).alias("part")
-    totals = collected(timed.group_by(part).agg(pl.min("index"), _ms.sum()), cuts)
-    totals = totals["index", "ms"].sort("index")
-    parts = cuts["piece", "module", "call", "start"][totals["index"]].hstack([totals["ms"]])
-    return parts.hstack(around.events[cuts["event"][totals["index"]]])
-
-
-def _events_near(trace: Trace, pieces: pl.DataFrame) -> pl.DataFrame:
-    """Returns oneDNN's calls that begin in a piece. A long log has few of those."""
-    starts = pieces.sort("start").select("start", end=_end.cum_max())
-    events = trace.events.filter(pl.col("op").is_in(_IN_ONEDNN), _start.is_not_null())
-    before = starts["start"].search_sorted(events["start"], "right")
-    ends = pl.concat([pl.Series([0.0]), starts["end"]])
-    return events.filter(events["start"] < ends[before]).drop_nulls("ms")
-
-
 def _with_mkl(
     trace: Trace,
     parts: pl.DataFrame,
@@ -237,7 +161,8 @@ def _with_mkl(
     calls = _with_callers(calls, own, sampled)
     unplaced_ms = float(calls.filter(pl.col("row").is_null())["ms"].sum())
     calls = calls.drop_nulls("row").select("row", "sig", "op", "line", "ms")
-    moved = calls.hstack(parts["piece", "module", "call", "start"][calls["row"]]).drop("row")
+    places = parts["piece", "module", "call", "path", "start"]
+    moved = calls.drop("row").hstack(places[calls["row"]])
     taken = calls.group_by("row").agg(_ms.sum()).sort("row")
     left = (parts["ms"][taken["row"]] - taken["ms"]).clip(0)
     parts = parts.with_columns(parts["ms"].clone().scatter(taken["row"], left))
@@ -265,8 +190,8 @@ def _with_callers(calls: pl.DataFrame, own: pl.DataFrame, sampled: pl.DataFrame)
 def _described(parts: pl.DataFrame, operators: pl.DataFrame, scopes: pl.Series) -> pl.DataFrame:
     """Sorts the parts, and adds the names of their module, operator and library."""
     parts = in_time_order(parts, "piece")
-    of_call = operators.select("path", operator="name", phase="prop", tensors="mds", options="aux")
-    no_call = pl.DataFrame({"path": [NO_OPERATOR], "operator": [NO_OPERATOR]})
+    of_call = operators.select(operator="name", phase="prop", tensors="mds", options="aux")
+    no_call = pl.DataFrame({"operator": [NO_OPERATOR]})
     of_call = pl.concat([of_call, no_call], how="diagonal", rechunk=True)
     parts = parts.hstack(of_call[parts["call"].fill_null(operators.height)])
     modules = pl.concat([scopes, pl.Series([NO_MODULE, OPTIMIZER])], rechunk=True)
@@ -281,6 +206,7 @@ def _described(parts: pl.DataFrame, operators: pl.DataFrame, scopes: pl.Series) 
         .otherwise(LIBRARIES.index("outside"))
     )
     return parts.with_columns(
+        pl.col("path").fill_null(NO_OPERATOR),
         module=pl.lit(modules).gather(pl.col("module").fill_null(unnamed)),
         library=pl.lit(pl.Series(LIBRARIES)).gather(library),
     )

@@ -31,7 +31,7 @@ def parse_step(marker, key, headers):
 
 def main(bulk_bytes):
     time = {"numbers": r" (?P<ms>[0-9.]+)(?P<unit>us|ms|s)\b", "units": {"us": 1e-3, "s": 1e3}}
-    faults = {"faults": r"faults:([0-9]+)"}
+    faults = r"faults:(?P<faults>[0-9]+)"
     FORMATS.append(LineFormat(("TOY_BLAS ",), parse_blas, ignored="0x[0-9a-f]+", **time))
     FORMATS.append(LineFormat(("toy_verbose,",), parse_step, True, faults))
 

@@ -8,7 +8,8 @@ import polars as pl
 from rich.text import Text
 
 from dnntool.analysis.dispatch.operators import Route, operator_routes
-from dnntool.analysis.steps.parts import PATH_SEPARATOR, has_operators
+from dnntool.analysis.steps.cuts import PATH_SEPARATOR
+from dnntool.analysis.steps.parts import has_operators
 from dnntool.analysis.summary.whole_step import selected_parts
 from dnntool.report.style import plain
 from dnntool.report.text.routes import describe

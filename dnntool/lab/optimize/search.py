@@ -86,7 +86,8 @@ class _Search:
         self.why: Diff | None = None
         self._allows_loss, self._budget, self._cancel = tolerance is not None, budget, cancel
         self._progress = progress or (lambda done, total, text: None)
-        self._recording_s = self._longest_trial_s = 0.0
+        self._recording_s = 0.0
+        self._seconds: dict[Combination, float] = {}  # that each trial took
 
     def best(self) -> Trial | None:
         """Returns the leader of the bench or, if that no longer wins, the fastest win left."""
@@ -166,7 +167,8 @@ class _Search:
         began, deadline = monotonic(), self._end_of_trials()
         is_slow = any(each.is_slow_to_build for each in recipes)
         least_s = bench.start_s + (_LEAST_SLOW_BUILD_S if is_slow else bench.facts.step_ms / 100)
-        if began + least_s > deadline:
+        of_parts = [s for part, s in self._seconds.items() if set(part) < set(recipes)]
+        if began + max([least_s, *of_parts]) > deadline:
             return Trial(name_of(recipes), "skipped", OUT_OF_TIME)
         self._report(name_of(recipes))
         try:
@@ -175,14 +177,14 @@ class _Search:
             self._drop(dropout)
             return self._try(recipes)
         finally:
-            self._longest_trial_s = max(self._longest_trial_s, monotonic() - began)
+            self._seconds[recipes] = monotonic() - began
 
     def _end_of_trials(self) -> float:
         confirming_s = min(self.bench.confirming_s, _CONFIRMING_SHARE * self._budget)
         return self.bench.deadline - self._reserve_s() - confirming_s
 
     def _is_last_chance(self) -> bool:
-        return monotonic() + 2 * self._longest_trial_s > self._end_of_trials()
+        return monotonic() + 2 * max(self._seconds.values(), default=0) > self._end_of_trials()
 
     def _drop(self, dropout: Dropout) -> None:
         failed = dropout.trial

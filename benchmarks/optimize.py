@@ -3,9 +3,9 @@
 usage: python benchmarks/optimize.py [WORKLOAD...] [--budget SECONDS] [--keep FOLDER]
 
 Each workload is optimized at f32 and with a tolerance. Then eager PyTorch, torch.compile and each
-saved file get a process of their own, and take turns. Whether a process has page faults is partly
-chance, so this is done three times. With --keep, finished workloads are kept and not measured
-again, so the benchmark can run in pieces. The means need all four inference models.
+saved file run alone in a new process, three times in turns, since a process's page faults are
+partly chance. With --keep, finished workloads are kept and not measured again, so the benchmark
+can run in pieces. The means need all four inference models.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from measure import dnntool, report
@@ -27,12 +27,11 @@ from workloads import NAMES, workload
 
 INFERENCE = [name for name in NAMES if name != "training"]
 TOLERANCES = {"f32": [], "tolerance": ["--tolerance", "0.02"]}
-WARM_UP, PROCESSES, ROUNDS, STEPS_A_TURN = 4, 3, 4, 3
-_SETTLE_SECONDS = 0.04  # OpenMP's threads spin for a while after a turn
+WARM_UP, ROUNDS, SECONDS = 4, 3, 3.0
 
 
-def serve(name: str, way: str) -> None:
-    """Answers each line with the median milliseconds of a few steps."""
+def time_steps(name: str, way: str) -> None:
+    """Prints the median milliseconds of a step."""
     import torch
 
     step = workload(name)
@@ -45,14 +44,14 @@ def serve(name: str, way: str) -> None:
         assert runpy.run_path(way)["optimize"](model, *example) is model
     for _ in range(WARM_UP):
         step()
-    print("ready", flush=True)
-    for _ in sys.stdin:
-        times = []
-        for _ in range(STEPS_A_TURN):
-            start = time.perf_counter()
-            step()
-            times.append(1e3 * (time.perf_counter() - start))
-        print(statistics.median(times), flush=True)
+    print(1e3 * statistics.median(_times(step)))
+
+
+def _times(step: Callable[[], object]) -> Iterator[float]:
+    end = time.perf_counter() + SECONDS
+    while (start := time.perf_counter()) < end:
+        step()
+        yield time.perf_counter() - start
 
 
 def optimize(name: str, file: Path, options: list[str]) -> dict | None:
@@ -65,24 +64,12 @@ def optimize(name: str, file: Path, options: list[str]) -> dict | None:
     return json.loads(answer.read_text())["best"]
 
 
-def in_turns(name: str, ways: dict[str, str]) -> dict[str, float]:
-    with ExitStack() as stack:
-        processes = {}
-        for label, way in ways.items():
-            text = Path(way).read_text() if way.endswith(".py") else ""
-            environment = os.environ | dict(re.findall(r"^# +export (\w+)=(\S+)$", text, re.M))
-            command = [sys.executable, __file__, "--serve", name, way]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            process = stack.enter_context(subprocess.Popen(command, env=environment, **pipes))
-            assert process.stdout.readline() == "ready\n", f"{label} failed on {name}"
-            processes[label] = process
-        times = {label: [] for label in ways}
-        for _ in range(ROUNDS):
-            for label, process in processes.items():
-                time.sleep(_SETTLE_SECONDS)
-                print(file=process.stdin, flush=True)
-                times[label].append(float(process.stdout.readline()))
-    return {label: statistics.median(each) for label, each in times.items()}
+def alone(name: str, way: str) -> float:
+    """Beside other copies that are alive, a step with page faults takes up to 40% longer."""
+    text = Path(way).read_text() if way.endswith(".py") else ""
+    environment = os.environ | dict(re.findall(r"^# +export (\w+)=(\S+)$", text, re.M))
+    command = [sys.executable, __file__, "--time", name, way]
+    return float(subprocess.check_output(command, env=environment))
 
 
 def measure(name: str, folder: Path, budget: str, with_compile: bool) -> dict:
@@ -94,7 +81,7 @@ def measure(name: str, folder: Path, budget: str, with_compile: bool) -> dict:
             file = folder / f"{name}_{label}.py"
             best[label] = optimize(name, file, [*options, "--budget", budget])
             ways[label] = str(file) if best[label] else "eager"
-    runs = [in_turns(name, ways) for _ in range(PROCESSES)]
+    runs = [{label: alone(name, way) for label, way in ways.items()} for _ in range(ROUNDS)]
     ms = {label: statistics.median(run[label] for run in runs) for label in ways}
     return {"ms": ms, "runs": runs, "best": best}
 
@@ -143,8 +130,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--serve"]:
-        serve(*sys.argv[2:])
+    if sys.argv[1:2] == ["--time"]:
+        time_steps(*sys.argv[2:])
     elif sys.argv[1:2] == ["--script"]:
         step = workload(sys.argv[2])
         for _ in range(WARM_UP):

@@ -204,6 +204,7 @@ class Bench:
                 break
         if can_win:
             entrant.trial = replace(entrant.trial, status=verdict)
+        if not any(each.is_lossy for each in entrant.trial.recipes):  # casts bring their own
             most = max(self.facts.page_faults, statistics.median(entrant.page_faults))
             self.facts = replace(self.facts, page_faults=most)
         if entrant.trial.status == "faster" and (not rival or self._replaces(entrant, rival)):

@@ -15,7 +15,7 @@ from dnntool.errors import DnntoolError
 from dnntool.execute import timing
 from dnntool.lab.optimize.code import compose, environment_of, in_order
 from dnntool.lab.optimize.copy_process import CopyProcess, Failed, OutOfTime, Subject
-from dnntool.lab.optimize.recipe import Facts, Recipe
+from dnntool.lab.optimize.recipe import Facts, Recipe, Stage
 from dnntool.lab.optimize.result import Trial
 
 F32_ERROR = 1e-4  # summing in another order stays well below this, and bf16 is well above
@@ -28,6 +28,7 @@ _SETTLE_S = 0.03  # OpenMP's threads spin for a while after a turn
 _ROUNDS_TO_GIVE_UP, _MOST_ROUNDS = 3, 11
 _WORTH_MORE_ROUNDS = 1.1
 _WORTH_A_CHANGE = 1.04  # over the best so far
+_WORTH_A_SETTING = 1.1  # one that does nothing may still get a luckier process
 _DISTURBED = 1.1  # times the original's median over the whole search
 _HANG_SHARE, _HANG_STEPS = 1 / 6, 60  # no request may take longer than both
 
@@ -219,7 +220,9 @@ class Bench:
         if all(each in entrant.trial.recipes and each.steadies(self.facts) for each in changes):
             return statistics.median(ratios) > 1 / _WORTH_A_CHANGE
         is_steady = sum(ratio <= 1 for ratio in ratios) <= len(ratios) // 5
-        return is_steady and statistics.median(ratios) > _WORTH_A_CHANGE
+        is_setting = all(each.stage == Stage.PROCESS for each in changes)
+        least = _WORTH_A_SETTING if is_setting else _WORTH_A_CHANGE
+        return is_steady and statistics.median(ratios) > least
 
     def _take_turns(
         self, entrants: list[_Entrant], newcomer: _Entrant | None = None, steps: int = _STEPS_A_TURN

@@ -88,7 +88,7 @@ def _titled(spans: pl.DataFrame) -> pl.DataFrame:
         # Scopes such as `batch 1` and `batch 2`, each entered once, are steps of one kind.
         stem = name.str.replace_all(r"[0-9]+", "N")
         is_numbered = (pl.len().over("lane", "name") == 1) & (name.n_unique().over(stem) > 2)
-        titles.append(pl.when(is_numbered).then(stem))
+        titles.append(pl.when(is_numbered, _kind != "model").then(stem))
     return spans.with_columns(step=pl.coalesce(*titles, name))
 
 

@@ -138,3 +138,16 @@ def test_names_from_a_log_stay_text_and_cut_lines_are_damage(cli, tmp_path):
     (tmp_path / "log").write_text(log)
     shown = cli("summary", tmp_path / "log").stdout
     assert shown.count(r"[/b]\x1b[2J,cpu_ms:1") == 2 and "1 line cut short" in shown
+
+
+def test_numbered_scopes_are_one_kind_of_step_and_numbered_models_are_not():
+    from dnntool.analysis.steps.recorded import all_steps
+    from dnntool.trace import read_text
+
+    spans = [("model", f"Conv{n}d") for n in (1, 2, 3)] + [("scope", f"b{n}") for n in (1, 2, 3)]
+    text = "".join(
+        f"dnntool_verbose,v1,{10 * at + 10}.0,step,1/1,{kind},{name},cpu_ms:1.0,page_faults:0,5.0\n"
+        for at, (kind, name) in enumerate(spans)
+    )
+    titles = all_steps(read_text(text))["step"].to_list()
+    assert titles == ["Conv1d", "Conv2d", "Conv3d", "bN", "bN", "bN"]

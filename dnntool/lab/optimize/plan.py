@@ -90,12 +90,12 @@ class Plan:
         for recipe in singles:
             best = self._best()
             base = best.recipes if best else (singles[0],)
-            if _can_join(recipe, base) and self._is_new((*base, recipe)):
+            if _can_join(recipe, base):
                 yield (*base, recipe)
         # A lossy recipe and an exact one may beat a best that joins neither.
         for lossy in (each for each in singles if each.is_lossy):
             for exact in (each for each in singles if not each.is_lossy):
-                if _can_join(exact, (lossy,)) and self._is_new((lossy, exact)):
+                if _can_join(exact, (lossy,)):
                     yield lossy, exact
 
     def _on_top(self, settings: list[Recipe]) -> Iterator[Combination | Trial]:

@@ -4,9 +4,10 @@ import polars as pl
 
 from dnntool.analysis.steps.intervals import instant, rows_at, with_lanes
 from dnntool.trace import Trace
+from dnntool.trace.formats.own_writer import COLD_SAMPLE
 from dnntool.trace.remembered import once_per_trace
 
-SLOW_FACTOR = 1.5  # a leading step this far above the median is still warming up
+_SLOW_FACTOR = 1.5  # a leading step this far above the median is still warming up
 ROUNDING_MS = 0.002  # timestamps near 2e12 ms are only this exact
 _THREAD = ("source", "thread")
 _TITLES = {
@@ -122,9 +123,8 @@ def _with_warm_up(steps: pl.DataFrame) -> pl.DataFrame:
     """The first step of a kind is warm-up, and so are slow ones after it, up to a quarter."""
     alike, ms = ("source", "process", "step"), pl.col("ms")
     number = pl.int_range(pl.len())
-    is_slow = (number == 0) | (
-        (ms > SLOW_FACTOR * ms.slice(1).median()) & (number <= pl.len() // 4)
-    )
+    factor = _SLOW_FACTOR + pl.col("is_sampled") * (COLD_SAMPLE - _SLOW_FACTOR)
+    is_slow = (number == 0) | ((ms > factor * ms.slice(1).median()) & (number <= pl.len() // 4))
     is_leading = is_slow.fill_null(False).cast(pl.UInt8).cum_min().cast(pl.Boolean)
     return steps.with_columns(is_warm_up=(is_leading & (pl.len() > 1)).over(alike))
 

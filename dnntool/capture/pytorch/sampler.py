@@ -90,6 +90,7 @@ class Sampler:
 
     def end(self, kind: Hashable) -> None:
         """Notes that a step has ended, which ends the sample that it started."""
+        self._schedule.note_end(kind)
         if (sample := self.current) and sample.owner == kind:
             self.finish()
 

@@ -7,11 +7,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from dnntool.capture.clock import now
+from dnntool.trace.formats.own_writer import COLD_SAMPLE
 
 _FIRST_WARM_STEP = 3
 _SPACING = 4  # each later sample of a kind of step comes this many times as far into the run
-_COLD = 1.6
-_BUDGET = 0.01  # of the run's time
+_BUDGET = 0.005  # of the run's time
 _FREE_SAMPLES = 12  # the first and the first warm step of a few kinds are sampled at any cost
 _MAX_SAMPLES = 64
 _MAX_KINDS = 1000
@@ -24,7 +24,7 @@ class _Kind:
     count: int = 0
     due: int = 1  # the number of the next step to sample
     last_start: float = -math.inf
-    shortest: float = math.inf  # seconds from the start of one step to that of the next
+    shortest: float = math.inf  # seconds from the start of a step to its end, or to the next step
     sample_seconds: float = 0.0  # how long its last sample was
     may_repeat: bool = True
 
@@ -50,6 +50,11 @@ class Schedule:
         kind.shortest, kind.last_start = min(kind.shortest, start - kind.last_start), start
         return kind.count
 
+    def note_end(self, key: Hashable) -> None:
+        """Notes that a step has ended, so that a pause before the next is not taken for its time."""
+        kind = self._kind(key)
+        kind.shortest = min(kind.shortest, now() - kind.last_start)
+
     def take(self, key: Hashable, *, is_needed: bool = False) -> bool:
         """Returns whether to sample the step of this kind that was counted last.
 
@@ -62,7 +67,8 @@ class Schedule:
             return True
         is_early = kind.due <= _FIRST_WARM_STEP
         # If later steps are much faster than the sampled one, that was still warming up.
-        was_cold = kind.may_repeat and not is_early and kind.sample_seconds > _COLD * kind.shortest
+        was_slow = kind.sample_seconds > COLD_SAMPLE * kind.shortest
+        was_cold = kind.may_repeat and not is_early and was_slow
         if not (was_cold or kind.count >= kind.due) or self._samples >= _MAX_SAMPLES:
             return False
         if not ((is_early or was_cold) and self._samples < _FREE_SAMPLES) and not self._can_pay():

@@ -71,6 +71,13 @@ def test_sampled_and_cold_steps_do_not_set_the_time():
     assert (main.count, main.warm_up, main.median_ms) == (8, 3, near(10)) and main.is_cold
 
 
+@pytest.mark.parametrize(("sampled_ms", "is_cold"), [(19, False), (21, True)])
+def test_a_step_that_sampling_slowed_is_not_taken_for_warm_up(sampled_ms, is_cold):
+    run = [step(0, 500), step(500, 16), sample(600, sampled_ms, step(600, sampled_ms))]
+    main = trace_of(*run, *(step(1000 + 20 * n, 10) for n in range(9))).summary().steps.main
+    assert (main.warm_up, main.is_cold) == (2 + is_cold, is_cold)
+
+
 def test_what_counts_as_a_step():
     passes = [step(10 * n, 4) for n in range(6)]
     updates = [step(20 * n, 19, "SGD", "training") for n in range(3)]

@@ -7,13 +7,12 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dnntool.analysis.untrusted import recording_warnings
 from dnntool.capture import scopes, switches
 from dnntool.capture.clock import now
-from dnntool.capture.pytorch import mkl
 from dnntool.capture.settings import (
     NO_LINES,
     hook_environment,
@@ -44,6 +43,13 @@ def _header_in(lines: bytes) -> bytes:
     """Returns oneDNN's header. Trying every line would take longer than reading the log."""
     starts = {lines.rfind(b"\n", 0, info.start()) + 1 for info in _INFO.finditer(lines)}
     return b"".join(line[0] for at in sorted(starts) if (line := _HEADER_LINE.match(lines, at)))
+
+
+def _load_ahead() -> None:
+    """Imports what a recording of PyTorch will need, while the relay starts on another core."""
+    load_shortcuts()
+    with suppress(ImportError, AttributeError):  # `_record_pytorch` says so
+        import dnntool.capture.pytorch.recorder  # noqa: F401
 
 
 @contextmanager
@@ -79,15 +85,14 @@ class Recording:
     def __enter__(self) -> Recording:
         self._echo_runtime = bool({"exec", "create"} & printed_operations())
         self._user_logs = user_logs_calls()
-        if torch := sys.modules.get("torch"):
-            mkl.prepare(os.path.dirname(str(torch.__file__)))
-            load_shortcuts()  # while MKL measures the clock
         with ExitStack() as undo:
             undo.enter_context(verbose(0))
             self._recorder = undo.enter_context(Recorder())
             self._redirect = StdoutRedirect(echo=self._user_logs)
             undo.callback(self._switch_off)
             undo.enter_context(_environment(self._settings()))
+            if "torch" in sys.modules:
+                _load_ahead()
             if not self._user_logs:
                 self._switch_on()
                 undo.callback(OpenVinoGuard().cancel)

@@ -138,6 +138,24 @@ def test_what_a_recorded_program_imports_suits_python_3_9(python):
         assert not newer & {alias.name for node in imports for alias in node.names}, path
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is MKL's clock set")
+def test_mkl_is_given_the_frequency_that_it_would_measure(python):
+    python("""
+        import ctypes, torch
+        from dnntool.capture.pytorch import mkl_clock
+        if torch.backends.mkl.is_available():
+            mkl = mkl_clock.library()
+            ask = mkl.mkl_serv_get_clocks_frequency
+            ask.restype = ctypes.c_double
+            variable = mkl_clock.kept_frequency(mkl)
+            unset, theirs = variable.value, ask()
+            assert unset <= 0 < theirs == variable.value
+            variable.value = unset
+            mkl_clock.prepare()
+            assert variable.value != theirs and abs(ask() / theirs - 1) < 0.02
+    """)
+
+
 def test_no_region_that_can_span_two_samples_is_profiled(python):
     """PyTorch writes such a region's end into the memory of the first, which is freed by then."""
     python("""

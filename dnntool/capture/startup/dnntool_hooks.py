@@ -155,14 +155,6 @@ def _await_framework(first_output: str) -> None:
         AfterImport(name, make_detour)
 
 
-def _prepare_mkl(native: Any) -> None:
-    if _is_recorded():
-        _load_dnntool()
-        from dnntool.capture.pytorch import mkl
-
-        mkl.prepare(os.path.dirname(native.__file__))  # done by the time PyTorch is imported
-
-
 def _record_pytorch(torch: Any) -> None:
     if _is_recorded():
         import atexit
@@ -201,7 +193,6 @@ def install() -> None:
     if os.environ.get(ENTRY) and identity(1) and not _is_recorded():
         _await_framework(identity(1))
     if "modules" in wanted:
-        AfterImport("torch._C", _prepare_mkl)
         AfterImport("torch", _record_pytorch)
     if "openvino" in wanted:
         OpenVinoGuard()

@@ -26,6 +26,10 @@ def test_a_sample_of_a_step_that_was_still_cold_is_repeated_once(monkeypatch):
     assert sampled(monkeypatch, [0.5, 0.2, 0.1, 0.1, *[0.025] * 30, *[0.001] * 30]) == [1, 3, 6]
 
 
+def test_pauses_between_steps_pay_for_no_sample(monkeypatch):
+    assert sampled(monkeypatch, [0.025] * 200, pause=1) == [1, 3]
+
+
 def test_pauses_between_steps_do_not_hide_a_cold_sample(monkeypatch):
     assert sampled(monkeypatch, [0.5, 0.2, 0.1, *[0.025] * 5], pause=0.2) == [1, 3, 5]
 

@@ -11,7 +11,7 @@ from dnntool.trace.formats.own_writer import COLD_SAMPLE
 
 _FIRST_WARM_STEP = 3
 _SPACING = 4  # each later sample of a kind of step comes this many times as far into the run
-_BUDGET = 0.005  # of the run's time
+_BUDGET = 0.005  # of the time in steps
 _FREE_SAMPLES = 12  # the first and the first warm step of a few kinds are sampled at any cost
 _MAX_SAMPLES = 64
 _MAX_KINDS = 1000
@@ -23,7 +23,7 @@ class _Kind:
 
     count: int = 0
     due: int = 1  # the number of the next step to sample
-    last_start: float = -math.inf
+    start: float | None = None  # of the step that has not ended
     shortest: float = math.inf  # seconds from the start of a step to its end, or to the next step
     sample_seconds: float = 0.0  # how long its last sample was
     may_repeat: bool = True
@@ -34,7 +34,7 @@ class Schedule:
         self._kinds: dict[Hashable, _Kind] = {}
         self.steps = self._samples = 0
         self._first_step: float | None = None
-        self._spent = 0.0
+        self._spent = self._step_seconds = 0.0
 
     @property
     def seconds(self) -> float:
@@ -43,17 +43,20 @@ class Schedule:
 
     def count(self, key: Hashable) -> int:
         """Notes that a step of this kind begins, and returns how many have."""
+        self.note_end(key)  # of a kind whose steps follow each other with no end of their own
         kind, start = self._kind(key), now()
         self._first_step = self._first_step or start
         self.steps += 1
-        kind.count += 1
-        kind.shortest, kind.last_start = min(kind.shortest, start - kind.last_start), start
+        kind.count, kind.start = kind.count + 1, start
         return kind.count
 
     def note_end(self, key: Hashable) -> None:
-        """Notes that a step has ended, so that a pause before the next is not taken for its time."""
+        """Notes that a step has ended, so that a pause after it is not taken for its time."""
         kind = self._kind(key)
-        kind.shortest = min(kind.shortest, now() - kind.last_start)
+        if (start := kind.start) is not None:
+            seconds, kind.start = now() - start, None
+            kind.shortest = min(kind.shortest, seconds)
+            self._step_seconds += seconds
 
     def take(self, key: Hashable, *, is_needed: bool = False) -> bool:
         """Returns whether to sample the step of this kind that was counted last.
@@ -89,7 +92,7 @@ class Schedule:
 
     def _can_pay(self) -> bool:
         with_next = self._spent * (1 + 1 / max(self._samples, 1))
-        return with_next <= _BUDGET * self.seconds
+        return with_next <= _BUDGET * min(self._step_seconds, self.seconds)  # steps can nest
 
     def _kind(self, key: Hashable) -> _Kind:
         if key not in self._kinds and len(self._kinds) >= _MAX_KINDS:

@@ -167,7 +167,6 @@ async def test_the_command_of_run_is_offered_once_its_program_has_ended():
     [
         ("--recipe threads -- CMD", Request("threads")),
         ("--recipe bf16 --tolerance 0.05 -- CMD", Request("bf16", 0.05)),
-        ("--tolerance 0.02 --recipe bf16 -- CMD", Request("bf16", 0.02)),
         ("--recipe threads -- touch planted", None),
         ("--recipe threads -o model.py --force -- CMD", None),
     ],

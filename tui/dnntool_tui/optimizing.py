@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, cast
@@ -13,6 +12,7 @@ from rich.text import Text
 from textual.app import App
 from textual.binding import Binding, BindingType
 
+from dnntool.analysis.recipes import recipe_in
 from dnntool.capture.program import ProgramFeed
 from dnntool.model import Finding
 from dnntool.report.output import write_text
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from dnntool.lab.optimize.result import Optimization
 
 _POLL_SECONDS = 0.1
-_OPTIONS = re.compile(r"`dnntool optimize((?: --recipe [\w-]+| --tolerance 0\.\d+)+) -- CMD`", re.A)
 _ABOUT = """\
 This runs your script once more, to its end and with any side effects. It cannot read the \
 keyboard. Then copies of its model are timed with {}.
@@ -45,13 +44,8 @@ class Request:
 
     @classmethod
     def of(cls, finding: Finding | None) -> Request | None:
-        """Returns what a remedy names. It may be a log's text, so only these two are taken."""
-        if not (found := finding and _OPTIONS.search(finding.remedy)):
-            return None
-        words = found[1].split()
-        options = dict(zip(words[::2], words[1::2], strict=True))
-        tolerance = options.get("--tolerance")
-        return cls(options.get("--recipe"), float(tolerance) if tolerance else None)
+        found = recipe_in(finding.remedy) if finding else None
+        return cls(*found) if found else None
 
     def __str__(self) -> str:
         within = f" with a tolerance of {self.tolerance:g}" if self.tolerance else ""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from dnntool.analysis.recipes import try_recipe
 from dnntool.trace import Trace
 
 PYTORCH, TENSORFLOW = "PyTorch", "TensorFlow"
@@ -106,8 +107,7 @@ class Setting:
         """Returns the command that tries a recipe, if the program uses PyTorch."""
         if self.framework != PYTORCH:
             return ()
-        options = f"--recipe {name} --tolerance 0.05" if is_lossy else f"--recipe {name}"
-        return (f"`dnntool optimize {options} -- CMD` measures it on your model.",)
+        return (try_recipe(name, 0.05 if is_lossy else None),)
 
 
 def _oldest(signatures: pl.DataFrame) -> tuple[int, ...]:

@@ -117,8 +117,3 @@ class StepCase:
 
 def is_training(kind: StepKind) -> bool:
     return kind.kind in ("training", "backward") or bool((kind.parts["phase"] == "backward").any())
-
-
-def try_recipe(recipe: str, options: str = "") -> str:
-    """Returns the sentence that leads from a remedy to the command that measures it."""
-    return f"`dnntool optimize {options}--recipe {recipe} -- CMD` measures it on your model."

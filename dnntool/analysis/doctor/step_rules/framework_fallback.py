@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from dnntool.analysis.dispatch.operators import Route
-from dnntool.analysis.doctor.step_case import StepCase, is_training, try_recipe
+from dnntool.analysis.doctor.step_case import StepCase, is_training
+from dnntool.analysis.recipes import try_recipe
 from dnntool.analysis.steps.overview import StepKind
 from dnntool.analysis.units import duration, percent
 from dnntool.model import Evidence, Finding

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dnntool.analysis.doctor.step_case import StepCase, is_training, try_recipe
+from dnntool.analysis.doctor.step_case import StepCase, is_training
+from dnntool.analysis.recipes import try_recipe
 from dnntool.analysis.steps.overview import StepKind
 from dnntool.analysis.steps.parts import NO_MODULE
 from dnntool.analysis.units import duration, percent

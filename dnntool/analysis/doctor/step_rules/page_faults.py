@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from dnntool.analysis.doctor.step_case import StepCase, try_recipe
+from dnntool.analysis.doctor.step_case import StepCase
+from dnntool.analysis.recipes import try_recipe
 from dnntool.analysis.units import counted, duration
 from dnntool.model import Evidence, Finding
 

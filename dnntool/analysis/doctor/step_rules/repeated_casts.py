@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dnntool.analysis.doctor.step_case import StepCase, is_training, try_recipe
+from dnntool.analysis.doctor.step_case import StepCase, is_training
+from dnntool.analysis.recipes import try_recipe
 from dnntool.analysis.steps.overview import StepKind
 from dnntool.analysis.units import duration, percent
 from dnntool.model import Evidence, Finding
@@ -33,7 +34,7 @@ def rule(steps: StepCase) -> Iterator[Finding]:
     yield steps.finding(
         "repeated-casts",
         f"{percent(steps.share(times))} of the step converts weights that do not change",
-        _REMEDY + try_recipe("bf16", "--tolerance 0.02 "),
+        _REMEDY + try_recipe("bf16", tolerance=0.02),
         times,
         evidence,
         {"recipe": "bf16"},

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from dnntool.analysis.doctor.step_case import StepCase, try_recipe
+from dnntool.analysis.doctor.step_case import StepCase
+from dnntool.analysis.recipes import try_recipe
 from dnntool.analysis.steps.overview import StepKind
 from dnntool.analysis.units import duration, percent
 from dnntool.model import Evidence, Finding

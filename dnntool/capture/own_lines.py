@@ -9,7 +9,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from dnntool.capture.clock import now
 from dnntool.capture.descriptors import write_lines
+from dnntool.trace.formats.own_writer import span_line
 
 _FLUSH_EVERY = 512
 
@@ -48,6 +50,12 @@ def add(line: str) -> None:
     _waiting.append(line)
     if len(_waiting) >= _FLUSH_EVERY:
         flush()
+
+
+def mark(kind: str) -> None:
+    """Adds a line that says only when something happened."""
+    moment = now()
+    add(span_line(kind, this_thread(), "", moment, moment))
 
 
 def flush() -> None:

@@ -7,7 +7,7 @@ import queue
 import signal
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ from dnntool.capture.relay.client import Relay
 from dnntool.capture.relay.terminal import copy_size
 from dnntool.capture.settings import hook_environment, logging_environment
 from dnntool.capture.signals import ENDING, FROM_TERMINAL
-from dnntool.trace.formats.own_writer import span_line
+from dnntool.trace.formats.own_writer import EXITING, span_line
 from dnntool.trace.read.follow import Feed
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class ProgramFeed(Feed):
         self.was_told_to_end = False  # by a signal from outside
         self.left_processes = False  # some outlive the program, and are no longer recorded
         self.output = None if passes_output else KeptOutput()
+        # Gets the Trace so far, the first time that a Python with steps begins to shut down.
+        self.when_exiting: Callable[[Trace], None] | None = None
         self._log = log
         self._records: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._records_lock = threading.Lock()
@@ -166,4 +168,7 @@ class ProgramFeed(Feed):
         self._take(name, b"")  # loads the reader while the program and the relay start
         for records in iter(self._records.get, None):
             self._take(name, records)
+            if self.when_exiting and EXITING.encode() in records:
+                self.when_exiting(self._all_taken(goes_on=True))
+                self.when_exiting = None
         return self._all_taken()

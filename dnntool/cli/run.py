@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -12,14 +11,13 @@ from dnntool.capture.descriptors import close_inherited, occupy_closed_streams, 
 from dnntool.capture.launch import replace_this_process
 from dnntool.capture.log_file import LogFile
 from dnntool.capture.program import ProgramFeed
-from dnntool.capture.settings import NO_LINES
 from dnntool.capture.signals import Forwarder, exit_like
-from dnntool.cli.options import console, report_losses, warn
+from dnntool.cli.options import warn
 from dnntool.errors import DnntoolError
 from dnntool.report.output import check_destination
 
 if TYPE_CHECKING:
-    from dnntool.trace import Trace
+    from dnntool.cli.run_report import Report
 
 _SIGNAL_POLL_SECONDS = 0.2
 _OUTPUT_FAILED = 1  # the status of most programs after a failed write
@@ -58,8 +56,7 @@ def command(
             raise
         forwarder.connect(feed.forward)
         close_inherited()
-        if not has_ui:
-            _load_report(feed)
+        report = None if has_ui else _early_report(feed, log)
         feed.start()
         if has_ui:
             _show_until_quit(feed)
@@ -69,7 +66,7 @@ def command(
         if feed.output:
             feed.output.close()
     try:
-        _report(feed.wait(), program, feed.returncode or 0, log)
+        (report or _new_report(feed, log)).show(feed.wait(), feed.returncode or 0)
     except Exception as error:  # the program's status must get out, whatever becomes of the report
         with suppress(OSError):
             warn(f"no summary: {error}")
@@ -79,14 +76,23 @@ def command(
         exit_like(_exit_status(feed, log))
 
 
-def _load_report(feed: ProgramFeed) -> None:
+def _new_report(feed: ProgramFeed, log: LogFile | None) -> Report:
+    from dnntool.cli.run_report import Report  # slow to import, and the program must not wait
+
+    return Report(feed.command, log)
+
+
+def _early_report(feed: ProgramFeed, log: LogFile | None) -> Report | None:
     """Loads what the report needs while the program starts. Later it would slow its steps."""
-    with suppress(Exception):  # `_report` will meet the same failure, and say so
-        import dnntool.report.text.run  # noqa: F401
+    with suppress(Exception):  # the next try will meet the same failure, and say so
         from dnntool.trace.read.cut import load_shortcuts
 
+        report = _new_report(feed, log)
+        feed.when_exiting = report.work_ahead
         if not feed.is_over.is_set():
             load_shortcuts()
+        return report
+    return None
 
 
 def _show_until_quit(feed: ProgramFeed) -> None:
@@ -125,29 +131,3 @@ def _warn_of_failures(feed: ProgramFeed, log: LogFile | None) -> None:
         warn(f"some of the program's output could not be written: {error.strerror}")
     if log and log.error:
         warn(f"{log.path} lacks the end of the log: {log.error}")
-
-
-def _report(trace: Trace, program: tuple[str, ...], status: int, log: LogFile | None) -> None:
-    from dnntool.analysis.doctor import doctor
-    from dnntool.analysis.summary import summary
-    from dnntool.analysis.untrusted import recording_warnings
-    from dnntool.report.text.run import describe_end, doubts_about_scopes, render
-
-    if trace.is_empty:
-        warn(NO_LINES)
-        for warning in recording_warnings(trace):  # otherwise the report leads with them
-            warn(warning)
-    else:
-        report_losses(trace)
-        overview, diagnosis = summary(trace), doctor(trace, name_layers=False)
-        console(stderr=True).print("", render(overview, diagnosis), "")
-        if any("dnntool optimize" in finding.remedy for finding in diagnosis.findings):
-            warn(f"To measure the fixes: `dnntool optimize -- {shlex.join(program)}`.")
-        if doubts := doubts_about_scopes(trace):
-            warn(doubts)
-        if log:
-            warn(f"More: `dnntool doctor {shlex.quote(log.path)}`, `summary`, `top` and `why`.")
-        else:
-            warn("The log was not saved: -o FILE keeps it for `doctor` and the other commands.")
-    if ending := describe_end(status, trace):
-        warn(ending)

@@ -1,10 +1,12 @@
 """What `run` and `profile` record of a PyTorch program's steps, checked against PyTorch itself."""
 
 import json
+import sys
 import textwrap
 
 import pytest
 
+import dnntool
 from dnntool.report.text.summary import totals
 from tests.capture.conftest import MODEL, counts
 
@@ -50,6 +52,24 @@ def test_each_pass_is_a_step_whose_time_is_all_accounted_for(record):
     )
     assert same == printed and plain.summary().steps is None and plain.operators.is_empty()
     assert plain.summary().exec_calls == summary.exec_calls
+
+
+_AT_EXIT = "import atexit; atexit.register(lambda: time.sleep(1.5) or {})\n"
+
+
+@pytest.mark.parametrize("last_words", ["None", "model(x)"])
+def test_the_report_made_while_python_exits_is_that_of_the_whole_log(cli, tmp_path, last_words):
+    # Registered before PyTorch is imported, this runs after the recording has said `exiting`.
+    script = "import time\n" + _AT_EXIT.format(last_words) + MODEL + "for _ in range(5): model(x)"
+    log = tmp_path / "x.log"
+    said = cli("run", "-o", log, "--", sys.executable, "-c", script).stderr
+    trace = dnntool.load(log)
+    exiting = trace.scopes.filter(kind="exiting")["start"].item()
+    assert (trace.events["start"].max() > exiting) == (last_words != "None")
+    assert trace.summary().coverage.wall_ms > exiting - trace.origin + 1500
+    lines = [line.plain for line in totals(trace.summary())]
+    assert [line.split()[0] for line in lines] == ["Execute", "Create", "Run"]
+    assert all(line in said for line in lines)
 
 
 def test_a_long_run_logs_onednn_only_in_samples(record):

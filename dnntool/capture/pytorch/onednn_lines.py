@@ -13,8 +13,6 @@ from typing import NamedTuple
 import torch
 
 from dnntool.capture import own_lines, switches
-from dnntool.capture.clock import now
-from dnntool.trace.formats.own_writer import span_line
 
 # A ResNet logs 4 MB a second. A run that has passed both limits is thinned out in any case.
 MAX_STEPS, MAX_SECONDS = 500, 30.0
@@ -84,7 +82,7 @@ def thin_out() -> None:
     if not _is_thinned and torch.backends.mkldnn.is_available():
         _is_thinned = True
         set_in_sample(False)
-        own_lines.add(span_line("thinned", own_lines.this_thread(), "", now(), now()))
+        own_lines.mark("thinned")
 
 
 def set_in_sample(is_in_sample: bool) -> None:

@@ -27,11 +27,13 @@ def recording(
     *,
     samples_at_once: bool = False,
     may_thin_out: bool = True,
+    ends_at_exit: bool = False,
 ) -> Iterator[None]:
     """Records until the block ends. The layers of `model` get the short names.
 
     With `samples_at_once`, operators are recorded even if no step ever begins. Without
-    `may_thin_out`, oneDNN goes on logging however long the run is.
+    `may_thin_out`, oneDNN goes on logging however long the run is. With `ends_at_exit`, a line
+    says so, for `run` to begin its report.
     """
     names, sampler = Names(), Sampler(may_thin_out=may_thin_out)
     finder = StepFinder(names, sampler)
@@ -41,6 +43,8 @@ def recording(
     onednn_lines.restore()
     with ExitStack() as undo:
         undo.enter_context(own_lines.kept_to_this_output())
+        if ends_at_exit:
+            undo.callback(_announce_exit, sampler)
         undo.callback(onednn_lines.restore)
         undo.enter_context(register_module_module_registration_hook(names.note_parent))
         undo.enter_context(calls.observing(finder.observe))
@@ -54,3 +58,8 @@ def recording(
         if samples_at_once:
             sampler.begin_without_step()
         yield
+
+
+def _announce_exit(sampler: Sampler) -> None:
+    if sampler.has_steps:  # unlike a launcher, or a worker that loads data
+        own_lines.mark("exiting")

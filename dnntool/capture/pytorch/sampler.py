@@ -44,6 +44,10 @@ class Sampler:
         sample = self._sample
         return sample if sample and sample.thread == threading.get_ident() else None
 
+    @property
+    def has_steps(self) -> bool:
+        return self._schedule.steps > 0
+
     def begin(self, kind: Hashable) -> None:
         """Notes that a step begins, and starts a sample if one is due."""
         with self._lock:

@@ -21,7 +21,8 @@ _INFO = (
 # These may follow text that the program has not ended. Quoted in JSON or a sentence, they fail.
 _ANYWHERE = (
     rf"{_OP}(?:{_FIELD}){{6,}}{_TIME}",
-    rf"{_COMPONENT}(?:exec:external|scope|wall|step|op|sample|sampling|thinned)(?:{_FIELD})+{_TIME}",
+    rf"{_COMPONENT}(?:exec:external|scope|wall|step|op|sample|sampling|thinned|exiting)"
+    rf"(?:{_FIELD})+{_TIME}",
     rf"(?:{_OP}|{_LEVEL}),.*\.\w+:\d+",  # ends in a place in oneDNN's source
     rf"{_COMPONENT}info,(?:{_INFO}){_TEXT}",
     rf"{_LEVEL},\w+,{_TEXT}",

@@ -19,6 +19,7 @@ from dnntool.capture.relay import LAST, MORE
 from dnntool.capture.relay.splitter import Splitter
 from dnntool.capture.relay.terminal import Mirror
 from dnntool.trace.formats.markers import MARKER_TAIL
+from dnntool.trace.formats.own_writer import EXITING
 
 _PIPE_BYTES = 1 << 20
 _FULL_READ_BYTES = _PIPE_BYTES // 4  # with as much waiting, a pause could block the program
@@ -85,7 +86,8 @@ class _Records:
             with suppress(OSError):  # that recording has ended
                 write_lines(self._recording, records)
         elif records:
-            self._queue(records, is_urgent=len(records) >= _FULL_READ_BYTES)
+            is_urgent = len(records) >= _FULL_READ_BYTES or EXITING.encode() in records
+            self._queue(records, is_urgent=is_urgent)
 
     def answer(self, line: bytes) -> None:
         self._queue(line, is_urgent=True)

@@ -162,7 +162,7 @@ def _record_pytorch(torch: Any) -> None:
         _load_dnntool()
         from dnntool.capture.pytorch.recorder import recording
 
-        recorder = recording(AfterImport)
+        recorder = recording(AfterImport, ends_at_exit=True)
         recorder.__enter__()
         atexit.register(recorder.__exit__, None, None, None)
 

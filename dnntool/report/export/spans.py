@@ -20,7 +20,7 @@ def spans(trace: Trace) -> pl.DataFrame:
 
     Of two that cover the same time, the one that holds the other comes first.
     """
-    scopes = trace.scopes.filter(~pl.col("kind").is_in(["sampling", "sample"]))
+    scopes = trace.scopes.filter(~pl.col("kind").is_in(["sampling", "sample", "exiting"]))
     name = pl.when(pl.col("kind") == "wall").then(pl.lit("run")).otherwise("name")
     scopes = scopes.drop_nulls(["start", "ms"]).with_columns(name=name)
     scopes = scopes.select(*_COLUMNS, args=json_members("thread"))

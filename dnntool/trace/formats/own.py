@@ -6,7 +6,7 @@ from dnntool.trace.formats.fields import damaged, free_form, message, with_time
 from dnntool.trace.formats.line_format import CUT, LineFormat, Record
 from dnntool.trace.formats.own_writer import MARKER
 
-_SPANS = ("scope", "wall", "sampling", "sample", "thinned")
+_SPANS = ("scope", "wall", "sampling", "sample", "thinned", "exiting")
 _NUMBERS = r",cpu_ms:(?P<cpu_ms>[0-9.]+),page_faults:(?P<page_faults>[0-9]+)"
 
 

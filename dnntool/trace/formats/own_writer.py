@@ -11,6 +11,7 @@ from functools import lru_cache
 from urllib.parse import quote
 
 MARKER = "dnntool_verbose,"
+EXITING = ",exiting,"  # in the line that says that a program's Python begins to shut down
 # Sampling slows a step, so only one that is this many times as long as usual is still warming up.
 # The reader sets such a sample aside, and so the recorder has to take another.
 COLD_SAMPLE = 2.0

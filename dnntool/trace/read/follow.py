@@ -100,10 +100,13 @@ class Feed:
         self.version += bool(data)
         self.progress = (self.progress[0] + len(data), None)
 
-    def _all_taken(self) -> Trace:
+    def _all_taken(self, *, goes_on: bool = False) -> Trace:
+        """If the input `goes_on`, it is at the end of a line, and only the rest is read later."""
         self._take(self._path or self.name, b"")
         with self._lock:
             assert self._reader
+            if goes_on:
+                self._reader.start(self._path)
             return self._reader.trace()
 
 

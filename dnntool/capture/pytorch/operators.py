@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from dnntool.trace.formats.own_writer import escaped, operator_line, span_line
@@ -94,11 +95,16 @@ def operator_lines(
 def _tensors(event: Any) -> str:
     """Returns the inputs as `f32:128x768 f32:768`."""
     tensors = [
-        f"{_TYPES.get(dtype) or escaped(dtype.rpartition(':')[2])}:{'x'.join(map(str, shape))}"
+        _tensor(dtype, *shape)
         for dtype, shape in zip(event.dtypes(), event.shapes())  # noqa: B905 (Python 3.9)
         if dtype not in _NOT_TENSORS
     ]
     return " ".join(tensors[:_MAX_TENSORS])
+
+
+@lru_cache(maxsize=4096)
+def _tensor(dtype: str, *shape: int) -> str:
+    return f"{_TYPES.get(dtype) or escaped(dtype.rpartition(':')[2])}:{'x'.join(map(str, shape))}"
 
 
 def _options(event: Any, name: str) -> str:

@@ -10,6 +10,7 @@ import time
 from bisect import bisect
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import cache
 
 import torch
 
@@ -106,12 +107,16 @@ def _clock_offset() -> float:
 
 def _description() -> str:
     """Returns the line that names the framework and the CPU's vendor."""
-    vendor = platform.processor().rpartition(" ")[2] if sys.platform == "win32" else ""
-    with suppress(OSError), open("/proc/cpuinfo") as cpuinfo:
-        vendor = next((line.split()[-1] for line in cpuinfo if line.startswith("vendor_id")), "")
     framework = f"PyTorch {torch.__version__}"
-    facts = {"framework": framework, "vendor": vendor, "threads": torch.get_num_threads()}
+    facts = {"framework": framework, "vendor": _vendor(), "threads": torch.get_num_threads()}
     return info_line(facts | {"prefix": sys.prefix})
+
+
+@cache
+def _vendor() -> str:
+    with suppress(OSError), open("/proc/cpuinfo") as cpuinfo:
+        return next((line.split()[-1] for line in cpuinfo if line.startswith("vendor_id")), "")
+    return platform.processor().rpartition(" ")[2] if sys.platform == "win32" else ""
 
 
 def _settings() -> str:

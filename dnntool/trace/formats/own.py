@@ -28,7 +28,8 @@ def _parse(_marker: str, key: str, _headers: frozenset[str]) -> Record:
         return damaged(key)
     else:
         return free_form(fields)
-    return with_time(record, rest[-1:]) or damaged(key)
+    # As a rule the time was cut off, and a sample has hundreds of keys.
+    return record if not rest[-1] else with_time(record, rest[-1:]) or damaged(key)
 
 
 FORMAT = LineFormat((MARKER,), _parse, has_onednn_layout=True, numbers=_NUMBERS)

@@ -100,7 +100,9 @@ class LogReader:
         if block.rows.is_empty():
             return []
         rows = self._looked_up(block.rows)
-        is_tidy = rows.height + 1 == block.line_count and not rows["is_open"].any()
+        unmarked = block.line_count - 1 - rows.height
+        is_tidy = unmarked == 0 or (unmarked == 1 and not block.lines()[-1])  # a file's last break
+        is_tidy &= not rows["is_open"].any()
         if not (is_tidy or block.is_mended) and (fixed := mended(block.lines(), rows)) is not None:
             redone = self._looked_up(cut_lines(fixed["text"]))
             redone = redone.with_columns(line=fixed["line"][redone["line"]])

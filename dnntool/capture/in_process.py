@@ -139,8 +139,15 @@ class Recording:
             warnings.warn(f"this PyTorch is too old to record steps: {error}", stacklevel=5)
         else:
             is_ours = not self._user_logs
+            entry = self._redirect.relay.entry if is_ours else None
             undo.enter_context(
-                recording(AfterImport, self._model, samples_at_once=True, may_thin_out=is_ours)
+                recording(
+                    AfterImport,
+                    self._model,
+                    samples_at_once=True,
+                    may_thin_out=is_ours,
+                    entry=entry,
+                )
             )
 
     def _settings(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from dnntool.capture.clock import now
 from dnntool.capture.descriptors import write_lines
@@ -15,23 +16,40 @@ from dnntool.trace.formats.own_writer import span_line
 
 _FLUSH_EVERY = 512
 
+
+class _Recording(NamedTuple):
+    output: object  # the file on descriptor 1
+    entry: int | None  # a descriptor that leads to the recording, if this process reads that itself
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.field = f"{os.getpid()}/{threading.get_native_id()}"
+
+
 _waiting: deque[str] = deque()
-_outputs: list[object] = []  # the files on descriptor 1 of nested recordings; the last one counts
+_recordings: list[_Recording] = []  # they nest, and the last one counts
+_thread = _Thread()
 
 
 @contextmanager
-def kept_to_this_output() -> Iterator[None]:
-    """Drops the lines while the program has put a file of its own on descriptor 1."""
-    _outputs.append(_output())
+def kept_to_this_output(entry: int | None = None) -> Iterator[None]:
+    """Drops the lines while the program has put a file of its own on descriptor 1.
+
+    With an `entry`, they are written there instead, and need not outlive this process.
+    """
+    if _entry() is not None:
+        flush()
+    _recordings.append(_Recording(_output(), entry))
     try:
         yield
     finally:
         flush()
-        _outputs.pop()
+        _recordings.pop()
 
 
 def is_redirected() -> bool:
-    return bool(_outputs) and _output() != _outputs[-1]
+    return bool(_recordings) and _output() != _recordings[-1].output
 
 
 def _output() -> object:
@@ -41,9 +59,13 @@ def _output() -> object:
     return None
 
 
+def _entry() -> int | None:
+    return _recordings[-1].entry if _recordings else None
+
+
 def this_thread() -> str:
     """Returns the thread field of a line: the ids of the process and of the thread."""
-    return f"{os.getpid()}/{threading.get_native_id()}"
+    return _thread.field
 
 
 def add(line: str) -> None:
@@ -58,18 +80,32 @@ def mark(kind: str) -> None:
     add(span_line(kind, this_thread(), "", moment, moment))
 
 
+def secure() -> None:
+    """Keeps a crash from losing lines that another process reads. Writing wakes the relay."""
+    if _entry() is None:
+        flush()
+
+
 def flush() -> None:
-    """Writes the waiting lines to descriptor 1, so that a launcher tags them like oneDNN's."""
-    if _waiting and is_redirected():
+    """Writes the waiting lines. On descriptor 1, a launcher tags them like oneDNN's."""
+    entry = _entry()
+    if entry is None and _waiting and is_redirected():
         _waiting.clear()
     lines = []
     with suppress(IndexError):  # other threads may be adding and taking lines too
         while True:
             lines.append(_waiting.popleft())
     with suppress(OSError):  # a closed output is not this program's failure
-        write_lines(1, "".join(lines).encode())
+        write_lines(1 if entry is None else entry, "".join(lines).encode())
+
+
+def _after_fork() -> None:
+    global _thread
+    _thread = _Thread()
+    _waiting.clear()
+    _recordings[:] = [each._replace(entry=None) for each in _recordings]
 
 
 atexit.register(flush)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_waiting.clear)
+    os.register_at_fork(after_in_child=_after_fork)

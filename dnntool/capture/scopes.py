@@ -40,7 +40,6 @@ class _Open(NamedTuple):
 class _OpenScopes(threading.local):
     def __init__(self) -> None:
         self.scopes: list[_Open] = []  # innermost last
-        self.thread = own_lines.this_thread()
         self.inherited = 0  # how many of them were open at a fork, and may never end here
         self.has_named_layers = False
 
@@ -107,7 +106,7 @@ def end(owner: object) -> None:
         ended = scopes.pop()
         used = ended.used and usage()
         stop = used.time if used else now()
-        own_lines.add(span_line("scope", _opened.thread, ended.name, ended.start, stop))
+        own_lines.add(span_line("scope", own_lines.this_thread(), ended.name, ended.start, stop))
         if ended.used and used:
             write_step("scope", ended.name, ended.used, used)
             for sampler in _samplers[-1:]:
@@ -115,7 +114,7 @@ def end(owner: object) -> None:
         if ended.owner is owner:
             break
     if len(scopes) <= _opened.inherited and ended.used:
-        own_lines.flush()
+        own_lines.secure()
 
 
 class scope(ContextDecorator):
@@ -147,7 +146,7 @@ class scope(ContextDecorator):
 
 
 def _after_fork() -> None:
-    _opened.thread, _opened.inherited = own_lines.this_thread(), len(_opened.scopes)
+    _opened.inherited = len(_opened.scopes)
 
 
 if hasattr(os, "register_at_fork"):

@@ -126,6 +126,27 @@ def test_lines_that_slow_a_steady_loop_are_thinned_out(record, line_seconds, bat
         assert steps.main.timed["start"].min() >= trace.origin + steps.thinned_after_ms
 
 
+def test_a_block_has_the_steps_of_a_fork_and_gives_an_inner_block_none(python):
+    script = """
+        import os, dnntool
+        torch.set_grad_enabled(False)
+        def steps(count):
+            for _ in range(count):
+                model(x)
+        with dnntool.profile() as outer:
+            steps(6)
+            with dnntool.profile() as inner:
+                steps(2)
+            steps(600)
+            if not os.fork():
+                steps(5)
+                os._exit(0)
+            os.wait()
+        print(inner.steps.height, *sorted(outer.steps["thread"].value_counts()["count"]))
+    """
+    assert python(MODEL + textwrap.dedent(script)).stdout == "2 5 608\n"
+
+
 def test_what_a_recorded_program_imports_suits_python_3_9(python):
     listing = """
         import sys, dnntool.capture.pytorch.recorder

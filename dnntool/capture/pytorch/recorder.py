@@ -28,12 +28,13 @@ def recording(
     samples_at_once: bool = False,
     may_thin_out: bool = True,
     ends_at_exit: bool = False,
+    entry: int | None = None,
 ) -> Iterator[None]:
     """Records until the block ends. The layers of `model` get the short names.
 
     With `samples_at_once`, operators are recorded even if no step ever begins. Without
     `may_thin_out`, oneDNN goes on logging however long the run is. With `ends_at_exit`, a line
-    says so, for `run` to begin its report.
+    says so, for `run` to begin its report. `entry` is that of `own_lines.kept_to_this_output`.
     """
     names, sampler = Names(), Sampler(may_thin_out=may_thin_out)
     finder = StepFinder(names, sampler)
@@ -42,7 +43,7 @@ def recording(
     finish_samples()
     onednn_lines.restore()
     with ExitStack() as undo:
-        undo.enter_context(own_lines.kept_to_this_output())
+        undo.enter_context(own_lines.kept_to_this_output(entry))
         if ends_at_exit:
             undo.callback(_announce_exit, sampler)
         undo.callback(onednn_lines.restore)

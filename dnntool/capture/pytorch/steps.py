@@ -126,7 +126,7 @@ class StepFinder:
             self._sampler.end((kind, scopes.prefix() + name))
         if (sample := self._sampler.current) and sample.calls_left <= 0:
             self._sampler.finish()
-        own_lines.flush()
+        own_lines.secure()
 
     def _begin(self, root: str, kind: Hashable, is_training: bool) -> None:
         thread, sampler = self._thread, self._sampler
@@ -224,7 +224,7 @@ class StepFinder:
         thread.last_update = start, name, optimizers | {id(optimizer)}
         if (sample := self._sampler.current) and not isinstance(sample.owner, scopes.ScopeKind):
             self._sampler.finish()
-        own_lines.flush()
+        own_lines.secure()
         thread.calls_without_grad.clear()
         self._sampler.begin(thread.training_kind)
         thread.training_start, thread.has_forward = usage(), False

@@ -3,9 +3,9 @@
 usage: python benchmarks/capture.py [WORKLOAD...] [--rounds N]
 
 One process for each way of recording stays alive. They take turns, a few steps each, so that the
-machine's drift hits all alike. A way's time is that of its 200 steps, samples included, plus the
-time from its last step until it has its summary. One process can be a few percent faster than its
-twin, so each round starts new ones, and a figure is the median of the rounds.
+machine's drift hits all alike. A way's time is that of its 200 steps, samples included, plus how
+much longer than without recording the user then waits for the summary. One process can be a
+percent faster than its twin, so each round starts new ones, and a figure is the mean of the rounds.
 """
 
 import argparse
@@ -19,96 +19,135 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from measure import dnntool, report
 from workloads import NAMES, NEW_TOKENS, workload
 
-STEPS, TURNS = 200, 25
-_SETTLE_SECONDS = 0.04  # OpenMP's threads spin for a while after a turn
+STEPS, STEPS_A_TURN = 200, 4
+PLAIN, PROFILE = "plain", "profile()"
+_SETTLE_SECONDS = 0.03  # OpenMP's threads spin for a while after a turn
+# Left to itself, malloc gives one process 4,000 page faults a step and the next none, which would
+# hide what recording costs. These settings also make the steps shorter.
+_STEADY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
-def serve(way: str, name: str, address: str) -> None:
-    """Runs a turn for each request, and answers with its seconds."""
-    step, calls = workload(name), STEPS // TURNS // (NEW_TOKENS if name == "gpt2" else 1)
+class Seconds(NamedTuple):
+    start: float  # until the script begins, and to import dnntool and enter `profile`
+    steps: float
+    end: float  # until the summary is there; with `run`, the program has to exit first
+
+
+def calls_and_turns(name: str) -> tuple[int, int]:
+    """Returns how often a turn calls the workload, and the number of turns."""
+    return (1, STEPS // NEW_TOKENS) if name == "gpt2" else (STEPS_A_TURN, STEPS // STEPS_A_TURN)
+
+
+def serve(way: str, name: str, address: str, launched: str) -> None:
+    """Answers with the seconds of its start, of each turn that is asked for, and of the summary."""
+    starting = time.time() - float(launched)
+    step, (calls, _) = workload(name), calls_and_turns(name)
     with socket.socket(socket.AF_UNIX) as link, ExitStack() as stack:
-        if way == "profile()":
+        link.connect(address)
+        start = time.perf_counter() - starting
+
+        def answer() -> None:
+            link.send(str(time.perf_counter() - start).encode())
+
+        if way == PROFILE:
             import dnntool
 
             trace = stack.enter_context(dnntool.profile())
-        link.connect(address)
+        answer()
         while link.recv(1) == b"g":
             start = time.perf_counter()
             for _ in range(calls):
                 step()
-            link.send(str(time.perf_counter() - start).encode())
-        if way == "profile()":
+            answer()
+        if way == PROFILE:
+            start = time.perf_counter()
             stack.close()
             trace.summary()
-    os._exit(0)  # Python's own teardown is no part of any way
+            answer()
 
 
-def one_round(name: str, folder: Path) -> dict[str, float]:
-    # Left to itself, malloc makes one process a few percent faster than the next.
-    steady = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
+def one_round(name: str, folder: Path, chance: random.Random) -> dict[str, Seconds]:
     launchers = {
-        "plain": [],
+        PLAIN: [],
+        PROFILE: [],
         "run": dnntool("run", "--no-tui", "-o", folder / "a.log", "--"),
         "run on a terminal": dnntool("run", "--no-tui", "-o", folder / "b.log", "--"),
-        "profile()": [],
     }
-    links, processes = {}, {}
+
+    def shuffled() -> list[str]:
+        return chance.sample(list(launchers), len(launchers))
+
+    links, processes, starts, ends = {}, {}, {}, {}
     screen, terminal = os.openpty()
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(folder / "socket"))
         server.listen()
         server.settimeout(300)
-        for way, launcher in launchers.items():
-            serving = [sys.executable, __file__, name, "--serve", way, folder / "socket"]
+        for way in shuffled():
+            serving = [__file__, name, "--serve", way, folder / "socket", time.time()]
             processes[way] = subprocess.Popen(
-                list(map(str, [*launcher, *serving])),
-                env=os.environ | steady,
+                list(map(str, [*launchers[way], sys.executable, *serving])),
+                env=os.environ | _STEADY,
                 stdout=terminal if "terminal" in way else subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )
             links[way] = server.accept()[0]
-    seconds, ways, shuffle = dict.fromkeys(links, 0.0), list(links), random.Random(0).shuffle
-    for _ in range(TURNS):
-        shuffle(ways)
-        for way in ways:
+            starts[way] = float(links[way].recv(100))
+    steps = dict.fromkeys(launchers, 0.0)
+    for _ in range(calls_and_turns(name)[1]):
+        for way in shuffled():
             time.sleep(_SETTLE_SECONDS)
             links[way].send(b"g")
-            seconds[way] += float(links[way].recv(100))
-    for way, link in links.items():
+            steps[way] += float(links[way].recv(100))
+    for way in shuffled():
         start = time.perf_counter()
-        link.close()
+        links[way].send(b"e")
         assert processes[way].wait() == 0
-        seconds[f"{way}, steps alone"] = seconds[way]
-        seconds[way] += time.perf_counter() - start
+        ends[way] = float(links[way].recv(100) or time.perf_counter() - start)
+        links[way].close()
     os.close(screen)
     os.close(terminal)
-    return seconds
+    exiting = {way: 0 if way == PROFILE else ends[PLAIN] for way in launchers}
+    return {
+        way: Seconds(starts[way] - starts[PLAIN], steps[way], ends[way] - exiting[way])
+        for way in launchers
+    }
+
+
+def report_way(title: str, rounds: list[tuple[Seconds, Seconds]]) -> None:
+    """Reports on pairs of a way and the plain process of its round."""
+    ratios = [(way.steps + way.end) / plain.steps for way, plain in rounds]
+    error = statistics.stdev(ratios) / len(ratios) ** 0.5 if len(ratios) > 1 else float("nan")
+    way, plain = (Seconds(*map(statistics.mean, zip(*side))) for side in zip(*rounds))  # noqa: B905
+    detail = (
+        f"{statistics.mean(ratios) - 1:+.1%} ± {error:.1%} of {plain.steps:.1f} s; the steps "
+        f"{way.steps / plain.steps - 1:+.1%}; start-up, not counted, {way.start:.2f} s"
+    )
+    report(title, statistics.mean(ratios), at_most=1.03, detail=detail)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("workloads", nargs="*", default=NAMES[:3])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
-        serve(options.serve[0], options.workloads[0], options.serve[1])
+        serve(options.serve[0], options.workloads[0], *options.serve[1:])
+        return
+    chance = random.Random(0)
     for name in options.workloads:
         rounds = []
         for _ in range(options.rounds):
             with tempfile.TemporaryDirectory() as folder:
-                rounds.append(one_round(name, Path(folder)))
-        for way in ("run", "run on a terminal", "profile()"):
-            whole, alone = (
-                statistics.median(each[way + part] / each["plain" + part] for each in rounds)
-                for part in ("", ", steps alone")
-            )
-            detail = f"{whole - 1:+.1%} of {rounds[0]['plain']:.1f} s; the steps {alone - 1:+.1%}"
-            report(f"{name}: {way} / plain", whole, at_most=1.03, detail=detail)
+                rounds.append(one_round(name, Path(folder), chance))
+        for way in list(rounds[0])[1:]:
+            report_way(f"{name}: {way} / plain", [(each[way], each[PLAIN]) for each in rounds])
 
 
 if __name__ == "__main__":

@@ -83,13 +83,10 @@ class Bench:
         self.compared, self._warm_up_s = found["compared"], found["warm_up_s"]
         self._step_s = found["step_s"]
         self._patience = max(self._patience, _HANG_STEPS * self._step_s, 3 * self.start_s)
+        self.facts = Facts(**found["facts"], shape_share=self.subject.about.get("shape_share", 1.0))
         self._take_turns([self._original])
-        self.facts = Facts(
-            **found["facts"],
-            shape_share=self.subject.about.get("shape_share", 1.0),
-            step_ms=self.baseline_times_ms[0],
-            page_faults=self._original.page_faults[0],
-        )
+        step_ms, page_faults = self.baseline_times_ms[0], self._original.page_faults[0]
+        self.facts = replace(self.facts, step_ms=step_ms, page_faults=page_faults)
 
     def write(self, trial: Trial) -> str:
         """Saves a trial's text for a process to run, and returns the path."""
@@ -143,7 +140,10 @@ class Bench:
                 self._take_turns([self._original, self._leader], steps=_STEPS_TO_CONFIRM)
 
     def _least_steps(self, wanted: int) -> int:
-        return wanted if self._step_s < _LONG_STEP_S else 1
+        if self._step_s < _LONG_STEP_S:
+            return wanted
+        # A turn of training begins by restoring the weights, which slows its first step.
+        return _STEPS_A_TURN if self.facts.kind == "training" else 1
 
     def _build(self, entrant: _Entrant) -> None:
         process, trial = entrant.process, entrant.trial

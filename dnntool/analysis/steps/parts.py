@@ -12,7 +12,8 @@ import polars as pl
 from dnntool.analysis.steps.cuts import timed_parts
 from dnntool.analysis.steps.intervals import in_time_order, with_lanes
 from dnntool.analysis.steps.mkl_calls import CALLERS, Caller, callers_of
-from dnntool.analysis.steps.recorded import ROUNDING_MS, all_steps, samples
+from dnntool.analysis.steps.recorded import ROUNDING_MS, all_steps, samples, thinned_from
+from dnntool.analysis.steps.sampling_cost import without_sampling_cost
 from dnntool.trace import Trace
 
 LIBRARIES = ("onednn", "mkl", "framework", "outside")
@@ -34,8 +35,8 @@ class Anatomy:
 
     steps: pl.DataFrame  # see `recorded.all_steps`
     # A piece is the sampled stretch of one step, usually all of it: piece (its row), step, source,
-    # thread, start, end, ms, step_line, step_ms, is_warm_up, is_stalled, is_whole, has_operators
-    # and settings.
+    # thread, start, end, ms, step_line, step_ms, unsampled_ms, is_warm_up, is_stalled, is_whole,
+    # has_operators and settings.
     pieces: pl.DataFrame
     # piece, start, module, call (numbers one call of an operator), operator, path (with the
     # operators around it), phase, tensors, options, library, sig, op, line and ms.
@@ -60,6 +61,11 @@ class Anatomy:
 
 
 _known: WeakKeyDictionary[Trace, Anatomy] = WeakKeyDictionary()
+
+
+def place(module: str) -> str:
+    """Says where time outside operators is spent."""
+    return "outside any module" if module == NO_MODULE else f"in the code of {module}"
 
 
 def has_steps(trace: Trace) -> bool:
@@ -93,7 +99,8 @@ def anatomy(trace: Trace) -> Anatomy:
         operators = in_time_order(operators.rechunk(), "lane")  # a row's number is its `call`
         parts = timed_parts(whole, placed, scopes, operators)
         parts, unplaced_ms = _with_mkl(whole, parts, pieces, sampled, operators)
-        parts = _without_own_time(_described(parts, operators, scopes["name"]), pieces)
+        parts = _described(parts, operators, scopes["name"])
+        parts = without_sampling_cost(parts, pieces, is_thinned=thinned_from(whole) is not None)
         lengths = parts.group_by("piece").agg(_ms.sum())
         pieces = pieces.join(lengths, on="piece", how="left", maintain_order="left")
         _known[whole] = Anatomy(steps, pieces.with_columns(_ms.fill_null(0)), parts, unplaced_ms)
@@ -116,7 +123,11 @@ def _pieces(steps: pl.DataFrame, sampled: pl.DataFrame) -> pl.DataFrame:
     # Sampling alone makes a tiny step several times as long, so the fastest sample counts too.
     fastest_ms = pl.col("step_ms").filter("is_sampled", ~pl.col("is_warm_up")).min()
     limit_ms = _STALL_FACTOR * pl.max_horizontal(usual_ms, fastest_ms.over("source", "step"))
-    steps = steps.with_columns(is_stalled=pl.col("step_ms") > limit_ms)
+    unsampled = pl.col("step_ms").filter(~pl.col("is_sampled"), ~pl.col("is_warm_up"))
+    steps = steps.with_columns(
+        is_stalled=pl.col("step_ms") > limit_ms,
+        unsampled_ms=unsampled.median().over("source", "step"),
+    )
     windows = sampled.select(*_THREAD, "sample", "settings", first="start", last="end")
     pieces = steps.filter("is_sampled").join(windows, on=_THREAD)
     pieces = pieces.with_columns(start=_start.clip(pl.col("first")), end=_end.clip(None, "last"))
@@ -210,16 +221,3 @@ def _described(parts: pl.DataFrame, operators: pl.DataFrame, scopes: pl.Series) 
         module=pl.lit(modules).gather(pl.col("module").fill_null(unnamed)),
         library=pl.lit(pl.Series(LIBRARIES)).gather(library),
     )
-
-
-def _without_own_time(parts: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
-    """Takes out what the recorder measured of its own work on layers, which lies `outside`."""
-    own_ms = pl.col("settings").str.extract(r"own_ms:([0-9.]+)").cast(pl.Float64, strict=False)
-    of_piece = pieces.select("sample", own_ms=own_ms.fill_null(0))
-    if not of_piece["own_ms"].sum():
-        return parts
-    at = (parts["library"] == "outside").arg_true()
-    outside = of_piece[parts["piece"][at]].hstack([parts["ms"][at]])
-    kept = (1 - pl.col("own_ms") / _ms.sum().over("sample")).fill_nan(1).clip(0)
-    left = outside.select(_ms * kept).to_series()
-    return parts.with_columns(parts["ms"].clone().scatter(at, left))

@@ -60,6 +60,17 @@ class StepKind:
         totals = rows.agg(pl.first("library"), pl.col("ms", "share").sum())
         return totals.sort(-_ms, "operator")
 
+    @cached_property
+    def calls_from_python(self) -> float:
+        """How many operators Python calls in a step."""
+        calls = self.parts["call"].filter(self.parts["path"] == self.parts["operator"])
+        return calls.drop_nulls().n_unique() / (self.sampled or 1)
+
+    @cached_property
+    def outside_by_module(self) -> pl.DataFrame:
+        """Each `module` with the `ms` that its own code spends in no operator, costliest first."""
+        return self.by("library", "module").filter(library="outside")["module", "ms"]
+
     def to_json(self) -> dict[str, Any]:
         names = [field.name for field in fields(self) if field.name not in ("timed", "parts")]
         operators = self.operators.head(_OPERATORS_IN_JSON).to_dicts()

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from dnntool.analysis.steps.overview import StepKind, Steps
-from dnntool.analysis.steps.parts import NO_OPERATOR
+from dnntool.analysis.steps.parts import NO_OPERATOR, place
 from dnntool.report.style import counted, duration, heading, percent, plain, table
 
 LIBRARY_NAMES = {
@@ -19,6 +19,7 @@ LIBRARY_COLOURS = {"onednn": "blue", "mkl": "magenta", "framework": "yellow", "o
 _BAR = 30
 _SHOWN = 5
 _NOTABLE_SHARE = 0.01
+_NOTABLE_OUTSIDE = 0.1
 
 
 def headline(kind: StepKind) -> str:
@@ -36,12 +37,24 @@ def library_rows(kind: StepKind) -> list[tuple[str, str, float]]:
 
 
 def basis(kind: StepKind) -> str:
-    """Says in a sentence what the shares of a step rest on."""
+    """Says what the shares of a step rest on."""
     if not kind.sampled:
         return "No operator was recorded in these steps, so only oneDNN's share is known."
     if kind.is_cold:
         return "Shares are of a warm-up step; a longer run gives warm ones."
-    return f"Shares are from {counted(kind.sampled, 'sampled step')}."
+    return f"Shares are from {counted(kind.sampled, 'sampled step')}.{_about_outside(kind)}"
+
+
+def _about_outside(kind: StepKind) -> str:
+    """Tells Python's overhead, which is spread thin, from a wait in one place."""
+    if kind.by_library["outside"] < _NOTABLE_OUTSIDE or kind.calls_from_python < 1:
+        return ""
+    places, calls = kind.outside_by_module, kind.calls_from_python
+    (module, most_ms), ms = places.row(0), float(places["ms"].sum())
+    return (
+        f" Python calls {counted(round(calls), 'operator')}, with {duration(ms / calls)} outside "
+        f"for each; the largest part is {duration(most_ms)} {place(module)}."
+    )
 
 
 def logged_part(steps: Steps) -> str:

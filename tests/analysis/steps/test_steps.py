@@ -158,3 +158,12 @@ def test_numbered_scopes_are_one_kind_of_step_and_numbered_models_are_not():
     )
     titles = all_steps(read_text(text))["step"].to_list()
     assert titles == ["Conv1d", "Conv2d", "Conv3d", "bN", "bN", "bN"]
+
+
+def test_much_time_outside_operators_is_placed(cli, tmp_path):
+    (tmp_path / "log").write_text(lines.run())
+    shown = " ".join(cli("summary", tmp_path / "log").stdout.split())
+    assert "Python calls 2 operators, with 1 ms outside for each" in shown
+    assert "the largest part is 1.5 ms in the code of Net" in shown
+    (tmp_path / "log").write_text(lines.run().replace("highest", "highest own_ms:1.5"))
+    assert "Python calls" not in cli("summary", tmp_path / "log").stdout

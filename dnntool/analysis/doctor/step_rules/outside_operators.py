@@ -7,7 +7,7 @@ import polars as pl
 from dnntool.analysis.doctor.step_case import StepCase, is_training
 from dnntool.analysis.recipes import try_recipe
 from dnntool.analysis.steps.overview import StepKind
-from dnntool.analysis.steps.parts import NO_MODULE
+from dnntool.analysis.steps.parts import NO_MODULE, place
 from dnntool.analysis.units import duration, percent
 from dnntool.model import Evidence, Finding
 
@@ -38,11 +38,10 @@ def rule(steps: StepCase) -> Iterator[Finding]:
     if steps.share(times) < _LEAST_SHARE:
         return
     kind = max(times, key=lambda each: times[each] * each.count)
-    places = kind.by("library", "module").filter(library="outside")
-    places = places.select("module", ms=pl.col("ms") / pl.sum("ms") * times[kind])
+    places = kind.outside_by_module.with_columns(ms=pl.col("ms") / pl.sum("ms") * times[kind])
     what, remedy, recipe = _cause(kind, times[kind], *places.row(0))
     evidence = (
-        Evidence(f"{steps.named(kind)}{duration(ms)} a step {_place(module)}")
+        Evidence(f"{steps.named(kind)}{duration(ms)} a step {place(module)}")
         for module, ms in places.rows()
     )
     message = f"{percent(steps.share(times))} of the step is in no operator: {what}"
@@ -54,25 +53,15 @@ def _outside_ms(kind: StepKind) -> float:
     slowed_ms = max(float(kind.parts["sampled_ms"].sum()) / kind.sampled - kind.median_ms, 0)
     outside = kind.parts.filter(library="outside")
     scaled_ms = float(outside["ms"].sum())
-    if kind.median_ms < _TINY_OPERATOR_MS * _operators(kind):  # sampling slows those alike
+    if kind.median_ms < _TINY_OPERATOR_MS * kind.calls_from_python:  # sampling slows those alike
         return scaled_ms
     return min(scaled_ms, float(outside["sampled_ms"].sum()) / kind.sampled - slowed_ms)
 
 
-def _operators(kind: StepKind) -> float:
-    """Returns how many operators Python calls in a step."""
-    calls = kind.parts["call"].filter(kind.parts["path"] == kind.parts["operator"])
-    return calls.n_unique() / kind.sampled
-
-
 def _cause(kind: StepKind, ms: float, module: str, its_ms: float) -> tuple[str, str, str | None]:
-    is_overhead = ms < _OVERHEAD_MS * _operators(kind)
+    is_overhead = ms < _OVERHEAD_MS * kind.calls_from_python
     if is_overhead and kind.kind == "model" and not is_training(kind):
         return _OVERHEAD
     if not is_overhead and kind.kind == "training" and module == NO_MODULE and its_ms > ms / 2:
         return _LOADING
     return _OTHER
-
-
-def _place(module: str) -> str:
-    return "outside any module" if module == NO_MODULE else f"in the code of {module}"

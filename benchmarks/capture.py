@@ -22,14 +22,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from measure import dnntool, report
-from workloads import NAMES, NEW_TOKENS, workload
+from workloads import NAMES, NEW_TOKENS, STEADY_MALLOC, workload
 
 STEPS, STEPS_A_TURN = 200, 4
 PLAIN, PROFILE = "plain", "profile()"
 _SETTLE_SECONDS = 0.03  # OpenMP's threads spin for a while after a turn
-# Left to itself, malloc gives one process 4,000 page faults a step and the next none, which would
-# hide what recording costs. These settings also make the steps shorter.
-_STEADY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
 class Seconds(NamedTuple):
@@ -92,7 +89,7 @@ def one_round(name: str, folder: Path, chance: random.Random) -> dict[str, Secon
             serving = [__file__, name, "--serve", way, folder / "socket", time.time()]
             processes[way] = subprocess.Popen(
                 list(map(str, [*launchers[way], sys.executable, *serving])),
-                env=os.environ | _STEADY,
+                env=os.environ | STEADY_MALLOC,
                 stdout=terminal if "terminal" in way else subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )

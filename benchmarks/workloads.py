@@ -4,6 +4,9 @@ from collections.abc import Callable
 
 NAMES = ("distilbert", "gpt2", "resnet50", "wav2vec2", "training")
 NEW_TOKENS = 8
+# Left to itself, malloc gives one process or step 4,000 page faults and the next none, which hides
+# small differences. These settings also make the steps shorter.
+STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_MAX_": "0"}
 # After random tokens the next ones are nearly tied, so that any rounding would change them.
 PROMPT = (
     "The city council met on Tuesday to discuss the new library, which is expected to open next "

@@ -25,13 +25,15 @@ from measure import dnntool, report
 from workloads import NAMES, NEW_TOKENS, STEADY_MALLOC, workload
 
 STEPS, STEPS_A_TURN = 200, 4
+EARLY_TURNS = 4
 PLAIN, PROFILE = "plain", "profile()"
 _SETTLE_SECONDS = 0.03  # OpenMP's threads spin for a while after a turn
 
 
 class Seconds(NamedTuple):
     start: float  # until the script begins, and to import dnntool and enter `profile`
-    steps: float
+    early: float  # of the first turns, which have the first samples and all of oneDNN's lines
+    steps: float  # those turns too
     end: float  # until the summary is there; with `run`, the program has to exit first
 
 
@@ -95,12 +97,12 @@ def one_round(name: str, folder: Path, chance: random.Random) -> dict[str, Secon
             )
             links[way] = server.accept()[0]
             starts[way] = float(links[way].recv(100))
-    steps = dict.fromkeys(launchers, 0.0)
+    turns: dict[str, list[float]] = {way: [] for way in launchers}
     for _ in range(calls_and_turns(name)[1]):
         for way in shuffled():
             time.sleep(_SETTLE_SECONDS)
             links[way].send(b"g")
-            steps[way] += float(links[way].recv(100))
+            turns[way].append(float(links[way].recv(100)))
     for way in shuffled():
         start = time.perf_counter()
         links[way].send(b"e")
@@ -111,8 +113,13 @@ def one_round(name: str, folder: Path, chance: random.Random) -> dict[str, Secon
     os.close(terminal)
     exiting = {way: 0 if way == PROFILE else ends[PLAIN] for way in launchers}
     return {
-        way: Seconds(starts[way] - starts[PLAIN], steps[way], ends[way] - exiting[way])
-        for way in launchers
+        way: Seconds(
+            starts[way] - starts[PLAIN],
+            sum(each[:EARLY_TURNS]),
+            sum(each),
+            ends[way] - exiting[way],
+        )
+        for way, each in turns.items()
     }
 
 
@@ -122,8 +129,9 @@ def report_way(title: str, rounds: list[tuple[Seconds, Seconds]]) -> None:
     error = statistics.stdev(ratios) / len(ratios) ** 0.5 if len(ratios) > 1 else float("nan")
     way, plain = (Seconds(*map(statistics.mean, zip(*side))) for side in zip(*rounds))  # noqa: B905
     detail = (
-        f"{statistics.mean(ratios) - 1:+.1%} ± {error:.1%} of {plain.steps:.1f} s; the steps "
-        f"{way.steps / plain.steps - 1:+.1%}; start-up, not counted, {way.start:.2f} s"
+        f"{statistics.mean(ratios) - 1:+.1%} ± {error:.1%} of {plain.steps:.1f} s; the first "
+        f"turns and the end {way.early - plain.early + way.end:+.2f} s; "
+        f"start-up, not counted, {way.start:.2f} s"
     )
     report(title, statistics.mean(ratios), at_most=1.03, detail=detail)
 
@@ -131,7 +139,7 @@ def report_way(title: str, rounds: list[tuple[Seconds, Seconds]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("workloads", nargs="*", default=NAMES[:3])
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:

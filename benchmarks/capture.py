@@ -1,6 +1,6 @@
 """What recording 200 steps costs, against no recording at all. Needs PyTorch and transformers.
 
-usage: python benchmarks/capture.py [WORKLOAD...] [--rounds N]
+usage: python benchmarks/capture.py [WORKLOAD...] [--rounds N] [--steps N]
 
 One process for each way of recording stays alive. They take turns, a few steps each, so that the
 machine's drift hits all alike. A way's time is that of its 200 steps, samples included, plus how
@@ -24,7 +24,7 @@ from typing import NamedTuple
 from measure import dnntool, report
 from workloads import NAMES, NEW_TOKENS, STEADY_MALLOC, workload
 
-STEPS, STEPS_A_TURN = 200, 4
+STEPS_A_TURN = 4
 EARLY_TURNS = 4
 PLAIN, PROFILE = "plain", "profile()"
 _SETTLE_SECONDS = 0.03  # OpenMP's threads spin for a while after a turn
@@ -37,15 +37,15 @@ class Seconds(NamedTuple):
     end: float  # until the summary is there; with `run`, the program has to exit first
 
 
-def calls_and_turns(name: str) -> tuple[int, int]:
-    """Returns how often a turn calls the workload, and the number of turns."""
-    return (1, STEPS // NEW_TOKENS) if name == "gpt2" else (STEPS_A_TURN, STEPS // STEPS_A_TURN)
+def calls_and_steps(name: str) -> tuple[int, int]:
+    """Returns how often a turn calls the workload, and how many steps that is."""
+    return (1, NEW_TOKENS) if name == "gpt2" else (STEPS_A_TURN, STEPS_A_TURN)
 
 
 def serve(way: str, name: str, address: str, launched: str) -> None:
     """Answers with the seconds of its start, of each turn that is asked for, and of the summary."""
     starting = time.time() - float(launched)
-    step, (calls, _) = workload(name), calls_and_turns(name)
+    step, (calls, _) = workload(name), calls_and_steps(name)
     with socket.socket(socket.AF_UNIX) as link, ExitStack() as stack:
         link.connect(address)
         start = time.perf_counter() - starting
@@ -70,7 +70,7 @@ def serve(way: str, name: str, address: str, launched: str) -> None:
             answer()
 
 
-def one_round(name: str, folder: Path, chance: random.Random) -> dict[str, Seconds]:
+def one_round(name: str, steps: int, folder: Path, chance: random.Random) -> dict[str, Seconds]:
     launchers = {
         PLAIN: [],
         PROFILE: [],
@@ -98,7 +98,7 @@ def one_round(name: str, folder: Path, chance: random.Random) -> dict[str, Secon
             links[way] = server.accept()[0]
             starts[way] = float(links[way].recv(100))
     turns: dict[str, list[float]] = {way: [] for way in launchers}
-    for _ in range(calls_and_turns(name)[1]):
+    for _ in range(steps // calls_and_steps(name)[1]):
         for way in shuffled():
             time.sleep(_SETTLE_SECONDS)
             links[way].send(b"g")
@@ -140,6 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("workloads", nargs="*", default=NAMES[:3])
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
@@ -150,7 +151,7 @@ def main() -> None:
         rounds = []
         for _ in range(options.rounds):
             with tempfile.TemporaryDirectory() as folder:
-                rounds.append(one_round(name, Path(folder), chance))
+                rounds.append(one_round(name, options.steps, Path(folder), chance))
         for way in list(rounds[0])[1:]:
             report_way(f"{name}: {way} / plain", [(each[way], each[PLAIN]) for each in rounds])
 

@@ -23,8 +23,10 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if hasattr(signal, "SIGQUIT"):
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 ROOT = Path(__file__).parent.parent
+NEEDS_CPU = "needs a CPU with"  # which cannot be installed
 
 # A pattern in the reason for a skip, and the part that is then missing.
 OPTIONAL_PARTS = {
@@ -77,7 +79,8 @@ def missing_part(reason):
 
 def pytest_sessionfinish(session):
     """Where every optional part is installed, a skipped test means that one is broken."""
-    if os.environ.get("DNNTOOL_TEST_NO_SKIPS") and skip_reasons(session.config):
+    broken = [each for each in skip_reasons(session.config) if not each.startswith(NEEDS_CPU)]
+    if os.environ.get("DNNTOOL_TEST_NO_SKIPS") and broken:
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 

@@ -17,6 +17,7 @@ from dnntool.model import kinds
 from dnntool.model.impl import ASKED
 from dnntool.runtime import Unimplemented
 from dnntool.runtime.requests import dispatch_logged
+from tests import cpu
 from tests.plugins.onednn.builds import engine_of, path_of
 
 OVERRUN = "--conv --dir=BWD_W --stag=axb --dtag=axb mb2ic{}oc16_ih224oh112kh1sh2ph0"
@@ -78,8 +79,7 @@ def test_the_real_scratchpad_overrun(cli, lib, run, tmp_path):
 
 
 def test_a_real_wrong_result(lib, run):
-    if not engine_of("conda").has_isa("avx512_core"):
-        pytest.skip("needs bf16")
+    cpu.require(cpu.AVX512)
     finding = check(GRU.format("bf16"), lib=lib).findings[0]
     assert "--cfg=bf16 " in finding.origin.benchdnn
     status, printed = run(next(c_programs([finding])).files)
@@ -132,6 +132,8 @@ def one_of_each():
 
 @pytest.mark.parametrize("problem", one_of_each())
 def test_a_healthy_kernel_gives_the_expected_values(problem, lib, run):
+    if "weights" in problem.arguments and problem["weights"].dtype == "s8":
+        cpu.require(cpu.VNNI)  # without it, oneDNN saturates on the full range
     output = next(name for name, argument in problem.arguments.items() if argument.is_written)
     status, printed = run(files_for(mismatch(output, family="full"), problem, lib))
     assert (status, printed.splitlines()[1:]) == (0, ["no fault"])

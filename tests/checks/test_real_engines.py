@@ -4,6 +4,7 @@ import dnntool
 from dnntool.analysis.select import select
 from dnntool.runtime import EngineUnavailable, get_engine
 from dnntool.trace import Selection
+from tests import cpu
 from tests.checks.kernels import RELU, only_finding, relu
 from tests.plugins.onednn.builds import path_of
 
@@ -20,7 +21,7 @@ def test_libdnnl_raises_no_false_alarm(check, samples, libdnnl):
     trace = dnntool.load(samples / "all_kinds.log")
     result = check(select(trace, Selection.of(kind="softmax,pooling,prelu")), libdnnl)
     assert not result.findings
-    assert len(result.passed) >= 65
+    assert len(result.passed) >= (65 if cpu.has(cpu.AVX512) else 33)  # many are bf16
 
 
 @pytest.fixture
@@ -91,6 +92,8 @@ SOUND = {
 
 @pytest.mark.parametrize("name", SOUND)
 def test_what_the_library_may_do_is_no_finding(check, libdnnl, name):
+    if "bf16" in name:
+        cpu.require(cpu.AVX512)
     result = check(SOUND[name], libdnnl, impl="all", threads=3, seed=11)
     assert result.ok, [finding.message for finding in result.findings]
 

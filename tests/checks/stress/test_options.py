@@ -12,6 +12,7 @@ from dnntool.cli.check import command
 from dnntool.model import Problem, build, kinds
 from dnntool.runtime import get_engine
 from dnntool.runtime.inputs import make_inputs
+from tests import cpu
 from tests.checks.kernels import RELU, only_finding, relu
 from tests.checks.stress.planted_numerics import PLANTED
 from tests.checks.stress.planting import t
@@ -27,7 +28,8 @@ CANCELLING = [
 
 
 def test_sums_that_cancel_raise_no_false_alarm(check, libdnnl):
-    assert len(check(CANCELLING, libdnnl).passed) == len(CANCELLING)
+    problems = CANCELLING if cpu.has(cpu.AVX512) else CANCELLING[1:]  # the first is bf16
+    assert len(check(problems, libdnnl).passed) == len(problems)
 
 
 def test_a_finding_names_its_family_and_families_can_be_chosen(check):
@@ -90,9 +92,7 @@ def test_saturation_without_vnni_is_a_note(check):
 
 
 def test_saturation_in_a_product_with_one_output_channel_is_no_finding(check):
-    engine = get_engine("onednn", lib=path_of("conda"))
-    if not engine.has_isa("avx512_core"):
-        pytest.skip("the kernel for one channel needs AVX-512")
+    cpu.require(cpu.AVX512)
     engine = get_engine("onednn", lib=path_of("conda"), isa="avx512_core")
     problem = build.inner_product(t(8, 76, dtype="s8"), t(1, 76, dtype="s8"), t(8, 1))
     (case,) = check(problem, engine, impl="x64:gemm_s8s8s32:jit").passed
@@ -100,9 +100,10 @@ def test_saturation_in_a_product_with_one_output_channel_is_no_finding(check):
 
 
 def test_the_race_in_the_int8_deconvolution_is_called_a_race(check):
+    cpu.require(cpu.VNNI)
     engine = get_engine("onednn", lib=path_of("conda"))
-    if not (engine.version.startswith("3.13") and engine.has_isa("avx512_core_vnni")):
-        pytest.skip("the race is in oneDNN 3.13 with AVX-512")
+    if not engine.version.startswith("3.13"):
+        pytest.skip("the race is in oneDNN 3.13")
     problem = Problem.parse(
         "deconvolution,forward_inference,src:s8::blocked:acdb::f0 wei:s8:a:any:any::f0 "
         "dst:f32::blocked:acdb::f0,,alg:deconvolution_direct,"

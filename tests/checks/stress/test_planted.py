@@ -10,8 +10,7 @@ PLANTED |= planted_shortcuts.PLANTED
 @pytest.mark.parametrize("name", PLANTED)
 def test_the_bug_is_found_and_its_twin_passes(check, name):
     engine, planted = get_engine("numpy"), PLANTED[name]
-    if "vnni" in name:
-        engine.isa = "avx512_core_vnni"
+    engine.isa = "avx512_core_vnni"  # on a CPU without it, some int8 errors are excused
     twin = check(planted.problem, engine, impl=planted.kernel(bug=False))
     assert twin.ok, [finding.message for finding in twin.findings] or twin.cases
     found = check(planted.problem, engine, impl=planted.kernel(bug=True)).findings

@@ -7,6 +7,8 @@ import json
 
 import pytest
 
+from tests import cpu
+
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
@@ -39,8 +41,8 @@ def surveyed(tmp_path):
 
 
 def pasted(names, facts):
-    if "bf16" in names and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        pytest.skip("PyTorch's oneDNN has no bf16 on this CPU")
+    if "bf16" in names:
+        cpu.require(cpu.AVX512)
     module = {}
     exec(compose(recipes.find(names.split())[0], facts), module)
     return module["optimize"]

@@ -13,6 +13,7 @@ from dnntool.lab.optimize.bench import name_of, undisturbed
 from dnntool.lab.optimize.code import compose
 from dnntool.lab.optimize.plan import Plan
 from dnntool.lab.optimize.result import Trial
+from tests import cpu
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -62,8 +63,8 @@ def built(names, model, *args, **kwargs):
     ],
 )
 def test_a_recipe_takes_effect_and_keeps_the_interface(names, least, most, operator):
-    if "bf16" in names and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        pytest.skip("PyTorch's oneDNN has no bf16 on this CPU")
+    if "bf16" in names:
+        cpu.require(cpu.AVX512)
     torch.manual_seed(0)
     model = Net().eval()
     fast = built(names, model, torch.randn(2, 3, 8, 8), scale=2)
@@ -170,6 +171,7 @@ def test_rounds_in_which_the_original_was_slow_do_not_count():
 
 @pytest.mark.parametrize(("outputs", "least", "most"), [(32, 0, 1e-5), (600, 1e-4, 0.01)])
 def test_only_a_vocabulary_is_rounded(outputs, least, most):
+    cpu.require(cpu.AVX512)
     model = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Linear(16, outputs)).eval()
     x = torch.randn(2, 16)
     with torch.profiler.profile() as profiler:

@@ -10,6 +10,7 @@ from dnntool.lab.replay import replay
 from dnntool.lab.replay.compare import take_turns
 from dnntool.lab.replay.timing import Timed
 from dnntool.trace import read_text
+from tests import cpu
 from tests.lab.tune import kernels
 from tests.lab.tune.test_truth import sgemm
 from tests.lab.tune.test_tune import engine_with, log
@@ -37,6 +38,7 @@ def test_the_build_that_crashes_is_named():
 
 
 def test_two_builds_show_the_plain_layout_regression(cli, samples):
+    cpu.require(cpu.AVX512)
     command = "replay", samples / "capi_plain_layouts_v3_13.log", "--top", 1
     libs = "--lib", path_of("wheel"), "--lib", path_of("conda")
     (compared,) = cli(*command, *libs, "--json").json["compared"]

@@ -11,6 +11,7 @@ from dnntool.model.isa import from_description
 from dnntool.report.text.replay import render
 from dnntool.runtime import Implementation, Observer, get_engine
 from dnntool.trace import read_logs, read_text
+from tests import cpu
 
 HEADER = """\
 onednn_verbose,v1,info,oneDNN v3.9.1 (commit abc)
@@ -179,9 +180,11 @@ def test_libdnnl_picks_what_the_log_had(samples):
     result = replay(read_logs([samples / "resnet50_f32_nchw_avx2.log"]), engine, top=8, **ONCE)
     assert [each.impl for each in result.replayed] == [e.logged.impl for e in result.replayed]
     assert len(result.replayed) == 8
-    version, isa = result.notes
+    version, *others = result.notes
     assert version == f"The log is from oneDNN 3.12.0; this is {engine.version}."
-    assert isa.startswith("The ISA is limited to the log's, avx2")
+    if cpu.has(cpu.AVX512):
+        (isa,) = others
+        assert isa.startswith("The ISA is limited to the log's, avx2")
 
 
 def test_command(cli, samples, tmp_path):

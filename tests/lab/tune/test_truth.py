@@ -13,6 +13,7 @@ from dnntool.lab.tune.race import Race
 from dnntool.lab.tune.result import PACKED, PACKED_LINEAR, Step
 from dnntool.lab.tune.targets import targets
 from dnntool.trace import read_logs, read_text
+from tests import cpu
 from tests.lab.tune import kernels
 from tests.lab.tune.test_tune import AMPLE, engine_with, log, text_of
 from tests.plugins.onednn.builds import engine_of, path_of
@@ -78,8 +79,7 @@ def test_bf16_pays_for_every_cast():
     problem = read_text(matmul(256, 256, rows=64)).problem(0)
     entries, _ = bench.set_up(Task(engine_of("wheel").spec, problem, "x", {}, True, 1, (), 0))
     reorders = {each.change: set(each.reorders) for each in entries}
-    if "bf16" not in reorders:
-        pytest.skip("this CPU has no bf16")
+    cpu.require(cpu.AVX512)
     assert reorders["bf16"] == {"src", "weights", "dst"}
     assert reorders[f"bf16 + {PACKED}"] == {"src", "dst"}
 

@@ -8,6 +8,7 @@ from dnntool.lab.tune import tune
 from dnntool.report.text.tune import render
 from dnntool.runtime import Engine
 from dnntool.trace import read_text
+from tests import cpu
 from tests.lab.tune import kernels
 from tests.plugins.onednn.builds import path_of
 
@@ -93,6 +94,7 @@ def test_bad_options_are_named(option):
 
 
 def test_finds_the_way_out_of_the_plain_layout_convolution(cli, samples):
+    cpu.require(cpu.AVX512)
     log = samples / "capi_plain_layouts_v3_13.log"
     done = cli("tune", log, "--lib", path_of("conda"), "--top", 1, "--budget", 600, "--json")
     (problem,) = done.json["problems"]

@@ -39,7 +39,7 @@ class StepKind:
     is_cold: bool  # only warm-up steps were sampled
     timed: pl.DataFrame  # the rows of `recorded.all_steps` that the medians are taken of
     # The `Anatomy.parts` of the typical samples, with their `settings`. Their `share` adds up
-    # to 1 and their `ms` to `median_ms`; `sampled_ms` is what was measured.
+    # to 1 and their `ms` to `median_ms`; `sampled_ms` is as measured, less sampling's cost.
     parts: pl.DataFrame
 
     @cached_property

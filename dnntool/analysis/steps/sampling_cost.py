@@ -6,7 +6,7 @@ scaling a whole sample down to the usual step would understate them.
 
 import polars as pl
 
-# The most that sampling is taken to add, which is about 1.5 times its cost on a slow core.
+# The most that sampling is taken to add, which is up to a few times its cost on a slow core.
 _MS_IN_OPERATOR = 0.003
 _MS_BEFORE_OPERATOR = 0.015  # for one that Python calls: the profiler copies its shapes
 _MS_PER_LINE = 0.01

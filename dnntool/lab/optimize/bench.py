@@ -21,7 +21,7 @@ from dnntool.lab.optimize.result import Trial
 F32_ERROR = 1e-4  # summing in another order stays well below this, and bf16 is well above
 F32_UPDATE_ERROR = 1e-2  # Adam blows up the rounding errors of gradients that are nearly zero
 _TURN_S = 0.15
-_LONG_STEP_S = 0.4  # a turn is only one such step, since a pause before it hardly matters
+_LONG_STEP_S = 0.4  # a turn has fewer such steps, since a pause before one hardly matters
 _STEPS_A_TURN, _STEPS_TO_CONFIRM = 2, 4
 _CONFIRMING_ROUNDS = 6
 _SETTLE_S = 0.03  # OpenMP's threads spin for a while after a turn

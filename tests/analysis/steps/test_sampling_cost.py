@@ -1,9 +1,8 @@
 import pytest
 
-import dnntool
-from dnntool.trace import read_text
 from dnntool.trace.formats.own_writer import span_line
 from tests.analysis.steps.lines import EPOCH, THREAD, gelu, op, sample, sgemm, step
+from tests.analysis.steps.test_steps import trace_of
 
 SMALL_OPERATORS = 100
 
@@ -21,7 +20,7 @@ def run(*, between=0.0, kernel=8.0):
 
 
 def main_step(log):
-    return dnntool.Trace(**vars(read_text(log))).summary().steps.main
+    return trace_of(log).summary().steps.main
 
 
 @pytest.mark.parametrize("between", [0, 0.005, 0.01])
